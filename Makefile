@@ -1,0 +1,41 @@
+# make demo [FOLDER=photos/]   time the loader beside the stock DataLoader
+# make test [PYTEST_ARGS=...]  run the tests
+# make lint                    check formatting, lint and types
+# make format                  reformat the Python and C++ sources
+#
+# Each installs what it needs into $(VENV). If $(PYTHON) already has a torch, that torch is the one used.
+
+PYTHON ?= python3
+VENV ?= .venv
+
+# A tool that $(PYTHON) already has is not installed again, so its scripts go on the path too.
+PYTHON_SCRIPTS = $(shell "$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
+IN_VENV = PATH="$(abspath $(VENV))/bin:$$PATH:$(PYTHON_SCRIPTS)"
+NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.hip')
+
+.PHONY: demo test lint format
+
+demo: $(VENV)/.installed
+	$(IN_VENV) python -m torch_rocal bench $(if $(FOLDER),"$(FOLDER)")
+
+test: $(VENV)/.installed-test
+	$(IN_VENV) python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/.installed-lint
+	$(IN_VENV) ruff check .
+	$(IN_VENV) ruff format --check .
+	$(IN_VENV) python -m mypy
+	@$(IN_VENV) clang-format --dry-run --Werror $(NATIVE_SOURCES) && echo "clang-format: no changes needed"
+
+format: $(VENV)/.installed-lint
+	$(IN_VENV) ruff check --select I --fix .
+	$(IN_VENV) ruff format .
+	@$(IN_VENV) clang-format -i $(NATIVE_SOURCES)
+
+$(VENV)/.installed: pyproject.toml
+	"$(PYTHON)" scripts/make_venv.py "$(VENV)"
+	@touch "$@"
+
+$(VENV)/.installed-%: pyproject.toml
+	"$(PYTHON)" scripts/make_venv.py "$(VENV)" --extra $*
+	@touch "$@" "$(VENV)/.installed"
