@@ -1,0 +1,38 @@
+"""Checked argument types for argparse."""
+
+import math
+from argparse import ArgumentTypeError
+from pathlib import Path
+
+import torch
+
+
+def existing_folder(text: str) -> Path:
+    path = Path(text).expanduser()
+    if not path.is_dir():
+        raise ArgumentTypeError(f"{text} is not a folder")
+    return path
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def positive_float(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise ArgumentTypeError(f"expected a number above 0, not {text!r}")
+    return value
+
+
+def available_device(text: str) -> torch.device:
+    gpus = torch.cuda.device_count()
+    choices = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    if text not in choices:
+        raise ArgumentTypeError(f"this torch has no device {text!r}; choose from {', '.join(choices)}")
+    return torch.device(text)
