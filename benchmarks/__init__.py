@@ -1,0 +1,1 @@
+"""Times torch_rocal beside its peers. Start with `python -m benchmarks.run --help`."""

@@ -1,0 +1,1 @@
+"""The decoders and loaders that torch_rocal is compared with, one a module."""

@@ -1,0 +1,67 @@
+"""The table of benchmarks: what is timed on which files, beside what, and the figure it should reach."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+
+from benchmarks import overheads, throughput, training
+from benchmarks.peers import nvimagecodec, nvjpeg, stock, torchvision_gpu
+from benchmarks.trial import Result, Trial
+
+Measure = Callable[[Trial], Result]
+
+NVJPEG = "nvJPEG hardware"
+PEERS: dict[str, Measure] = {
+    NVJPEG: nvjpeg.hardware_decode,
+    f"{NVJPEG}, batch 64": partial(nvjpeg.hardware_decode, batch_size=64),
+    f"{NVJPEG}, batch 32": partial(nvjpeg.hardware_decode, batch_size=32),
+    "nvImageCodec": nvimagecodec.decode,
+    "torchvision GPU decode": torchvision_gpu.decode,
+    "stock DataLoader": stock.to_default_device,
+    "stock DataLoader, CPU": stock.to_cpu,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    title: str
+    ours: Measure = throughput.whole_epochs
+    workload: str = "photos"
+    cores: int | None = None  # Holds ours to this many; peers always get all.
+    peers: tuple[str, ...] = ()
+    min_ratio: float | None = None  # Of our rate to the first peer's.
+    max_value: float | None = None
+
+
+ROWS = {
+    "photos": Row("Photos", peers=(NVJPEG, "torchvision GPU decode", "stock DataLoader"), min_ratio=4),
+    "cores4": Row("Photos, on 4 cores", cores=4, peers=(NVJPEG,), min_ratio=2.5),
+    "batch64": Row(
+        "Photos, batch 64",
+        partial(throughput.whole_epochs, batch_size=64),
+        peers=(NVJPEG, f"{NVJPEG}, batch 64"),
+        min_ratio=2,
+    ),
+    "validation": Row(
+        "Photos, Resize and CenterCrop",
+        partial(throughput.whole_epochs, make_transform=throughput.validation_transform),
+        peers=(NVJPEG,),
+        min_ratio=3,
+    ),
+    "q75": Row("4:2:0 at quality 75, 1 in 100 of 6 MP", workload="q75", peers=(NVJPEG,), min_ratio=2.5),
+    "q95": Row("4:2:0 at quality 95, 1 in 100 of 6 MP", workload="q95", peers=(NVJPEG,), min_ratio=2.5),
+    "web": Row("A quarter progressive, on 6 cores", workload="web", cores=6, peers=("nvImageCodec",), min_ratio=2),
+    "12mp": Row(
+        "12 MP, batch 32",
+        partial(throughput.whole_epochs, batch_size=32),
+        workload="12mp",
+        peers=(f"{NVJPEG}, batch 32",),
+        min_ratio=2,
+    ),
+    "resnet50": Row("Training ResNet-50", partial(training.train, model_name="resnet50"), min_ratio=0.95),
+    "resnet18": Row("Training ResNet-18", partial(training.train, model_name="resnet18"), min_ratio=0.85),
+    "cpu": Row("CPU back end", throughput.cpu_back_end, peers=("stock DataLoader, CPU",), min_ratio=1.5),
+    "first_batch": Row("First batch", overheads.first_batch, max_value=1),
+    "memory": Row(f"Memory over {overheads.EPOCHS} epochs", overheads.memory_growth),
+    "indexing": Row("Indexing ten times the files", overheads.indexing, max_value=10),
+}

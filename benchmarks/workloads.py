@@ -1,0 +1,132 @@
+"""Makes the folders of JPEGs that are timed, from a folder of photos."""
+
+import dataclasses
+import hashlib
+import math
+import multiprocessing
+import random
+import shutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from torch_rocal._cli.timing import usable_cores
+
+CLASSES = 100
+MAX_ORIGINALS = 2000
+ENLARGED_ONE_IN = 100
+ENLARGED_PIXELS = 6_000_000
+PROGRESSIVE_ONE_IN = 4
+MOSAIC_SIZE = (4000, 3000)
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """`files` separate files in class folders under `root`, which are copies of `originals` taken in turn."""
+
+    root: Path
+    files: int
+    originals: tuple[Path, ...]
+
+    def shuffled_originals(self) -> list[Path]:
+        """The same mix of files as under `root`, for the peers that hold their input in RAM."""
+        return random.Random(0).sample(self.originals, len(self.originals))
+
+    def describe(self) -> dict[str, int]:
+        sizes = [path.stat().st_size for path in self.originals]
+        return {"files": self.files, "distinct_files": len(sizes), "mean_bytes": sum(sizes) // len(sizes)}
+
+
+def open_photo(photos: Sequence[str], index: int) -> Image.Image:
+    with Image.open(photos[index % len(photos)]) as photo:
+        return photo.convert("RGB")
+
+
+def write_unchanged(photos: Sequence[str], index: int, path: Path) -> None:
+    shutil.copyfile(photos[index % len(photos)], path)
+
+
+def write_mixed_size(photos: Sequence[str], index: int, path: Path, *, quality: int) -> None:
+    photo = open_photo(photos, index)
+    if index % ENLARGED_ONE_IN == 0:
+        scale = math.sqrt(ENLARGED_PIXELS / (photo.width * photo.height))
+        photo = photo.resize((round(photo.width * scale), round(photo.height * scale)), Image.Resampling.BICUBIC)
+    photo.save(path, quality=quality, subsampling="4:2:0")
+
+
+def write_web(photos: Sequence[str], index: int, path: Path) -> None:
+    open_photo(photos, index).save(path, quality=85, subsampling="4:2:0", progressive=index % PROGRESSIVE_ONE_IN == 0)
+
+
+def write_mosaic(photos: Sequence[str], index: int, path: Path) -> None:
+    """Tiles photos at their own scale. An enlarged photo would have far fewer bits a pixel than a camera gives."""
+    mosaic = Image.new("RGB", MOSAIC_SIZE)
+    choose = random.Random(index)
+    top = 0
+    while top < mosaic.height:
+        left, heights = 0, []
+        while left < mosaic.width:
+            tile = open_photo(photos, choose.randrange(len(photos)))
+            mosaic.paste(tile, (left, top))
+            left += tile.width
+            heights.append(tile.height)
+        top += min(heights)
+    mosaic.save(path, quality=90, subsampling="4:2:0")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    write: Callable[[Sequence[str], int, Path], None]
+    period: int = 1  # The mix is exact when the number of originals is a multiple of this.
+    max_originals: int = MAX_ORIGINALS
+    max_files: int | None = None
+
+
+RECIPES = {
+    "photos": Recipe(write_unchanged),
+    "q75": Recipe(partial(write_mixed_size, quality=75), period=ENLARGED_ONE_IN),
+    "q95": Recipe(partial(write_mixed_size, quality=95), period=ENLARGED_ONE_IN),
+    "web": Recipe(write_web, period=PROGRESSIVE_ONE_IN),
+    "12mp": Recipe(write_mosaic, max_originals=32, max_files=1024),
+}
+
+
+def fill_class(workload: Workload, label: int) -> None:
+    folder = workload.root / f"{label:03}"
+    folder.mkdir(parents=True)
+    for index in range(label, workload.files, CLASSES):
+        # Not shutil.copyfile: a file system may answer that by sharing blocks, which leaves the page cache cold.
+        (folder / f"{index:06}.jpg").write_bytes(workload.originals[index % len(workload.originals)].read_bytes())
+
+
+def warm_page_cache(folder: Path) -> None:
+    for path in folder.iterdir():
+        path.read_bytes()
+
+
+def prepare(name: str, photos: Sequence[str], work: Path, files: int) -> Workload:
+    """Makes the workload under `work`, unless an earlier run did, and leaves it in the page cache."""
+    recipe = RECIPES[name]
+    files = min(files, recipe.max_files or files)
+    distinct = min(math.ceil(len(photos) / recipe.period) * recipe.period, recipe.max_originals, files)
+
+    key = hashlib.sha256(Path(__file__).read_bytes())
+    key.update(repr([(photo, Path(photo).stat().st_size) for photo in photos]).encode())
+    folder = work / f"{name}-{files}-{key.hexdigest()[:12]}"
+    workload = Workload(folder / "files", files, tuple(folder / "originals" / f"{i:04}.jpg" for i in range(distinct)))
+
+    complete = folder / "complete"
+    with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("fork")) as pool:
+        if complete.exists():
+            list(pool.map(warm_page_cache, workload.root.iterdir()))
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+            workload.originals[0].parent.mkdir(parents=True)
+            chosen = random.Random(0).sample(photos, min(len(photos), MAX_ORIGINALS))
+            list(pool.map(partial(recipe.write, chosen), range(distinct), workload.originals))
+            list(pool.map(partial(fill_class, workload), range(min(CLASSES, files))))
+            complete.touch()
+    return workload

@@ -1,0 +1,51 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs the benchmarks on a few small files, with any GPU hidden."""
+    photos, results = tmp_path / "photos", tmp_path / "results.json"
+    photos.mkdir()
+    Image.effect_noise((64, 48), 40).convert("RGB").save(photos / "photo.jpg")
+    chosen = ("TORCH_ROCAL_DEVICE_ID", "TORCH_ROCAL_PCI_BUS_ID")
+    environment = {name: value for name, value in os.environ.items() if name not in chosen}
+    environment |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "benchmarks.run", photos, "--json", results, "--work", tmp_path / "work"]
+        command += ["--files", "20", "--seconds", "0.02", *arguments]
+        process = subprocess.run(command, cwd=CHECKOUT, env=environment, capture_output=True, text=True)
+        assert results.exists(), process.stderr
+        return process, json.loads(results.read_text())["rows"]
+
+    return run
+
+
+def test_our_rows_run_on_the_cpu(run):
+    process, rows = run("--rows", "cores4,validation,first_batch,memory,indexing", "--ours-only")
+    assert process.returncode == 0, process.stderr
+    assert not any(row["peers"] for row in rows.values())
+    assert len(rows["validation"]["ours"]["runs"]) == 3
+    assert rows["validation"]["ours"]["stats"]["batches"] >= 4
+    assert rows["cores4"]["ours"]["cores"] == min(4, len(os.sched_getaffinity(0)))
+    assert rows["first_batch"]["ours"]["unit"] == "s"
+    assert len(rows["memory"]["ours"]["mib_after_each_epoch"]["host"]) == 20
+    assert [rows["indexing"]["ours"][part]["files"] for part in ("tenth", "whole")] == [2, 20]
+
+
+def test_a_failing_peer_or_row_is_reported_and_the_rest_still_run(run):
+    process, rows = run("--rows", "resnet18,web")
+    assert process.returncode == 1
+    assert "needs a GPU" in rows["resnet18"]["ours"]["error"]
+    assert "needs a GPU" in rows["web"]["peers"]["nvImageCodec"]["error"]
+    assert rows["web"]["ours"]["value"] > 0
+    assert process.stdout.count("FAILED") == 2
