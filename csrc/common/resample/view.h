@@ -1,0 +1,61 @@
+// A view: any chain of crops and flips, a resize, more crops and flips, and a padding, folded into one mapping from
+// output pixels to source pixels. Python holds views as opaque rows of a tensor.
+#pragma once
+
+#include "common/base.h"
+
+namespace torch_rocal::resample {
+
+// Up to `kLanczos` these are Pillow's. The rest are those of `torch.nn.functional.interpolate` without antialiasing.
+enum class Filter : int32_t {
+  kNearest,
+  kBox,
+  kBilinear,
+  kHamming,
+  kBicubic,
+  kLanczos,
+  kPlainNearest,
+  kPlainNearestExact,
+  kPlainBilinear,
+  kPlainBicubic,
+};
+
+enum class Padding : int32_t { kConstant, kEdge, kReflect, kSymmetric };
+
+// `length` indices from `start`, running forward or backward.
+struct Window {
+  int32_t start, step, length;
+
+  TR_INLINE int32_t at(int32_t index) const { return start + step * index; }
+};
+
+struct Axis {
+  int32_t source;     // The source image's length.
+  Window input;       // The part of the source that is resized.
+  int32_t resized;    // Its length afterwards.
+  int32_t low, high;  // The resized indices in [low, high) are image; the others are padding.
+  Window output;      // Over the resized indices.
+};
+
+constexpr int kDown = 0, kAcross = 1;
+
+struct View {
+  Axis axes[2];
+};
+
+constexpr int32_t kFill = -1;
+
+// The resized index that output number `index` shows, or `kFill`.
+TR_INLINE int32_t resized_index(const Axis& axis, Padding padding, int32_t index) {
+  const int32_t at = axis.output.at(index);
+  if (at >= axis.low && at < axis.high) return at;
+  if (padding == Padding::kConstant) return kFill;
+  const int32_t length = axis.high - axis.low;
+  if (padding == Padding::kEdge || length == 1) return clamp(at, axis.low, axis.high - 1);
+  const int32_t repeats_edge = padding == Padding::kSymmetric;
+  const int32_t period = 2 * (length - 1 + repeats_edge);
+  const int32_t phase = ((at - axis.low) % period + period) % period;
+  return axis.low + (phase < length ? phase : period - phase - repeats_edge);
+}
+
+}  // namespace torch_rocal::resample

@@ -1,0 +1,82 @@
+// The one place that knows the platform: HIP on AMD, the same names mapped to CUDA, or the emulator.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#if defined(TORCH_ROCAL_EMULATOR)
+#include "emulator/runtime.h"
+#elif defined(__HIP__)
+#include <hip/hip_runtime.h>
+#else
+#include <cuda_runtime.h>
+#define hipError_t cudaError_t
+#define hipStream_t cudaStream_t
+#define hipSuccess cudaSuccess
+#define hipGetErrorString cudaGetErrorString
+#define hipGetLastError cudaGetLastError
+#define hipMemsetAsync cudaMemsetAsync
+#endif
+
+#include "common/base.h"
+
+#define TR_DEVICE __device__ __forceinline__
+
+namespace torch_rocal {
+
+constexpr size_t kMaxSharedBytes = 64 << 10;  // The least that any supported GPU gives a block.
+constexpr int kMinWaveSize = 32;
+
+inline void check(hipError_t error) {
+  if (error != hipSuccess) throw std::runtime_error(std::string("torch_rocal: ") + hipGetErrorString(error));
+}
+
+// All of a kernel's shared memory is one struct, whose size goes to `launch`.
+template <class T>
+TR_DEVICE T& shared_memory() {
+  static_assert(sizeof(T) <= kMaxSharedBytes);
+#ifdef TORCH_ROCAL_EMULATOR
+  return *static_cast<T*>(emulator::shared_memory());
+#else
+  extern __shared__ uint4 shared_storage[];
+  return *reinterpret_cast<T*>(shared_storage);
+#endif
+}
+
+// The value of the lane `distance` below, or one's own if there is none. The whole wave must call.
+TR_DEVICE uint32_t shuffle_up(uint32_t value, uint32_t distance) {
+#ifdef __CUDACC__
+  return __shfl_up_sync(~0u, value, distance);
+#else
+  return __shfl_up(value, distance);
+#endif
+}
+
+TR_DEVICE uint32_t swap_bytes(uint32_t word) {
+#ifdef __CUDACC__
+  return __byte_perm(word, 0, 0x0123);
+#else
+  return __builtin_bswap32(word);
+#endif
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared_bytes, hipStream_t stream,
+            const Arguments&... arguments) {
+  if (blocks == 0) return;
+#ifdef TORCH_ROCAL_EMULATOR
+  (void)stream;
+  emulator::run(blocks, threads, shared_bytes, [&] { kernel(arguments...); });
+#else
+#ifndef __HIP__
+  constexpr size_t kSharedBytesWithoutAsking = 48 << 10;
+  if (shared_bytes > kSharedBytesWithoutAsking) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMaxSharedBytes));
+  }
+#endif
+  kernel<<<dim3(uint32_t(blocks)), dim3(threads), shared_bytes, stream>>>(arguments...);
+  check(hipGetLastError());
+#endif
+}
+
+}  // namespace torch_rocal

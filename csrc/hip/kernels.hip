@@ -1,0 +1,35 @@
+// The entry point of a kernel library.
+#include "common/kernels.h"
+#include "hip/jpeg/stages.h"
+#include "hip/resample/stages.h"
+
+namespace torch_rocal {
+namespace {
+
+void decode_jpeg(const jpeg::Plan& plan, uint8_t* workspace, uint8_t* pixels, int32_t* damaged, void* handle) {
+  const auto stream = static_cast<hipStream_t>(handle);
+  const jpeg::Batch batch{workspace, pixels, damaged, plan.images.items, plan.scans.items};
+  check(hipMemsetAsync(plan.indices.items.in(workspace), 0, plan.indices.count, stream));
+  jpeg::build_tables(plan, batch, stream);
+  jpeg::synchronize_spans(plan, batch, stream);
+  jpeg::index_blocks(plan, batch, stream);
+  jpeg::sum_dc(plan, batch, stream);
+  jpeg::index_refinements(plan, batch, stream);
+  jpeg::reconstruct_planes(plan, batch, stream);
+  jpeg::convert_pixels(plan, batch, stream);
+}
+
+void resample_images(const resample::Plan& plan, uint8_t* workspace, const void* source, void* output, void* handle) {
+  const auto stream = static_cast<hipStream_t>(handle);
+  resample::compute_taps(plan, workspace, stream);
+  resample::convolve_tiles(plan, workspace, source, output, stream);
+}
+
+}  // namespace
+
+const Kernels* torch_rocal_kernels() {
+  static const Kernels kernels{decode_jpeg, resample_images};
+  return &kernels;
+}
+
+}  // namespace torch_rocal
