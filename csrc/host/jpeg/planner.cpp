@@ -1,0 +1,124 @@
+#include "host/jpeg/planner.h"
+
+namespace torch_rocal::jpeg {
+namespace {
+
+constexpr int64_t kAlignment = 32;
+
+}  // namespace
+
+template <class T>
+Offset<T> Planner::reserve(int64_t count) {
+  const Offset<T> place{scratch_bytes_};
+  scratch_bytes_ += round_up(count * int64_t(sizeof(T)), kAlignment);
+  return place;
+}
+
+int64_t Planner::place_record(const Request& request) {
+  const int64_t place = record_bytes_;
+  if (uploads_.empty() || uploads_.back().from + uploads_.back().bytes != request.record_offset) {
+    uploads_.push_back({request.record_offset, place, 0});
+  }
+  uploads_.back().bytes += request.frame.record_bytes;
+  record_bytes_ += request.frame.record_bytes;
+  return place;
+}
+
+void Planner::add_scan(const Request& request, const Scan& scan, int64_t record) {
+  const auto number = uint32_t(scans_.size());
+  ScanJob job{
+      scan, reserve<Table>(scan.spec_count), {}, {index_bytes_}, {}, request.mcu_limit(scan), request.image.sample};
+  job.scan.data.bytes += record;
+  job.scan.segments.bytes += record;
+  job.scan.specs.bytes += record;
+
+  for (uint32_t i = 0; i < scan.spec_count; ++i) tasks_[kTable].push_back({number, i, 0});
+  max_scan_tables_ = greater<int32_t>(max_scan_tables_, scan.spec_count);
+  if (scan.kind != ScanKind::kDcRefine) index_bytes_ += job.block_limit() * sizeof(uint32_t);
+  if (!scan.is_refinement()) {
+    job.spans = reserve<Span>(scan.span_count);
+    for (uint32_t span = 0; span < scan.span_count; span += kChunkSpans) tasks_[kChunk].push_back({number, span, 0});
+    tasks_[kSettle].push_back({number, 0, 0});
+  }
+  if (scan.has_dc_symbols()) {
+    job.dc_sums = reserve<uint16_t>(job.block_limit());
+    for (uint32_t c = 0; c < kMaxComponents; ++c) {
+      if (scan.parts[c].blocks() != 0) tasks_[kDc].push_back({number, c, 0});
+    }
+  }
+  scans_.push_back(job);
+}
+
+void Planner::add(const Request& request) {
+  const auto number = uint32_t(images_.size());
+  const int64_t record = place_record(request);
+  ImageJob image = request.image;
+  image.frame = {record};
+  image.first_scan = uint32_t(scans_.size());
+  for (uint32_t i = 0; i < image.scan_count; ++i) add_scan(request, request.scan(i), record);
+
+  for (uint32_t c = 0; c < image.component_count; ++c) {
+    Plane& plane = image.planes[c];
+    const uint32_t blocks = plane.blocks.height * plane.blocks.width;
+    plane.samples = reserve<uint8_t>(int64_t{blocks} * kBlockSize);
+    for (uint32_t block = 0; block < blocks; block += kTileBlocks) tasks_[kBlock].push_back({number, c, block});
+    for (uint32_t i = image.scan_count; i-- > 0;) {
+      if (request.scan(i).kind != ScanKind::kAcRefine || request.scan(i).parts[c].blocks() == 0) continue;
+      tasks_[kRefine].push_back({number, c, i});
+      break;
+    }
+  }
+  const uint32_t quads = image.region.width / kQuad * image.region.height;
+  for (uint32_t quad = 0; quad < quads; quad += kTileQuads) tasks_[kQuads].push_back({number, quad, 0});
+  images_.push_back(image);
+}
+
+void Planner::clear() {
+  uploads_.clear();
+  images_.clear();
+  scans_.clear();
+  for (auto& tasks : tasks_) tasks.clear();
+  record_bytes_ = scratch_bytes_ = index_bytes_ = 0;
+  max_scan_tables_ = 1;
+}
+
+int64_t Planner::workspace_bound() const {
+  constexpr int kParts = 3 + 2 + kKinds;
+  int64_t bytes = record_bytes_ + scratch_bytes_ + index_bytes_ + kParts * kAlignment;
+  bytes += images_.size() * sizeof(ImageJob) + scans_.size() * sizeof(ScanJob);
+  for (const auto& tasks : tasks_) bytes += tasks.size() * sizeof(Task);
+  return round_up(bytes, kAlignment);
+}
+
+Plan Planner::finish(Mode mode, Buffer& lists) {
+  const int64_t scratch = round_up(record_bytes_, kAlignment), indices = scratch + scratch_bytes_;
+  const int64_t start = round_up(indices + index_bytes_, kAlignment);
+  for (ScanJob& job : scans_) {
+    job.tables.bytes += scratch;
+    job.spans.bytes += scratch;
+    job.dc_sums.bytes += scratch;
+    job.index.bytes += indices;
+  }
+  for (ImageJob& image : images_) {
+    for (Plane& plane : image.planes) plane.samples.bytes += scratch;
+  }
+
+  lists.reset();
+  Plan plan{};
+  plan.images = lists.append_list(images_, start);
+  plan.scans = lists.append_list(scans_, start);
+  plan.table_tasks = lists.append_list(tasks_[kTable], start);
+  plan.chunk_tasks = lists.append_list(tasks_[kChunk], start);
+  plan.settle_tasks = lists.append_list(tasks_[kSettle], start);
+  plan.dc_tasks = lists.append_list(tasks_[kDc], start);
+  plan.refine_tasks = lists.append_list(tasks_[kRefine], start);
+  plan.block_tasks = lists.append_list(tasks_[kBlock], start);
+  plan.quad_tasks = lists.append_list(tasks_[kQuads], start);
+  plan.indices = {{indices}, index_bytes_};
+  plan.lists = {{start}, int64_t(lists.size())};
+  plan.max_scan_tables = max_scan_tables_;
+  plan.mode = mode;
+  return plan;
+}
+
+}  // namespace torch_rocal::jpeg

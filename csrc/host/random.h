@@ -1,0 +1,62 @@
+// Random numbers that are a function of a key and a draw number alone. Seeded runs depend on every detail here.
+#pragma once
+
+#include <cmath>
+
+#include "common/base.h"
+
+namespace torch_rocal {
+
+// SplitMix64 (Steele, Lea and Flood, 2014), started from a hash of its two arguments.
+class Random {
+ public:
+  Random(uint64_t key, uint64_t number) : state_(mix(mix(key) + kStep * (number + 1))) {}
+
+  // In [0, 1).
+  double uniform() { return double(next() >> 11) * 0x1p-53; }
+  double uniform(double low, double high) { return low + (high - low) * uniform(); }
+  // In [0, count).
+  int64_t below(int64_t count) { return int64_t(static_cast<unsigned __int128>(next()) * uint64_t(count) >> 64); }
+
+ private:
+  static constexpr uint64_t kStep = 0x9E3779B97F4A7C15;
+
+  static uint64_t mix(uint64_t x) {
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+    return x ^ (x >> 31);
+  }
+
+  uint64_t next() { return mix(state_ += kStep); }
+
+  uint64_t state_;
+};
+
+struct Range {
+  double low, high;
+};
+
+// A box with a random share of the image's area and a random aspect ratio, distributed as in torchvision's
+// `RandomResizedCrop`: ten tries, then the largest central box whose ratio is in range.
+inline Rect draw_crop_box(Random& random, int32_t height, int32_t width, Range scale, Range ratio) {
+  constexpr int kTries = 10;
+  const Range log_ratio{std::log(ratio.low), std::log(ratio.high)};
+  for (int i = 0; i < kTries; ++i) {
+    const double area = double(height) * width * random.uniform(scale.low, scale.high);
+    const double aspect = std::exp(random.uniform(log_ratio.low, log_ratio.high));
+    const double down = std::rint(std::sqrt(area / aspect)), across = std::rint(std::sqrt(area * aspect));
+    if (down >= 1 && down <= height && across >= 1 && across <= width) {
+      const int64_t top = random.below(height - int32_t(down) + 1), left = random.below(width - int32_t(across) + 1);
+      return {int32_t(top), int32_t(left), int32_t(down), int32_t(across)};
+    }
+  }
+  int32_t down = height, across = width;
+  if (double(width) / height < ratio.low) {
+    down = int32_t(greater(std::rint(width / ratio.low), 1.0));
+  } else if (double(width) / height > ratio.high) {
+    across = int32_t(greater(std::rint(height * ratio.high), 1.0));
+  }
+  return {(height - down) / 2, (width - across) / 2, down, across};
+}
+
+}  // namespace torch_rocal

@@ -1,0 +1,219 @@
+// The CPU back end's fused pass. One thread makes one image, a row at a time. Colour pixels have four lanes here, so
+// that the pass across takes a pixel to a vector, and the pass down a run of the row.
+#include <type_traits>
+
+#include "host/resample/planner.h"
+#include "host/resample/views.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+namespace torch_rocal::resample {
+namespace {
+
+// The taps and weights of every output along one axis. Taps count from the first input that any output needs.
+template <class Sample>
+struct Weights {
+  using Sum = typename Arithmetic<Sample>::Sum;
+
+  Weights(const Plan& plan, const Axis& axis)
+      : inputs(reach(axis, plan.filter, plan.padding)), taps(axis.output.length) {
+    const AxisFilter filter(axis, plan.filter);
+    stride = filter.max_taps();
+    values.resize(taps.size() * stride);
+    for (int32_t i = 0; i < axis.output.length; ++i) {
+      const int32_t index = resized_index(axis, plan.padding, i);
+      taps[i] = filter.taps(index);
+      filter.weigh<Sample>(index, taps[i], values.data() + i * stride, 1);
+      if (index == kFill) {
+        fills.push_back(i);
+      } else {
+        taps[i].first -= inputs.first;
+      }
+    }
+  }
+
+  const Sum* of(int32_t output) const { return values.data() + output * stride; }
+
+  Taps inputs;
+  std::vector<Taps> taps;
+  std::vector<int32_t> fills;  // The outputs that are padding.
+  std::vector<Sum> values;
+  int64_t stride;
+};
+
+template <class Sample>
+struct Rows {
+  const Sample* first;
+  int64_t stride;
+
+  const Sample* operator[](int64_t y) const { return first + y * stride; }
+};
+
+template <class Sample, int kLanes>
+void pass_across(const Weights<Sample>& weights, const Sample* in, Sample* __restrict out) {
+  using Math = Arithmetic<Sample>;
+  const Taps* all_taps = weights.taps.data();
+  const auto* factors = weights.values.data();
+  for (const Taps* end = all_taps + weights.taps.size(); all_taps != end; out += kLanes, factors += weights.stride) {
+    const Taps taps = *all_taps++;
+    const Sample* pixels = in + int64_t{taps.first} * kLanes;
+#ifdef __AVX2__
+    if constexpr (std::is_same_v<Sample, uint8_t> && kLanes == 4) {
+      __m128i sums = _mm_set1_epi32(Math::kZero);
+      for (int32_t tap = 0; tap < taps.count; ++tap) {
+        int32_t word;
+        std::memcpy(&word, pixels + tap * kLanes, sizeof(word));
+        const __m128i pixel = _mm_cvtepu8_epi32(_mm_cvtsi32_si128(word));
+        sums = _mm_add_epi32(sums, _mm_mullo_epi32(pixel, _mm_set1_epi32(factors[tap])));
+      }
+      sums = _mm_srai_epi32(sums, kWeightBits);
+      sums = _mm_packs_epi32(sums, sums);
+      const int32_t word = _mm_cvtsi128_si32(_mm_packus_epi16(sums, sums));
+      std::memcpy(out, &word, sizeof(word));
+      continue;
+    }
+#endif
+    typename Math::Sum sums[kLanes];
+    std::fill_n(sums, kLanes, Math::kZero);
+    for (int32_t tap = 0; tap < taps.count; ++tap) {
+      for (int c = 0; c < kLanes; ++c) sums[c] += pixels[tap * kLanes + c] * factors[tap];
+    }
+    for (int c = 0; c < kLanes; ++c) out[c] = Sample(Math::finish(sums[c]));
+  }
+}
+
+// Makes `count` samples of the row `y`.
+template <class Sample>
+void pass_down(const Weights<Sample>& weights, int32_t y, Rows<Sample> rows, int64_t count, Sample* __restrict out) {
+  using Math = Arithmetic<Sample>;
+  constexpr int64_t kRun = 1024;
+  const Taps taps = weights.taps[y];
+  for (int64_t begin = 0; begin < count; begin += kRun) {
+    const int64_t length = lesser(kRun, count - begin);
+    typename Math::Sum sums[kRun];
+    std::fill_n(sums, length, Math::kZero);
+    for (int32_t tap = 0; tap < taps.count; ++tap) {
+      const Sample* in = rows[taps.first + tap] + begin;
+      const auto factor = weights.of(y)[tap];
+      for (int64_t i = 0; i < length; ++i) sums[i] += in[i] * factor;
+    }
+    for (int64_t i = 0; i < length; ++i) out[begin + i] = Sample(Math::finish(sums[i]));
+  }
+}
+
+template <class Sample, int kChannels>
+class Resampler {
+  static constexpr int kLanes = kChannels == 1 ? 1 : 4;
+
+ public:
+  Resampler(const Plan& plan, const ImageJob& image, const uint32_t* levels)
+      : plan_(plan),
+        image_(image),
+        levels_(levels),
+        down_(plan, image.axes[kDown].axis),
+        across_(plan, image.axes[kAcross].axis),
+        width_(across_.taps.size()) {}
+
+  void run(const Sample* source, void* output) {
+    thread_local Buffer gathered, between;
+    const int64_t row_samples = width_ * kLanes, input_samples = int64_t{across_.inputs.count} * kLanes;
+    const bool across_first = image_.first_axis == kAcross;
+    Rows<Sample> rows = source_rows(source, gathered);
+    between.reset();
+    between.add<Sample>(row_samples + (across_first ? down_.inputs.count * row_samples : input_samples));
+    Sample *row = reinterpret_cast<Sample*>(between.data()), *half_done = row + row_samples;
+
+    if (across_first) {
+      for (int64_t y = 0; y < down_.inputs.count; ++y) {
+        pass_across<Sample, kLanes>(across_, rows[y], half_done + y * row_samples);
+      }
+      rows = {half_done, row_samples};
+    }
+    for (int32_t y = 0; y < int32_t(down_.taps.size()); ++y) {
+      if (down_.taps[y].count == 0) {
+        for (int64_t x = 0; x < width_; ++x) fill(row, x);
+      } else if (across_first) {
+        pass_down(down_, y, rows, row_samples, row);
+      } else {
+        pass_down(down_, y, rows, input_samples, half_done);
+        pass_across<Sample, kLanes>(across_, half_done, row);
+      }
+      for (const int32_t x : across_.fills) fill(row, x);
+      if constexpr (std::is_same_v<Sample, float>) {
+        store(row, y, static_cast<float*>(output));
+      } else if (plan_.output_bytes == 4) {
+        store(row, y, static_cast<uint32_t*>(output));
+      } else if (plan_.output_bytes == 2) {
+        store(row, y, static_cast<uint16_t*>(output));
+      } else {
+        store(row, y, static_cast<uint8_t*>(output));
+      }
+    }
+  }
+
+ private:
+  // The inputs that are needed, where they are if they have the right layout.
+  Rows<Sample> source_rows(const Sample* source, Buffer& gathered) const {
+    const Placement from = image_.source;
+    source += from.offset + down_.inputs.first * from.strides[kDown] + across_.inputs.first * from.strides[kAcross];
+    if (from.strides[kAcross] == kLanes && (kChannels == 1 || image_.packed)) return {source, from.strides[kDown]};
+
+    const int64_t height = down_.inputs.count, width = across_.inputs.count;
+    gathered.reset();
+    gathered.add<Sample>(height * width * kLanes);
+    Sample* const first = reinterpret_cast<Sample*>(gathered.data());
+    for (int64_t y = 0; y < height; ++y) {
+      for (int64_t x = 0; x < width; ++x) {
+        const Sample* pixel = source + y * from.strides[kDown] + x * from.strides[kAcross];
+        Sample* out = first + (y * width + x) * kLanes;
+        for (int c = 0; c < kLanes; ++c) out[c] = c < kChannels ? pixel[c * from.channel_stride] : 0;
+      }
+    }
+    return {first, width * kLanes};
+  }
+
+  void fill(Sample* row, int64_t x) const {
+    for (int c = 0; c < kChannels; ++c) row[x * kLanes + c] = Sample(plan_.fill[c]);
+  }
+
+  template <class Output>
+  void store(const Sample* row, int64_t y, Output* output) const {
+    const Placement to = image_.output;
+    for (int c = 0; c < kChannels; ++c) {
+      Output* __restrict out = output + to.offset + y * to.strides[kDown] + c * to.channel_stride;
+      for (int64_t x = 0, width = width_; x < width; ++x) {
+        if constexpr (std::is_same_v<Sample, float>) {
+          out[x * to.strides[kAcross]] = row[x * kLanes + c];
+        } else {
+          out[x * to.strides[kAcross]] = Output(levels_[c * kLevels + row[x * kLanes + c]]);
+        }
+      }
+    }
+  }
+
+  const Plan& plan_;
+  const ImageJob& image_;
+  const uint32_t* const levels_;
+  const Weights<Sample> down_, across_;
+  const int64_t width_;
+};
+
+template <class Sample>
+void run(const Plan& plan, const ImageJob& image, const uint32_t* levels, const void* source, void* output) {
+  if (plan.channels == 1) {
+    Resampler<Sample, 1>(plan, image, levels).run(static_cast<const Sample*>(source), output);
+  } else {
+    Resampler<Sample, kMaxChannels>(plan, image, levels).run(static_cast<const Sample*>(source), output);
+  }
+}
+
+}  // namespace
+
+void resample_on_cpu(const Plan& plan, const ImageJob& image, const uint32_t* levels, const void* source,
+                     void* output) {
+  (plan.floating ? run<float> : run<uint8_t>)(plan, image, levels, source, output);
+}
+
+}  // namespace torch_rocal::resample

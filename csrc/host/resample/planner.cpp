@@ -1,0 +1,91 @@
+#include "host/resample/planner.h"
+
+#include "host/errors.h"
+#include "host/resample/views.h"
+
+namespace torch_rocal::resample {
+namespace {
+
+constexpr int kPackedBytes = 4;
+
+// Whether `channels` samples of every pixel in `rect` lie in the buffer.
+bool is_inside(const Placement& placement, const Rect& rect, int channels, int64_t extent) {
+  const int64_t ranges[3][2] = {{rect.top, rect.bottom() - 1}, {rect.left, rect.right() - 1}, {0, channels - 1}};
+  const int64_t strides[3] = {placement.strides[kDown], placement.strides[kAcross], placement.channel_stride};
+  __int128 low = placement.offset, high = placement.offset;
+  for (int i = 0; i < 3; ++i) {
+    low += __int128{strides[i]} * ranges[i][strides[i] < 0];
+    high += __int128{strides[i]} * ranges[i][strides[i] >= 0];
+  }
+  return low >= 0 && high < extent;
+}
+
+// Pillow 13 starts with the pass that leaves the other less to do, by this measure. Torch always starts across.
+int32_t first_axis(const View& view, Filter filter) {
+  const int64_t fewer_rows = view.axes[kDown].input.length - view.axes[kDown].resized;
+  const int64_t fewer_columns = view.axes[kAcross].input.length - view.axes[kAcross].resized;
+  return filter <= Filter::kLanczos && fewer_rows > 0 && fewer_rows > 2 * fewer_columns ? kDown : kAcross;
+}
+
+}  // namespace
+
+std::vector<ImageJob> plan_images(const Plan& plan, const View* views, const Images& source, const Images& output,
+                                  bool source_is_aligned) {
+  std::vector<ImageJob> images(source.placements.size());
+  for (size_t i = 0; i < images.size(); ++i) {
+    const View& view = views[i];
+    ImageJob& image = images[i];
+    const Placement& from = source.placements[i];
+    const Rect read = footprint(view, plan.filter, plan.padding);
+    const Rect written{0, 0, view.axes[kDown].output.length, view.axes[kAcross].output.length};
+    if (!is_inside(from, read, plan.channels, source.extent) ||
+        !is_inside(output.placements[i], written, plan.channels, output.extent)) {
+      refuse_image(i, "lies outside its buffer");
+    }
+    image.source = from;
+    image.output = output.placements[i];
+    for (int axis : {kDown, kAcross}) {
+      const Window& input = view.axes[axis].input;
+      image.axes[axis].axis = view.axes[axis];
+      image.source.offset += input.start * from.strides[axis];
+      image.source.strides[axis] *= input.step;
+    }
+    image.first_axis = first_axis(view, plan.filter);
+    image.packed = source_is_aligned && !plan.floating && plan.channels > 1 && from.channel_stride == 1 &&
+                   (from.offset | from.strides[kDown] | from.strides[kAcross]) % kPackedBytes == 0 &&
+                   is_inside(from, read, kPackedBytes, source.extent);
+  }
+  return images;
+}
+
+void plan_tasks(Plan& plan, std::vector<ImageJob>& images, const uint32_t* levels, Buffer& lists) {
+  constexpr int64_t kAlignment = 16;
+  thread_local std::vector<Task> tap_tasks, tile_tasks;
+  tap_tasks.clear();
+  tile_tasks.clear();
+  int64_t bytes = 0;
+  for (uint32_t number = 0; number < images.size(); ++number) {
+    ImageJob& image = images[number];
+    for (uint32_t axis : {kDown, kAcross}) {
+      AxisJob& job = image.axes[axis];
+      const int64_t length = job.axis.output.length, taps = AxisFilter(job.axis, plan.filter).max_taps();
+      if (length * taps > INT32_MAX) refuse_image(number, "is too large to resample");
+      job.taps = {bytes};
+      job.weights = {bytes + length * int64_t(sizeof(Taps))};
+      bytes = round_up(job.weights.bytes + length * taps * int64_t(sizeof(uint32_t)), kAlignment);
+      for (uint32_t first = 0; first < length; first += kTapsPerBlock) tap_tasks.push_back({number, axis, first});
+    }
+    const uint32_t height = image.axes[kDown].axis.output.length, width = image.axes[kAcross].axis.output.length;
+    for (uint32_t y = 0; y < height; y += kTileSide) {
+      for (uint32_t x = 0; x < width; x += kTileSide) tile_tasks.push_back({number, x, y});
+    }
+  }
+  lists.reset();
+  plan.images = lists.append_list(images, bytes);
+  plan.tap_tasks = lists.append_list(tap_tasks, bytes);
+  plan.tile_tasks = lists.append_list(tile_tasks, bytes);
+  plan.levels = {bytes + lists.append(levels, plan.floating ? 0 : plan.channels * kLevels).bytes};
+  plan.lists = {{bytes}, int64_t(lists.size())};
+}
+
+}  // namespace torch_rocal::resample

@@ -1,0 +1,163 @@
+// Reads a batch of files and parses them into one buffer of records, on the pool. `_decode/staging.py` calls this.
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <vector>
+
+#include "host/jpeg/parser.h"
+#include "host/pool.h"
+
+namespace torch_rocal {
+namespace {
+
+constexpr int64_t kIsPath = -1;
+constexpr int64_t kNoRecord = -1;
+
+// One row of an int64 array. The caller fills in the first two columns.
+struct Sample {
+  int64_t address;  // Of the encoded bytes, or of a path.
+  int64_t length;   // Of the bytes, or `kIsPath`.
+  int64_t record;   // Where its record starts, or `kNoRecord` for a sample that is left to Pillow.
+  int64_t height, width;
+  int64_t reason;  // The address of a string that says why it has no record.
+};
+
+class File {
+ public:
+  explicit File(const char* path) : descriptor_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
+  File(const File&) = delete;
+  ~File() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+  // Most files take one system call here. If a read falls short of the end, the parser finds no end marker and the
+  // file goes to Pillow, which is also who reports a file that cannot be read.
+  bool read_into(Buffer& buffer) const {
+    constexpr size_t kFirstRead = 512 << 10;
+    buffer.reset();
+    if (descriptor_ < 0 || !read_up_to(buffer, kFirstRead)) return false;
+    if (buffer.size() < kFirstRead || !jpeg::has_signature({buffer.data(), buffer.size()})) return true;
+    struct stat status;
+    return fstat(descriptor_, &status) == 0 &&
+           read_up_to(buffer, clamp<size_t>(status.st_size, kFirstRead, jpeg::kMaxFileBytes));
+  }
+
+ private:
+  bool read_up_to(Buffer& buffer, size_t end) const {
+    const size_t start = buffer.size();
+    buffer.resize(end);
+    ssize_t count;
+    do count = pread(descriptor_, buffer.data() + start, end - start, start);
+    while (count < 0 && errno == EINTR);
+    buffer.resize(start + greater<ssize_t>(count, 0));
+    return count >= 0;
+  }
+
+  const int descriptor_;
+};
+
+class Staging {
+ public:
+  Staging(Sample* samples, int64_t count, uint8_t* records, int64_t capacity, jpeg::ParseOptions options)
+      : samples_(samples),
+        records_(records),
+        capacity_(capacity),
+        options_(options),
+        spilled_(count),
+        loop_(ParallelLoop::start(count, [this](int64_t index) { stage(index); })) {}
+
+  ~Staging() { loop_->cancel(); }
+
+  bool done() const { return loop_->done(); }
+
+  int64_t finish() {
+    loop_->finish();
+    return used_;
+  }
+
+  void move_to(uint8_t* records) const {
+    parallel_for(spilled_.size(), [&](int64_t index) {
+      const int64_t at = samples_[index].record;
+      if (at == kNoRecord) return;
+      const uint8_t* record = spilled_[index].size() != 0 ? spilled_[index].data() : records_ + at;
+      std::memcpy(records + at, record, jpeg::frame_of(record).record_bytes);
+    });
+  }
+
+  double seconds() const { return 1e-9 * nanoseconds_; }
+
+ private:
+  void stage(int64_t index) {
+    const auto start = std::chrono::steady_clock::now();
+    samples_[index].record = kNoRecord;
+    try {
+      samples_[index].reason = reinterpret_cast<intptr_t>(read_and_parse(index));
+    } catch (const std::bad_alloc&) {
+      samples_[index].reason = reinterpret_cast<intptr_t>("no memory to parse it in");
+    }
+    nanoseconds_ += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+  }
+
+  const char* read_and_parse(int64_t index) {
+    thread_local Buffer contents, record;
+    Sample& sample = samples_[index];
+    Bytes file{reinterpret_cast<const uint8_t*>(sample.address), size_t(sample.length)};
+    if (sample.length == kIsPath) {
+      if (!File(reinterpret_cast<const char*>(sample.address)).read_into(contents)) return "cannot be read";
+      file = {contents.data(), contents.size()};
+    }
+    if (const char* reason = jpeg::parse(file, options_, record)) return reason;
+
+    // Records lie in the order in which they are finished, so that no thread waits for another's size.
+    const int64_t bytes = record.size(), at = used_.fetch_add(bytes);
+    if (at + bytes <= capacity_) {
+      std::memcpy(records_ + at, record.data(), bytes);
+    } else {
+      spilled_[index].append(record.data(), bytes);
+    }
+    const jpeg::Frame& frame = jpeg::frame_of(record.data());
+    sample.record = at;
+    sample.height = frame.transposed() ? frame.width : frame.height;
+    sample.width = frame.transposed() ? frame.height : frame.width;
+    return nullptr;
+  }
+
+  Sample* const samples_;
+  uint8_t* const records_;
+  const int64_t capacity_;
+  const jpeg::ParseOptions options_;
+  std::vector<Buffer> spilled_;
+  std::atomic<int64_t> used_{0}, nanoseconds_{0};
+  const std::shared_ptr<ParallelLoop> loop_;  // Last, since it starts the work.
+};
+
+}  // namespace
+
+// The samples, what they point to and `records` must live until `torch_rocal_stage_free`. Null if out of memory.
+TR_EXPORT void* torch_rocal_stage(void* samples, int64_t count, uint8_t* records, int64_t capacity, int64_t max_pixels,
+                                  bool read_orientation) {
+  try {
+    return new Staging(static_cast<Sample*>(samples), count, records, capacity, {max_pixels, read_orientation});
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+}
+
+TR_EXPORT bool torch_rocal_stage_done(void* staging) { return static_cast<Staging*>(staging)->done(); }
+
+// Returns the bytes of all records. If that is more than the capacity, they must be moved to a larger buffer.
+TR_EXPORT int64_t torch_rocal_stage_finish(void* staging) { return static_cast<Staging*>(staging)->finish(); }
+
+TR_EXPORT void torch_rocal_stage_move(void* staging, uint8_t* records) {
+  static_cast<Staging*>(staging)->move_to(records);
+}
+
+// Summed over the threads.
+TR_EXPORT double torch_rocal_stage_seconds(void* staging) { return static_cast<Staging*>(staging)->seconds(); }
+
+TR_EXPORT void torch_rocal_stage_free(void* staging) { delete static_cast<Staging*>(staging); }
+
+}  // namespace torch_rocal

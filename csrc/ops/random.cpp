@@ -1,0 +1,65 @@
+// The operators that draw. Each is a pure function of its keys, one for each image, and of a draw number.
+#include "host/random.h"
+
+#include "host/resample/views.h"
+#include "ops/tensors.h"
+
+namespace torch_rocal {
+namespace {
+
+// `count` numbers in [0, 1) for each key.
+Tensor draw(const Tensor& keys_tensor, int64_t number, int64_t count) {
+  const PerImage<int64_t> keys(keys_tensor, "keys");
+  const Tensor result = torch::stable::new_empty(keys_tensor, {keys.size(), count}, ScalarType::Double);
+  auto* values = static_cast<double*>(result.data_ptr());
+  for (int64_t i = 0; i < keys.size(); ++i) {
+    Random random(keys[i], number);
+    for (int64_t j = 0; j < count; ++j) *values++ = random.uniform();
+  }
+  return result;
+}
+
+Tensor draw_crop_boxes(const Tensor& keys_tensor, int64_t number, const Tensor& sizes_tensor, double min_scale,
+                       double max_scale, double min_ratio, double max_ratio) {
+  const PerImage<int64_t> keys(keys_tensor, "keys");
+  const PerImage<Size> sizes(sizes_tensor, "sizes", keys.size());
+  require(min_ratio > 0 && max_ratio > 0, "ratios must be positive");
+  const PerImage<resample::Box> boxes(keys.size());
+  for (int64_t i = 0; i < keys.size(); ++i) {
+    check_size(i, sizes[i].height, sizes[i].width);
+    Random random(keys[i], number);
+    const Rect box = draw_crop_box(random, int32_t(sizes[i].height), int32_t(sizes[i].width), {min_scale, max_scale},
+                                   {min_ratio, max_ratio});
+    boxes[i] = {box.top, box.left, box.height, box.width};
+  }
+  return boxes.tensor();
+}
+
+// The numbers below `count`, shuffled.
+Tensor draw_order(int64_t key, int64_t count) {
+  const PerImage<int64_t> order(count);
+  Random random(key, 0);
+  for (int64_t i = 0; i < count; ++i) {
+    order[i] = i;
+    std::swap(order[i], order[random.below(i + 1)]);
+  }
+  return order.tensor();
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(torch_rocal, m) {
+  m.def("draw(Tensor keys, int number, int count) -> Tensor");
+  m.def(
+      "draw_crop_boxes(Tensor keys, int number, Tensor sizes, float min_scale, float max_scale, float min_ratio, "
+      "float max_ratio) -> Tensor");
+  m.def("draw_order(int key, int count) -> Tensor");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(torch_rocal, CompositeExplicitAutograd, m) {
+  m.impl("draw", TORCH_BOX(&draw));
+  m.impl("draw_crop_boxes", TORCH_BOX(&draw_crop_boxes));
+  m.impl("draw_order", TORCH_BOX(&draw_order));
+}
+
+}  // namespace torch_rocal
