@@ -1,0 +1,58 @@
+import os
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from torch_rocal._device import default_device
+from torch_rocal._ops.libraries import EMULATE
+
+DATA = "TORCH_ROCAL_TEST_DATA"
+BACK_ENDS = ["cpu", "emulator32", "emulator64", *(["gpu"] if torch.cuda.is_available() else [])]
+# The only reasons for which a test may be skipped in CI.
+NO_DATA, NO_GPU = f"{DATA} is not set", "needs a GPU"
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=BACK_ENDS)
+def device(request, monkeypatch):
+    """Runs the test on each back end. TORCH_ROCAL_DEVICE_ID or TORCH_ROCAL_PCI_BUS_ID picks the GPU."""
+    monkeypatch.setenv(EMULATE, request.param.removeprefix("emulator") if "emulator" in request.param else "")
+    return default_device() if request.param == "gpu" else torch.device("cpu")
+
+
+@pytest.fixture
+def gpu():
+    if not torch.cuda.is_available():
+        pytest.skip(NO_GPU)
+    return default_device()
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get(DATA):
+        pytest.skip(NO_DATA)
+    return Path(os.environ[DATA])
+
+
+@pytest.fixture(scope="session")
+def cjpeg():
+    if not shutil.which("cjpeg"):
+        pytest.skip("needs libjpeg-turbo's cjpeg")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") and not str(report.longrepr[-1]).endswith((NO_DATA, NO_GPU)):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr[-1]}"
+    return report

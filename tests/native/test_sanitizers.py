@@ -1,0 +1,73 @@
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from mutations import mutations, originals
+from pictures import jpeg, pillow_image
+
+from torch_rocal._ops import build
+
+SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+PATTERNS = ["host/jpeg/*.cpp", "host/resample/*.cpp", "hip/**/*.hip", "emulator/*.cpp"]
+
+DECODE_ON_GPU = """
+import sys, torch_rocal
+from torch_rocal import transforms as T
+loader = torch_rocal.DataLoader(torch_rocal.readers.ImageFolder(sys.argv[1], T.RandomResizedCrop(40)), 16)
+batches = iter(loader)
+for _ in range(len(loader)):
+    next(batches)
+print(loader.stats()["decoded_on_device"])
+"""
+
+
+def write_corpus(folder, files):
+    folder.mkdir()
+    for number, file in enumerate(files):
+        (folder / f"{number:04}.jpg").write_bytes(file)
+    return sorted(folder.iterdir())
+
+
+def corpus(count):
+    large = [jpeg(500, 600, quality=98, subsampling=0), jpeg(400, 500, quality=98, progressive=True)]
+    return originals() * 10 + large * 2 + mutations(count, seed=99)
+
+
+def test_parser_and_emulated_kernels_are_clean_under_asan_and_ubsan(tmp_path):
+    vector_flags = [flag for flag in build.host_recipe().flags if flag.startswith("-m")]
+    flags = ["-std=c++17", "-O1", "-g1", "-ffp-contract=off", "-fno-strict-aliasing", "-DTORCH_ROCAL_EMULATOR"]
+    flags += ["-Wall", "-Wextra", "-Werror", "-Wno-psabi", f"-I{build.SOURCES}", *vector_flags, *SANITIZE]
+    sources = [Path(__file__).with_name("harness.cpp"), *(file for p in PATTERNS for file in build.SOURCES.glob(p))]
+    objects = [tmp_path / f"{number}.o" for number in range(len(sources))]
+    commands = [["g++", *flags, "-x", "c++", "-c", source, "-o", o] for source, o in zip(sources, objects, strict=True)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(subprocess.check_call, commands))
+    subprocess.check_call(["g++", *SANITIZE, *objects, "-o", tmp_path / "harness"])
+
+    paths = write_corpus(tmp_path / "corpus", corpus(2000))
+    # The emulator keeps its fibres until the process ends.
+    environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
+    result = subprocess.run(
+        [tmp_path / "harness", *paths], capture_output=True, text=True, env=environment, timeout=400
+    )
+    assert result.returncode == 0, result.stderr
+    assert min(map(int, result.stdout.split())) > 200  # Decoded, damaged and declined.
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_kernels_are_clean_under_compute_sanitizer(gpu, tmp_path, tool):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs NVIDIA's compute-sanitizer")
+    build.build_all()
+    write_corpus(tmp_path / "corpus", [file for file in corpus(500) if pillow_image(file) is not None])
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode=9", sys.executable, "-c", DECODE_ON_GPU]
+    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # Or all buffers would lie in one allocation.
+    result = subprocess.run(
+        [*command, tmp_path / "corpus"], capture_output=True, text=True, env=environment, timeout=400
+    )
+    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
+    assert int(next(line for line in result.stdout.splitlines() if line.isdecimal())) > 100

@@ -1,0 +1,8 @@
+"""Image loading for PyTorch: JPEG decoding and augmentation on the GPU, with Pillow's pixels."""
+
+from torch_rocal import readers, transforms
+from torch_rocal._batch import ImageBatch
+from torch_rocal._decode import DecodeError, decode
+from torch_rocal._loader import DataLoader
+
+__all__ = ["DataLoader", "DecodeError", "ImageBatch", "decode", "readers", "transforms"]

@@ -1,0 +1,115 @@
+"""Decodes regions of a staged batch on a device, in as many parts as the memory allows."""
+
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torch_rocal._decode.staging import Staging
+from torch_rocal._ops import ops
+from torch_rocal._pending import Part
+
+DAMAGED = "damaged data"
+_ALIGNMENT = 128
+
+
+class Memory:
+    """Where the decoder's buffers come from. This one has no limit, and allocates afresh."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def budget(self, reserved_bytes: int) -> int:
+        """The bytes that one part should stay within."""
+        return sys.maxsize
+
+    def take(self, workspace_bytes: int, pixel_bytes: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Two flat buffers, valid until the next call."""
+        workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=self.device)
+        return workspace, workspace.new_empty(pixel_bytes)
+
+
+class Decoding:
+    """One try at decoding. If it finds damage, the staging must go to Pillow with that, and another try be made."""
+
+    def __init__(self, staging: Staging, memory: Memory) -> None:
+        self.device = memory.device
+        self.channels = staging.options.channels
+        self.sizes = staging.sizes
+        self._staging, self._memory = staging, memory
+        self._damaged: torch.Tensor | None = None
+
+    def decode(self, regions: torch.Tensor, reserved_bytes: int) -> Iterator[Part]:
+        staging, native = self._staging, ops(self.device)
+        options, offsets = staging.options, staging.offsets
+        costs = native.measure_jpeg(staging.records, offsets, regions, options.mode).numpy()
+        crops = self._crop_host_pixels(regions)
+        for index, crop in crops.items():
+            costs[index, 1] = _aligned(crop.size)
+        damaged = torch.zeros(len(offsets), dtype=torch.int32, device=self.device)
+
+        for rows in _split(costs.sum(1), self._memory.budget(reserved_bytes)):
+            workspace, pixels = self._memory.take(*costs[rows].sum(0).tolist())
+            layout = native.decode_jpeg(
+                staging.records, offsets[rows], regions[rows], options.mode, workspace, pixels, damaged[rows]
+            )
+            if own := {index - rows.start: crop for index, crop in crops.items() if rows.start <= index < rows.stop}:
+                self._upload(own, regions[rows].numpy(), self.sizes[rows].numpy(), pixels, layout.numpy())
+            step = options.pixel_bytes
+            yield rows, pixels.as_strided((pixels.numel() // step, self.channels), (step, 1)), layout
+        self._damaged = damaged.to("cpu", non_blocking=True)
+
+    def leave_damage_to_pillow(self) -> bool:
+        """Returns whether there was any. The work queued on the device must be done."""
+        damaged = [] if self._damaged is None else np.flatnonzero(self._damaged.numpy()).tolist()
+        for index in damaged:
+            self._staging.leave_to_pillow(index, DAMAGED)
+        return bool(damaged)
+
+    def _crop_host_pixels(self, regions: torch.Tensor) -> dict[int, NDArray[np.uint8]]:
+        crops = {}
+        for index, pixels in self._staging.host_pixels.items():
+            top, left, height, width = regions.numpy()[index]
+            crops[index] = pixels[top : top + height, left : left + width]
+        return crops
+
+    def _upload(
+        self,
+        crops: dict[int, NDArray[np.uint8]],
+        regions: NDArray[np.int64],
+        sizes: NDArray[np.int64],
+        pixels: torch.Tensor,
+        layout: NDArray[np.int64],
+    ) -> None:
+        """Puts Pillow's pixels at the end of `pixels`, after our decoder's, and into the layout."""
+        total = sum(_aligned(crop.size) for crop in crops.values())
+        start, on_gpu = pixels.numel() - total, self.device.type != "cpu"
+        gathered = torch.empty(total, dtype=torch.uint8, device="cpu", pin_memory=True) if on_gpu else pixels[start:]
+        at = 0
+        for row, crop in crops.items():
+            np.copyto(gathered.numpy()[at : at + crop.size].reshape(crop.shape), crop)
+            top, left, _, width = regions[row]
+            layout[row] = ((start + at) // crop.shape[2] - top * width - left, *sizes[row], width, 1)
+            at += _aligned(crop.size)
+        if on_gpu:
+            pixels[start:].copy_(gathered, non_blocking=True)
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+def _split(costs: NDArray[np.int64], budget: int) -> Iterator[slice]:
+    """Runs of images that each fit the budget, or are a single image."""
+    ends = np.cumsum(costs)
+    if not len(ends) or ends[-1] <= budget:
+        yield slice(0, len(ends))
+        return
+    start = 0
+    while start < len(ends):
+        done = int(ends[start - 1]) if start else 0
+        stop = max(start + 1, int(np.searchsorted(ends, done + budget, side="right")))
+        yield slice(start, stop)
+        start = stop

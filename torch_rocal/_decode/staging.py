@@ -1,0 +1,110 @@
+"""Gets a batch ready on the host: JPEGs are read and parsed by native threads, and the rest decoded by Pillow."""
+
+import ctypes
+import os
+import weakref
+from concurrent.futures import Future
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torch_rocal._decode.inputs import Inputs, Options
+from torch_rocal._decode.pillow import decode_on_host, pixel_limit
+from torch_rocal._ops import host_library
+from torch_rocal._threads import pillow_threads
+
+# The columns of `Sample` in csrc/host/stager.cpp.
+ADDRESS, LENGTH, RECORD, HEIGHT, WIDTH, REASON = range(6)
+NO_RECORD = -1
+TYPICAL_FILE_BYTES = 128 << 10
+
+
+class Staging:
+    """Starts when it is made. After `wait`, each image has a record for our decoder, or pixels from Pillow."""
+
+    def __init__(self, inputs: Inputs, options: Options, *, capacity: int, pin_limit: int) -> None:
+        """`capacity` is a guess at the bytes of all records. They are pinned if they take at most `pin_limit`."""
+        self.inputs, self.options = inputs, options
+        self.host_pixels: dict[int, NDArray[np.uint8]] = {}
+        self.host_reasons: dict[int, str] = {}
+        self.record_bytes = 0
+        self.read_seconds = 0.0
+        self._pin_limit = pin_limit
+        self._futures: dict[int, Future[NDArray[np.uint8]]] = {}
+        self._samples = np.empty((len(inputs), REASON + 1), np.int64)
+        self._samples[:, ADDRESS], self._samples[:, LENGTH] = inputs.addresses, inputs.lengths
+        self.records = self._allocate(capacity)
+
+        self._native = host_library()
+        self._handle = self._native.torch_rocal_stage(
+            self._samples.ctypes.data,
+            len(inputs),
+            self.records.data_ptr(),
+            self.records.numel(),
+            pixel_limit(),
+            options.apply_exif_orientation,
+        )
+        if not self._handle:
+            raise MemoryError("no memory to read a batch")
+        # The finaliser holds all that the native threads touch, until they have stopped.
+        self._stop = weakref.finalize(self, _free, self._handle, os.getpid(), (inputs, self._samples, self.records))
+
+    @property
+    def offsets(self) -> torch.Tensor:
+        return torch.from_numpy(self._samples[:, RECORD].copy())
+
+    @property
+    def sizes(self) -> torch.Tensor:
+        return torch.from_numpy(self._samples[:, HEIGHT : WIDTH + 1].copy())
+
+    def poll(self) -> bool:
+        """Moves the work on, and tells whether `wait` would return at once."""
+        if self._stop.alive:
+            if not self._native.torch_rocal_stage_done(self._handle):
+                return False
+            self._finish_reading()
+        return all(future.done() for future in self._futures.values())
+
+    def settle(self) -> None:
+        """Waits for all work, and raises nothing."""
+        if self._stop.alive:
+            self._finish_reading()
+        for future in self._futures.values():
+            future.exception()
+
+    def wait(self) -> None:
+        """Raises `DecodeError` for the first image that Pillow refuses."""
+        self.settle()
+        for index in sorted(self._futures):
+            pixels = self.host_pixels[index] = self._futures.pop(index).result()
+            self._samples[index, HEIGHT : WIDTH + 1] = pixels.shape[:2]
+
+    def leave_to_pillow(self, index: int, reason: str) -> None:
+        self._samples[index, RECORD] = NO_RECORD
+        self.host_reasons[index] = reason
+        self._futures[index] = pillow_threads().submit(decode_on_host, self.inputs, index, self.options)
+
+    def cancel(self) -> None:
+        self._stop()
+        for future in self._futures.values():
+            future.cancel()
+
+    def _allocate(self, size: int) -> torch.Tensor:
+        size = 1 << max(size - 1, 15).bit_length()  # Torch's allocator of pinned memory would round it up anyway.
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=size <= self._pin_limit)
+
+    def _finish_reading(self) -> None:
+        self.record_bytes = self._native.torch_rocal_stage_finish(self._handle)
+        if self.record_bytes > self.records.numel():
+            self.records = self._allocate(self.record_bytes)
+            self._native.torch_rocal_stage_move(self._handle, self.records.data_ptr())
+        self.read_seconds = self._native.torch_rocal_stage_seconds(self._handle)
+        self._stop()
+        for index in np.flatnonzero(self._samples[:, REASON]).tolist():
+            self.leave_to_pillow(index, ctypes.string_at(int(self._samples[index, REASON])).decode())
+
+
+def _free(handle: int, process: int, _in_use: object) -> None:
+    if os.getpid() == process:  # A forked child would wait for threads that it does not have.
+        host_library().torch_rocal_stage_free(handle)

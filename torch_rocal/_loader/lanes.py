@@ -1,0 +1,153 @@
+"""A lane carries one batch at a time through the device, with a stream and a block of memory of its own."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch.utils import _pytree as pytree
+
+from torch_rocal._decode.decoding import Memory
+from torch_rocal._threads import cpu_thread
+
+Result = TypeVar("Result")
+
+GPU_LANES = 6  # Enough to fill a GPU while the slowest image of each batch is being decoded.
+CPU_LANES = 2
+_ALIGNMENT = 256
+
+
+class Lane(Memory, Generic[Result]):
+    """Keeps its block from batch to batch: sizes never repeat, which would fragment torch's allocator."""
+
+    def __init__(self, lanes: "Lanes[Result]") -> None:
+        super().__init__(lanes.device)
+        self._lanes = lanes
+        self._block: torch.Tensor | None = None
+        self._output_bytes = 0
+        self._future: Future[Result] = Future()
+
+    @property
+    def bytes(self) -> int:
+        return self._output_bytes + (0 if self._block is None else self._block.numel())
+
+    def budget(self, reserved_bytes: int) -> int:
+        self._output_bytes = reserved_bytes
+        return self._budget()
+
+    def take(self, workspace_bytes: int, pixel_bytes: int) -> tuple[torch.Tensor, torch.Tensor]:
+        start = -(-workspace_bytes // _ALIGNMENT) * _ALIGNMENT
+        needed = start + pixel_bytes
+        if self._block is None or not needed <= self._block.numel() <= max(needed, self._budget()) + _ALIGNMENT:
+            self._block = None
+            size = max(needed, min(needed + needed // 4, self._budget()))
+            self._lanes.make_room(self, size)
+            with torch.inference_mode(False):
+                self._block = torch.empty(size, dtype=torch.uint8, device=self.device)
+        return self._block[:start], self._block[start:needed]
+
+    def _budget(self) -> int:
+        share = self._lanes.share
+        return max(share - self._output_bytes, share // 2)
+
+    def start(self, work: Callable[[], Result]) -> None:
+        self._future = cpu_thread().submit(work)
+
+    def done(self) -> bool:
+        return self._future.done()
+
+    def result(self) -> Result:
+        """Waits for the batch, and raises what its work raised."""
+        future, self._future = self._future, Future()
+        return future.result()
+
+    def hand_over(self, batch: Any) -> None:
+        """Makes the batch safe to use, and to free, on the caller's stream."""
+
+    def release(self) -> None:
+        """Gives up the block. CPU lanes share one thread, so no other is in the middle of its work."""
+        self._block = None
+
+    def cancel(self) -> None:
+        if not self._future.cancel():
+            self._future.exception()
+
+
+class GpuLane(Lane[Result]):
+    """Queues its work from the caller's thread: a background thread would fight the training loop for the GIL."""
+
+    def __init__(self, lanes: "Lanes[Result]", stream: torch.cuda.Stream) -> None:
+        super().__init__(lanes)
+        self._stream = stream
+        self._event = torch.cuda.Event(blocking=True)  # A thread that spins would take a core from the readers.
+
+    def start(self, work: Callable[[], Result]) -> None:
+        with torch.cuda.stream(self._stream):
+            try:
+                self._future.set_result(work())
+            except Exception as error:  # Raised when its batch is due, after those before it.
+                self._future.set_exception(error)
+        self._event.record(self._stream)
+
+    def done(self) -> bool:
+        return self._event.query()
+
+    def result(self) -> Result:
+        self._event.synchronize()
+        return super().result()
+
+    def hand_over(self, batch: Any) -> None:
+        stream = torch.cuda.current_stream(self.device)
+        for leaf in pytree.tree_leaves(batch):
+            if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
+                leaf.record_stream(stream)
+
+    def release(self) -> None:
+        self._event.synchronize()
+        super().release()
+
+    def cancel(self) -> None:
+        """Queued work runs out by itself, and torch reuses its memory only on the same stream."""
+
+
+class Lanes(Generic[Result]):
+    """The lanes of one iterator. Together with the outputs that they hold, they stay within `limit` bytes."""
+
+    def __init__(self, device: torch.device, limit: int, streams: list[torch.cuda.Stream]) -> None:
+        """`streams` grows as needed, and outlives the iterator: torch caches memory for each stream by itself."""
+        self.device = device
+        self._limit = limit
+        self._streams = streams
+        self._most = GPU_LANES if device.type == "cuda" else CPU_LANES
+        self.share = limit // self._most
+        self._all: list[Lane[Result]] = []
+        self._idle: list[Lane[Result]] = []
+
+    def has_room(self, depth: int) -> bool:
+        """Whether another batch may start, if at most `depth` should be on their way."""
+        busy = len(self._all) - len(self._idle)
+        largest = max((lane.bytes for lane in self._all), default=0)
+        return busy == 0 or (busy < min(depth, self._most) and (busy + 1) * largest <= self._limit)
+
+    def acquire(self) -> Lane[Result]:
+        if self._idle:
+            return self._idle.pop()
+        if self.device.type == "cuda" and len(self._streams) == len(self._all):
+            # High priority, or a long training kernel would hold up each of a batch's short ones.
+            self._streams.append(torch.cuda.Stream(self.device, priority=-1))
+        self._all.append(GpuLane(self, self._streams[len(self._all)]) if self.device.type == "cuda" else Lane(self))
+        return self._all[-1]
+
+    def give_back(self, lane: Lane[Result]) -> None:
+        self._idle.append(lane)
+
+    def make_room(self, asker: Lane[Result], size: int) -> None:
+        """Only an image that is larger than a lane's share needs this to do anything."""
+        for lane in self._all:
+            if lane is not asker and sum(lane.bytes for lane in self._all) + size > self._limit:
+                lane.release()
+
+    def close(self) -> None:
+        for lane in self._all:
+            lane.cancel()
+        self._all, self._idle = [], []

@@ -1,0 +1,38 @@
+"""The shapes of the operators' results, for tracing. Their schemas are in csrc/ops."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+VIEW_COLUMNS = 20
+LAYOUT_COLUMNS = 5
+
+
+def _table(columns: int, dtype: torch.dtype = torch.int64, *, like: int = 0) -> Callable[..., torch.Tensor]:
+    """A result with as many rows as argument number `like`."""
+
+    def fake(*arguments: Any) -> torch.Tensor:
+        return arguments[like].new_empty((arguments[like].shape[0], columns), dtype=dtype)
+
+    return fake
+
+
+_FAKES: dict[str, Callable[..., torch.Tensor | None]] = {
+    "measure_jpeg": _table(2, like=1),
+    "decode_jpeg": _table(LAYOUT_COLUMNS, like=1),
+    "whole_views": _table(VIEW_COLUMNS, torch.int32),
+    "crop_views": _table(VIEW_COLUMNS, torch.int32),
+    "flip_views": _table(VIEW_COLUMNS, torch.int32),
+    "resize_views": _table(VIEW_COLUMNS, torch.int32),
+    "view_footprints": _table(4),
+    "resample": lambda *arguments: None,
+    "draw": lambda keys, number, count: keys.new_empty((keys.shape[0], count), dtype=torch.float64),
+    "draw_crop_boxes": _table(4),
+    "draw_order": lambda key, count: torch.empty(count, dtype=torch.int64, device="cpu"),
+}
+
+
+def register() -> None:
+    for name, fake in _FAKES.items():
+        torch.library.register_fake(f"torch_rocal::{name}", fake)

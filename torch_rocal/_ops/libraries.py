@@ -1,0 +1,89 @@
+"""Loads the native libraries on first use, and connects them to each other."""
+
+import ctypes
+import functools
+import os
+import threading
+from ctypes import c_bool, c_double, c_int, c_int64, c_void_p
+from typing import Any
+
+import torch
+
+from torch_rocal._ops import build, fakes
+from torch_rocal._threads import thread_count
+
+EMULATE = "TORCH_ROCAL_EMULATE"
+
+_HOST_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
+    "torch_rocal_set_threads": (None, [c_int]),
+    "torch_rocal_use_gpu": (None, [c_void_p, c_void_p]),
+    "torch_rocal_use_emulator": (None, [c_void_p]),
+    "torch_rocal_stage": (c_void_p, [c_void_p, c_int64, c_void_p, c_int64, c_int64, c_bool]),
+    "torch_rocal_stage_done": (c_bool, [c_void_p]),
+    "torch_rocal_stage_finish": (c_int64, [c_void_p]),
+    "torch_rocal_stage_move": (None, [c_void_p, c_void_p]),
+    "torch_rocal_stage_seconds": (c_double, [c_void_p]),
+    "torch_rocal_stage_free": (None, [c_void_p]),
+}
+
+_lock = threading.RLock()
+_host: ctypes.CDLL | None = None
+_wave_size = ""
+
+
+def ops(device: torch.device | None = None) -> Any:
+    """`torch.ops.torch_rocal`, ready to run on `device`. Operators that touch no pixels need no device."""
+    host_library()
+    if device is not None:
+        _prepare(device.type)
+    return torch.ops.torch_rocal
+
+
+def host_library() -> ctypes.CDLL:
+    global _host
+    if _host is None:
+        with _lock:
+            _host = _host or _load_host()
+    return _host
+
+
+def _load_host() -> ctypes.CDLL:
+    threads = thread_count()
+    library = ctypes.CDLL(str(build.build(build.host_recipe())))
+    for name, (result, parameters) in _HOST_FUNCTIONS.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, parameters
+    library.torch_rocal_set_threads(threads)
+    fakes.register()
+    return library
+
+
+def _prepare(device_type: str) -> None:
+    global _wave_size
+    if device_type == "cuda":
+        _connect_gpu()
+    elif device_type != "cpu":
+        raise ValueError(f"torch_rocal runs on the CPU and on ROCm and CUDA devices, not on {device_type!r}")
+    elif (wave_size := os.environ.get(EMULATE, "")) != _wave_size:
+        if wave_size not in ("", "32", "64"):
+            raise ValueError(f"{EMULATE} must be 32 or 64, not {wave_size!r}")
+        if wave_size:
+            _emulator().torch_rocal_set_wave_size(int(wave_size))
+        host_library().torch_rocal_use_emulator(_kernels_of(_emulator()) if wave_size else None)
+        _wave_size = wave_size
+
+
+def _kernels_of(library: ctypes.CDLL) -> int:
+    library.torch_rocal_kernels.restype = c_void_p
+    return library.torch_rocal_kernels()
+
+
+@functools.cache
+def _emulator() -> ctypes.CDLL:
+    return ctypes.CDLL(str(build.build(build.emulator_recipe())))
+
+
+@functools.cache
+def _connect_gpu() -> None:
+    library = ctypes.CDLL(str(build.build(build.gpu_recipe())))
+    host_library().torch_rocal_use_gpu(_kernels_of(library), ctypes.cast(library.torch_rocal_current_stream, c_void_p))

@@ -1,0 +1,126 @@
+"""Checks torchvision's arguments, and brings each to one form."""
+
+import enum
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+class InterpolationMode(enum.Enum):
+    """As torchvision's. Its members, their names as strings, and Pillow's constants are accepted too."""
+
+    NEAREST = "nearest"
+    NEAREST_EXACT = "nearest-exact"
+    BILINEAR = "bilinear"
+    BICUBIC = "bicubic"
+    BOX = "box"
+    HAMMING = "hamming"
+    LANCZOS = "lanczos"
+
+
+Size = int | Sequence[int]
+Interpolation = str | int | enum.Enum
+Fill = float | Sequence[float] | Mapping[Any, Any] | None
+
+_PILLOW_FILTERS = dict(enumerate(("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")))
+_PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+
+
+def integers(value: Size, name: str, lengths: tuple[int, ...]) -> tuple[int, ...]:
+    values = tuple(value) if isinstance(value, Sequence) else (value,)
+    if len(values) not in lengths or not all(isinstance(item, numbers.Integral) for item in values):
+        counts = " or ".join(map(str, lengths))
+        raise ValueError(f"{name} must be an integer or a sequence of {counts} integers, not {value!r}")
+    return tuple(int(item) for item in values)
+
+
+def sides(size: Size, name: str = "size") -> tuple[int, ...]:
+    """One positive length or two."""
+    values = integers(size, name, (1, 2))
+    if min(values) < 1:
+        raise ValueError(f"{name} must be positive, not {size!r}")
+    return values
+
+
+def height_and_width(size: Size) -> tuple[int, int]:
+    values = sides(size)
+    return values[0], values[-1]
+
+
+def resize_target(size: Size | None, max_size: int | None) -> tuple[int, ...] | None:
+    if max_size is not None:
+        sides([max_size], "max_size")
+    if size is None:
+        if max_size is None:
+            raise ValueError("size and max_size cannot both be None")
+        return None
+    values = sides(size)
+    if max_size is not None and (len(values) == 2 or max_size <= values[0]):
+        raise ValueError(f"max_size needs a size that is the shorter side alone and less than it, not {size!r}")
+    return values
+
+
+def margins(padding: Size) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom."""
+    values = integers(padding, "padding", (1, 2, 4))
+    left, top, right, bottom = values * (4 // len(values))
+    return left, top, right, bottom
+
+
+def interpolation_mode(interpolation: Interpolation) -> InterpolationMode:
+    name = interpolation.value if isinstance(interpolation, enum.Enum) else interpolation
+    try:
+        return InterpolationMode(_PILLOW_FILTERS.get(name, name) if isinstance(name, int) else name)
+    except ValueError:
+        known = ", ".join(repr(mode.value) for mode in InterpolationMode)
+        raise ValueError(f"interpolation must be one of {known}, not {interpolation!r}") from None
+
+
+def antialiased(antialias: bool | None, interpolation: InterpolationMode) -> bool:
+    if antialias is False and interpolation.value in ("box", "hamming", "lanczos"):
+        raise ValueError(f"{interpolation.value} interpolation always antialiases, so antialias cannot be False")
+    return antialias is not False
+
+
+def padding_mode(mode: str) -> str:
+    if mode not in _PADDING_MODES:
+        raise ValueError(f"padding_mode must be one of {', '.join(map(repr, _PADDING_MODES))}, not {mode!r}")
+    return mode
+
+
+def for_images(value: Any, name: str) -> Any:
+    """`value`, or its entry for images if it maps types of input to values, as torchvision allows."""
+    if not isinstance(value, Mapping):
+        return value
+    by_name = {getattr(key, "__name__", key): entry for key, entry in value.items()}
+    for key in ("Image", "Tensor", "others"):
+        if key in by_name:
+            return by_name[key]
+    raise ValueError(f'{name} has no entry for images: give one for tv_tensors.Image, torch.Tensor or "others"')
+
+
+def floats(value: Any, name: str) -> tuple[float, ...]:
+    items = value.tolist() if hasattr(value, "tolist") else value
+    values = tuple(items) if isinstance(items, Sequence) else (items,)
+    if not values or not all(isinstance(item, numbers.Real) and math.isfinite(item) for item in values):
+        raise ValueError(f"{name} must be a finite number or a sequence of them, not {value!r}")
+    return tuple(float(item) for item in values)
+
+
+def fill_values(fill: Fill) -> tuple[float, ...]:
+    value = for_images(fill, "fill")
+    return floats(0 if value is None else value, "fill")
+
+
+def positive_range(value: Sequence[float], name: str, *, may_start_at_zero: bool = False) -> tuple[float, float]:
+    values = floats(value, name)
+    if len(values) != 2 or not 0 <= values[0] <= values[1] or values[1 if may_start_at_zero else 0] == 0:
+        raise ValueError(f"{name} must be a (min, max) pair of positive numbers, not {value!r}")
+    return values[0], values[1]
+
+
+def probability(p: float) -> float:
+    if not 0 <= p <= 1:
+        raise ValueError(f"p must lie between 0 and 1, not {p!r}")
+    return p

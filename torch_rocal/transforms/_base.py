@@ -1,0 +1,93 @@
+"""What all transforms share: finding the images in their input, and running in one pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from torch_rocal._batch import ImageBatch
+from torch_rocal._pending import Images, Pending
+from torch_rocal.transforms._random import Random
+
+
+class Transform(torch.nn.Module):
+    def forward(self, *inputs: Any) -> Any:
+        """Takes images, alone or nested with other things, which are returned as they are."""
+        leaves, structure = pytree.tree_flatten(inputs[0] if len(inputs) == 1 else inputs, _is_ragged)
+        keys = None  # Several images in one sample get the same draws.
+        for position in _find_images(leaves):
+            pending = start(leaves[position])
+            if keys is not None and len(keys) != len(pending):
+                raise ValueError("the batches in one input must have the same number of images")
+            random = Random(len(pending), keys)
+            self._apply_to(pending, random)
+            leaves[position], keys = pending.finish(), random._keys
+        return pytree.tree_unflatten(leaves, structure)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        raise NotImplementedError
+
+    def extra_repr(self) -> str:
+        shown = {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "training"}
+        return ", ".join(f"{name}={value}" for name, value in shown.items())
+
+
+def apply(transform: Callable[[Any], Any], images: Pending, random: Random) -> None:
+    """One of our transforms joins the pass. Anything else is called with the whole batch."""
+    if isinstance(transform, Transform) and _is_plain(transform):
+        transform._apply_to(images, random)
+        return
+    result = transform(images.finish())
+    if not isinstance(result, torch.Tensor | ImageBatch):
+        raise TypeError(f"{transform!r} must return a tensor or an ImageBatch, not {type(result).__name__}")
+    count = len(images)
+    images.restart(_checked(result))
+    if len(images) != count:
+        raise ValueError(f"{transform!r} turned {count} images into {len(images)}")
+
+
+def start(images: Images) -> Pending:
+    return Pending(_checked(images))
+
+
+def _checked(images: Images) -> Images:
+    if isinstance(images, ImageBatch):
+        return images
+    if not isinstance(images, torch.Tensor):
+        raise TypeError(f"images must be a tensor or an ImageBatch, not {type(images).__name__}")
+    if not 3 <= images.dim() <= 5:
+        raise ValueError(f"images must be (C, H, W), (N, C, H, W) or (N, T, C, H, W), not {tuple(images.shape)}")
+    if images.requires_grad and torch.is_grad_enabled():
+        raise ValueError("transforms are not differentiable, but the images require grad; detach them first")
+    return images if type(images) is torch.Tensor else images.as_subclass(torch.Tensor)
+
+
+def _is_plain(transform: Transform) -> bool:
+    """Whether calling it would do no more than `_apply_to`."""
+    hooked = transform._forward_hooks or transform._forward_pre_hooks
+    return type(transform).forward is Transform.forward and not hooked
+
+
+def _is_ragged(value: object) -> bool:
+    return isinstance(value, ImageBatch)
+
+
+def _find_images(leaves: list[Any]) -> list[int]:
+    """As in torchvision, a plain tensor is the image only if it is the first and nothing is marked as one."""
+    marked, plain = [], []
+    for position, leaf in enumerate(leaves):
+        kind = type(leaf)
+        if isinstance(leaf, torch.Tensor) and kind.__module__.startswith("torchvision."):
+            if kind.__name__ not in ("Image", "Video"):
+                raise TypeError(f"transforms take images alone, and would leave this {kind.__name__} behind")
+            marked.append(position)
+        elif isinstance(leaf, ImageBatch):
+            marked.append(position)
+        elif isinstance(leaf, torch.Tensor):
+            plain.append(position)
+        elif kind.__module__.startswith("PIL."):
+            raise TypeError("transforms take tensors and ImageBatches, not PIL images; see torch_rocal.decode")
+    if not marked and not plain:
+        raise TypeError("the input has no tensor or ImageBatch to transform; see torch_rocal.decode")
+    return marked or plain[:1]

@@ -1,0 +1,142 @@
+"""Transforms that move pixels."""
+
+from collections.abc import Sequence
+
+import torch
+
+from torch_rocal._pending import Pending, repeat_row
+from torch_rocal.transforms import _arguments as arguments
+from torch_rocal.transforms import _steps as steps
+from torch_rocal.transforms._arguments import Fill, Interpolation, Size
+from torch_rocal.transforms._base import Transform
+from torch_rocal.transforms._random import Random
+
+
+class Resize(Transform):
+    """Resizes to `size`, a (height, width) pair; or keeps the aspect ratio and makes the shorter side `size`.
+
+    `max_size` then caps the longer side. With `size=None` the longer side becomes `max_size`.
+    """
+
+    def __init__(
+        self,
+        size: Size | None,
+        interpolation: Interpolation = "bilinear",
+        max_size: int | None = None,
+        antialias: bool | None = True,
+    ) -> None:
+        super().__init__()
+        self.size = arguments.resize_target(size, max_size)
+        self.interpolation = arguments.interpolation_mode(interpolation)
+        self.max_size = max_size
+        self.antialias = arguments.antialiased(antialias, self.interpolation)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        target = arguments.resize_target(self.size, self.max_size)
+        steps.resize(images, target, self.max_size, self.interpolation, self.antialias)
+
+
+class RandomResizedCrop(Transform):
+    """Crops a box with a random share `scale` of the area and a random aspect `ratio`, and resizes it to `size`."""
+
+    def __init__(
+        self,
+        size: Size,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: Interpolation = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        super().__init__()
+        self.size = arguments.height_and_width(size)
+        self.scale = arguments.positive_range(scale, "scale", may_start_at_zero=True)
+        self.ratio = arguments.positive_range(ratio, "ratio")
+        self.interpolation = arguments.interpolation_mode(interpolation)
+        self.antialias = arguments.antialiased(antialias, self.interpolation)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        images.crop(random.crop_boxes(images.sizes, self.scale, self.ratio), None)
+        steps.resize_to(images, self.size, self.interpolation, self.antialias)
+
+
+class CenterCrop(Transform):
+    """Crops the middle. An image smaller than `size` is padded with zeros."""
+
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        self.size = arguments.height_and_width(size)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        steps.center_crop(images, self.size)
+
+
+class RandomCrop(Transform):
+    """Crops at a random place, after padding as `Pad` does. `pad_if_needed` pads an image that is still too small."""
+
+    def __init__(
+        self,
+        size: Size,
+        padding: Size | None = None,
+        pad_if_needed: bool = False,
+        fill: Fill = 0,
+        padding_mode: str = "constant",
+    ) -> None:
+        super().__init__()
+        self.size = arguments.height_and_width(size)
+        self.padding = None if padding is None else arguments.margins(padding)
+        self.pad_if_needed = pad_if_needed
+        self.fill = arguments.fill_values(fill)
+        self.padding_mode = arguments.padding_mode(padding_mode)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        sizes = repeat_row(self.size, len(images))
+        if self.padding is not None or self.pad_if_needed:
+            left, top, right, bottom = self.padding or (0, 0, 0, 0)
+            corners, padded = (
+                repeat_row((-top, -left), len(images)),
+                images.sizes + repeat_row((top + bottom, left + right), 1),
+            )
+            if self.pad_if_needed:  # Torchvision adds all that is missing to both sides.
+                missing = (sizes - padded).clamp(min=0)
+                corners, padded = corners - missing, padded + 2 * missing
+            images.pad(torch.cat([corners, padded], dim=1), None, self.padding_mode, self.fill)
+        images.crop(torch.cat([random.below(images.sizes - sizes + 1), sizes], dim=1), self.size)
+
+
+class Pad(Transform):
+    """Adds `padding` to all sides, to (left and right, top and bottom), or to (left, top, right, bottom).
+
+    `padding_mode` is "constant" (with `fill`), "edge", "reflect" or "symmetric". Negative padding crops.
+    """
+
+    def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant") -> None:
+        super().__init__()
+        self.padding = arguments.margins(padding)
+        self.fill = arguments.fill_values(fill)
+        self.padding_mode = arguments.padding_mode(padding_mode)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        steps.pad(images, self.padding, self.fill, self.padding_mode)
+
+
+class _RandomFlip(Transform):
+    _horizontal: bool
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__()
+        self.p = arguments.probability(p)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        images.flip(random.bernoulli(self.p), horizontal=self._horizontal)
+
+
+class RandomHorizontalFlip(_RandomFlip):
+    """Swaps left and right, in each image with probability `p`."""
+
+    _horizontal = True
+
+
+class RandomVerticalFlip(_RandomFlip):
+    """Swaps top and bottom, in each image with probability `p`."""
+
+    _horizontal = False

@@ -1,0 +1,131 @@
+"""The operations behind both the classes and the functions. Their arguments have been checked."""
+
+import dataclasses
+
+import torch
+
+from torch_rocal._pending import Pending, repeat_row
+from torch_rocal.transforms._arguments import InterpolationMode
+
+
+def crop(images: Pending, boxes: torch.Tensor, size: tuple[int, int] | None) -> None:
+    """Where a box reaches beyond its image, the result is zero."""
+    corners = boxes[:, :2]
+    if (corners >= 0).all() and (corners + boxes[:, 2:] <= images.sizes).all():
+        images.crop(boxes, size)  # Unlike a padding, this leaves room for a resize in the same pass.
+    else:
+        images.pad(boxes, size, "constant", (0.0,))
+
+
+def center_crop(images: Pending, size: tuple[int, int]) -> None:
+    sizes = repeat_row(size, len(images))
+    half = (images.sizes - sizes).double() / 2
+    # Torchvision rounds a crop's margin to even, and a padding's down.
+    corners = torch.where(half < 0, half.ceil(), half.round()).long()
+    crop(images, torch.cat([corners, sizes], dim=1), size)
+
+
+def pad(images: Pending, margins: tuple[int, int, int, int], fill: tuple[float, ...], mode: str) -> None:
+    left, top, right, bottom = margins
+    growth = (top + bottom, left + right)
+    boxes = torch.cat([repeat_row((-top, -left), len(images)), images.sizes + repeat_row(growth, 1)], dim=1)
+    size = None if images.size is None else (images.size[0] + growth[0], images.size[1] + growth[1])
+    images.pad(boxes, size, mode, fill)
+
+
+def resize_to(images: Pending, size: tuple[int, int], interpolation: InterpolationMode, antialias: bool) -> None:
+    images.resize(repeat_row(size, len(images)), size, _filter(images, interpolation, antialias))
+
+
+def resize(
+    images: Pending,
+    target: tuple[int, ...] | None,
+    max_size: int | None,
+    interpolation: InterpolationMode,
+    antialias: bool,
+) -> None:
+    """`target` is the height and width, the shorter side, or None for a longer side of `max_size`."""
+    if target is not None and len(target) == 2:
+        return resize_to(images, (target[0], target[1]), interpolation, antialias)
+    shorter = None if target is None else target[0]
+    if images.size is not None:
+        height, width = _keep_aspect(repeat_row(images.size, 1), shorter, max_size)[0].tolist()
+        return resize_to(images, (height, width), interpolation, antialias)
+    images.resize(_keep_aspect(images.sizes, shorter, max_size), None, _filter(images, interpolation, antialias))
+
+
+def _keep_aspect(sizes: torch.Tensor, shorter: int | None, max_size: int | None) -> torch.Tensor:
+    short, long = sizes.aminmax(dim=1, keepdim=True)
+    if shorter is None:
+        assert max_size is not None
+        return sizes * max_size // long
+    resized = sizes * shorter // short
+    if max_size is None:
+        return resized
+    long = resized.amax(dim=1, keepdim=True)
+    return torch.where(long > max_size, resized * max_size // long, resized)
+
+
+def _filter(images: Pending, interpolation: InterpolationMode, antialias: bool) -> str:
+    """Pillow's filter, or torch's "plain" one where torchvision has no use for Pillow's."""
+    name = interpolation.value
+    if name.startswith("nearest"):
+        return "nearest" if images.dtype == torch.uint8 else f"plain {name}"
+    return name if antialias else f"plain {name}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Cast:
+    dtype: torch.dtype
+    scale: bool
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dtype, torch.dtype):
+            raise TypeError(f"dtype must be a torch.dtype, not {self.dtype!r}")
+        if self.scale:
+            _check_scalable(self.dtype)
+
+    def __call__(self, images: torch.Tensor) -> torch.Tensor:
+        if not self.scale:
+            return images.to(self.dtype)
+        _check_scalable(images.dtype)
+        if images.is_floating_point() == self.dtype.is_floating_point:
+            return images.to(self.dtype)
+        if self.dtype.is_floating_point:
+            return images.to(self.dtype) * (1 / 255)
+        # Just under 256, so that each level gets an equal share of [0, 1]. Half precision would round that up.
+        return (images.to(torch.promote_types(images.dtype, torch.float32)) * (256 - 1e-3)).to(self.dtype)
+
+
+def _check_scalable(dtype: torch.dtype) -> None:
+    if dtype != torch.uint8 and not dtype.is_floating_point:
+        raise TypeError(f"scale=True converts between uint8 and floating-point types, not {dtype}")
+
+
+@dataclasses.dataclass(frozen=True)
+class ToUnitRange:
+    """It divides where `Cast` multiplies, as torchvision's two transforms do; the last bits differ."""
+
+    def __call__(self, images: torch.Tensor) -> torch.Tensor:
+        return images.float() / 255 if images.dtype == torch.uint8 else images
+
+
+@dataclasses.dataclass(frozen=True)
+class Standardize:
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if 0 in self.std:
+            raise ValueError(f"std must not be zero, but is {self.std}")
+
+    def __call__(self, images: torch.Tensor) -> torch.Tensor:
+        if not images.is_floating_point():
+            raise TypeError(f"Normalize takes floating-point images, not {images.dtype}; put ToDtype before it")
+        return (images - _by_channel(self.mean, "mean", images)) / _by_channel(self.std, "std", images)
+
+
+def _by_channel(values: tuple[float, ...], name: str, images: torch.Tensor) -> torch.Tensor:
+    if len(values) not in (1, images.shape[-3]):
+        raise ValueError(f"{name} has {len(values)} values, but the images have {images.shape[-3]} channels")
+    return torch.tensor(values, dtype=images.dtype, device="cpu").view(-1, 1, 1).to(images.device, non_blocking=True)
