@@ -165,8 +165,10 @@ class Pending:
         return data[:, : self.channels], layout
 
 
+@functools.lru_cache(maxsize=256)
 def repeat_row(row: tuple[int, ...], count: int) -> torch.Tensor:
-    return torch.tensor(row, dtype=torch.int64, device="cpu").expand(count, len(row))
+    """The result is shared, and must not be changed."""
+    return torch.tensor(row, dtype=torch.int64, device="cpu").repeat(count, 1)
 
 
 def _resamplable(pixels: torch.Tensor) -> torch.Tensor:

@@ -7,9 +7,11 @@
 #if defined(__HIP__) || defined(__CUDACC__)
 #define TR_INLINE __attribute__((host, device, always_inline)) inline
 #define TR_UNROLL _Pragma("unroll")
+#define TR_NO_UNROLL _Pragma("unroll 1")
 #else
 #define TR_INLINE __attribute__((always_inline)) inline
 #define TR_UNROLL _Pragma("GCC unroll 64")
+#define TR_NO_UNROLL
 #endif
 
 #define TR_EXPORT extern "C" __attribute__((visibility("default")))

@@ -10,6 +10,10 @@
 #include "host/jpeg/parser.h"
 #include "host/pool.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace torch_rocal {
 namespace {
 
@@ -24,6 +28,19 @@ struct Sample {
   int64_t height, width;
   int64_t reason;  // The address of a string that says why it has no record.
 };
+
+// For an aligned record. An ordinary copy would first read the destination from memory, only to overwrite it.
+void copy_past_cache(uint8_t* to, const uint8_t* from, size_t bytes) {
+#ifdef __SSE2__
+  static_assert(jpeg::kRecordAlignment % sizeof(__m128i) == 0);
+  for (size_t i = 0; i < bytes / sizeof(__m128i); ++i) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, _mm_load_si128(reinterpret_cast<const __m128i*>(from) + i));
+  }
+  _mm_sfence();
+#else
+  std::memcpy(to, from, bytes);
+#endif
+}
 
 class File {
  public:
@@ -114,7 +131,7 @@ class Staging {
     // Records lie in the order in which they are finished, so that no thread waits for another's size.
     const int64_t bytes = record.size(), at = used_.fetch_add(bytes);
     if (at + bytes <= capacity_) {
-      std::memcpy(records_ + at, record.data(), bytes);
+      copy_past_cache(records_ + at, record.data(), bytes);
     } else {
       spilled_[index].append(record.data(), bytes);
     }

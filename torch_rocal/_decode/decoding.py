@@ -50,13 +50,13 @@ class Decoding:
             costs[index, 1] = _aligned(crop.size)
         damaged = torch.zeros(len(offsets), dtype=torch.int32, device=self.device)
 
-        for rows in _split(costs.sum(1), self._memory.budget(reserved_bytes)):
-            workspace, pixels = self._memory.take(*costs[rows].sum(0).tolist())
-            layout = native.decode_jpeg(
-                staging.records, offsets[rows], regions[rows], options.mode, workspace, pixels, damaged[rows]
-            )
+        for rows, sizes in _split(costs, self._memory.budget(reserved_bytes)):
+            workspace, pixels = self._memory.take(*sizes)
+            whole = rows.stop - rows.start == len(costs)
+            places, boxes, flags = (each if whole else each[rows] for each in (offsets, regions, damaged))
+            layout = native.decode_jpeg(staging.records, places, boxes, options.mode, workspace, pixels, flags)
             if own := {index - rows.start: crop for index, crop in crops.items() if rows.start <= index < rows.stop}:
-                self._upload(own, regions[rows].numpy(), self.sizes[rows].numpy(), pixels, layout.numpy())
+                self._upload(own, boxes.numpy(), self.sizes[rows].numpy(), pixels, layout.numpy())
             step = options.pixel_bytes
             yield rows, pixels.as_strided((pixels.numel() // step, self.channels), (step, 1)), layout
         self._damaged = damaged.to("cpu", non_blocking=True)
@@ -101,15 +101,15 @@ def _aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def _split(costs: NDArray[np.int64], budget: int) -> Iterator[slice]:
-    """Runs of images that each fit the budget, or are a single image."""
-    ends = np.cumsum(costs)
-    if not len(ends) or ends[-1] <= budget:
-        yield slice(0, len(ends))
+def _split(costs: NDArray[np.int64], budget: int) -> Iterator[tuple[slice, list[int]]]:
+    """Runs of images that fit the budget, or are a single image, each with the sizes of its two buffers."""
+    totals = costs.sum(0).tolist()
+    if sum(totals) <= budget:
+        yield slice(0, len(costs)), totals
         return
-    start = 0
+    start, ends = 0, costs.sum(1).cumsum()
     while start < len(ends):
         done = int(ends[start - 1]) if start else 0
         stop = max(start + 1, int(np.searchsorted(ends, done + budget, side="right")))
-        yield slice(start, stop)
+        yield slice(start, stop), costs[start:stop].sum(0).tolist()
         start = stop

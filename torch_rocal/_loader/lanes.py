@@ -82,7 +82,7 @@ class GpuLane(Lane[Result]):
         self._event = torch.cuda.Event(blocking=True)  # A thread that spins would take a core from the readers.
 
     def start(self, work: Callable[[], Result]) -> None:
-        with torch.cuda.stream(self._stream):
+        with self._stream:
             try:
                 self._future.set_result(work())
             except Exception as error:  # Raised when its batch is due, after those before it.

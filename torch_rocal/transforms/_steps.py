@@ -19,9 +19,9 @@ def crop(images: Pending, boxes: torch.Tensor, size: tuple[int, int] | None) -> 
 
 def center_crop(images: Pending, size: tuple[int, int]) -> None:
     sizes = repeat_row(size, len(images))
-    half = (images.sizes - sizes).double() / 2
-    # Torchvision rounds a crop's margin to even, and a padding's down.
-    corners = torch.where(half < 0, half.ceil(), half.round()).long()
+    # Torchvision rounds half of a crop's margin to even, and half of a padding toward zero.
+    margins = images.sizes - sizes
+    corners = (margins + ((margins < 0) | ((margins & 2) != 0))) >> 1
     crop(images, torch.cat([corners, sizes], dim=1), size)
 
 
@@ -55,15 +55,15 @@ def resize(
 
 
 def _keep_aspect(sizes: torch.Tensor, shorter: int | None, max_size: int | None) -> torch.Tensor:
-    short, long = sizes.aminmax(dim=1, keepdim=True)
+    # Not `amin` and `amax`: they wake torch's thread pool, which then spins on the cores that the readers need.
     if shorter is None:
         assert max_size is not None
-        return sizes * max_size // long
-    resized = sizes * shorter // short
+        return sizes * max_size // sizes.maximum(sizes.roll(1, 1))
+    resized = sizes * shorter // sizes.minimum(sizes.roll(1, 1))
     if max_size is None:
         return resized
-    long = resized.amax(dim=1, keepdim=True)
-    return torch.where(long > max_size, resized * max_size // long, resized)
+    longer = resized.maximum(resized.roll(1, 1))
+    return torch.where(longer > max_size, resized * max_size // longer, resized)
 
 
 def _filter(images: Pending, interpolation: InterpolationMode, antialias: bool) -> str:

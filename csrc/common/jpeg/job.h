@@ -63,13 +63,13 @@ struct ImageJob {
 struct Plan {
   List<ImageJob> images;
   List<ScanJob> scans;
-  List<Task> table_tasks;   // job: a scan; x: one of its tables.
-  List<Task> chunk_tasks;   // job: a scan; x: the first span.
+  List<Task> table_tasks;   // job: a scan; y: one of its tables.
+  List<Task> chunk_tasks;   // job: a scan; y: the first span.
   List<Task> settle_tasks;  // job: a scan.
   List<Task> dc_tasks;      // job: a scan; x: a component.
   List<Task> refine_tasks;  // job: an image; x: a component; y: the last of its scans that refines AC coefficients.
   List<Task> block_tasks;   // job: an image; x: a component; y: the first block of its plane.
-  List<Task> quad_tasks;    // job: an image; x: the first quad of its region.
+  List<Task> quad_tasks;    // job: an image; y: the first quad of its region.
   List<uint8_t> lists;      // All of the above.
   List<uint8_t> indices;
   int32_t max_scan_tables;

@@ -20,6 +20,7 @@ struct Placement {
 
 struct AxisJob {
   Axis axis;
+  int32_t max_taps;
   Offset<Taps> taps;
   Offset<uint32_t> weights;  // Tap after tap, each with a weight for every output; of type `Arithmetic::Sum`.
 };
@@ -37,10 +38,12 @@ struct ImageJob {
 struct Plan {
   List<ImageJob> images;
   List<Task> tap_tasks;   // job: an image; x: an axis; y: the first output.
-  List<Task> tile_tasks;  // job: an image; x, y: the tile's corner.
+  List<Task> tile_tasks;  // job: an image; x, y: the tile's top and left.
   // For 8-bit sources: what each level of each channel becomes, as the bits of an output sample.
   Offset<uint32_t> levels;
   List<uint8_t> lists;  // All of the above.
+  // If all outputs have one size, these say how many tiles each has, and `tile_tasks` has only a count. Else zero.
+  uint32_t tiles_down, tiles_across;
   float fill[kMaxChannels];
   Filter filter;
   Padding padding;

@@ -108,11 +108,11 @@ __global__ void __launch_bounds__(kThreads) convert_kernel(Batch batch, Offset<T
   const bool plain = image.color_space == ColorSpace::kYCbCr && image.planes[2].component.upsampling == chroma &&
                      image.planes[0].component.upsampling == Upsampling::kNone;
   if (plain && chroma == Upsampling::kNone) {
-    convert_tile<Kind::kYCbCr444>(batch, image, task.x, mode);
+    convert_tile<Kind::kYCbCr444>(batch, image, task.y, mode);
   } else if (plain && chroma == Upsampling::kSmoothBoth) {
-    convert_tile<Kind::kYCbCr420>(batch, image, task.x, mode);
+    convert_tile<Kind::kYCbCr420>(batch, image, task.y, mode);
   } else {
-    convert_tile<Kind::kAny>(batch, image, task.x, mode);
+    convert_tile<Kind::kAny>(batch, image, task.y, mode);
   }
 }
 

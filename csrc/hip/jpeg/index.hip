@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(kChunkSpans) index_kernel(Batch batch, Offset<
   const Scan& scan = job.scan;
   auto& shared = shared_memory<Shared>();
   const Span* spans = batch[job.spans];
-  const uint32_t me = task.x + threadIdx.x;
+  const uint32_t me = task.y + threadIdx.x;
 
   SpanPlace place{};
   uint32_t first = 0, wanted = 0;  // The block that is open at the span's start, and how many are needed from there.
@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kChunkSpans) index_kernel(Batch batch, Offset<
   if (!__syncthreads_or(wanted != 0)) return;
 
   shared.tables.load<kChunkSpans>(batch, job);
-  const uint32_t origin = shared.chunk.load(batch, scan, task.x);
+  const uint32_t origin = shared.chunk.load(batch, scan, task.y);
   __syncthreads();
   if (wanted == 0) return;
 

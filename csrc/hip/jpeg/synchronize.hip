@@ -30,14 +30,14 @@ __global__ void __launch_bounds__(kChunkSpans) chunk_kernel(Batch batch, Offset<
   const Task task = batch.task(tasks);
   const ScanJob& job = batch.scan(task.job);
   auto& shared = shared_memory<ChunkShared>();
-  const uint32_t me = threadIdx.x, count = lesser(kChunkSpans, job.scan.span_count - task.x);
+  const uint32_t me = threadIdx.x, count = lesser(kChunkSpans, job.scan.span_count - task.y);
 
   shared.tables.load<kChunkSpans>(batch, job);
-  const uint32_t origin = shared.chunk.load(batch, job.scan, task.x);
+  const uint32_t origin = shared.chunk.load(batch, job.scan, task.y);
   bool follows = false;
   if (me < count) {
-    const SpanPlace place = locate_span(batch, job.scan, task.x + me);
-    follows = me > 0 && place.first_span != task.x + me;
+    const SpanPlace place = locate_span(batch, job.scan, task.y + me);
+    follows = me > 0 && place.first_span != task.y + me;
     shared.bounds[me] = place.begin - origin;
     if (me == count - 1) shared.bounds[count] = place.end - origin;
     shared.spans[me].entry = 0;
@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kChunkSpans) chunk_kernel(Batch batch, Offset<
       shared.queue[atomicAdd(&shared.queued[(round + 1) % 2], 1u)] = uint16_t(me);
     }
   }
-  if (me < count) batch[job.spans][task.x + me] = shared.spans[me];
+  if (me < count) batch[job.spans][task.y + me] = shared.spans[me];
 }
 
 constexpr int kSettleThreads = 256;

@@ -11,8 +11,8 @@ constexpr int kThreads = kMaxSymbols;
 __global__ void __launch_bounds__(kThreads) tables_kernel(Batch batch, Offset<Task> tasks) {
   const Task task = batch.task(tasks);
   const ScanJob& job = batch.scan(task.job);
-  const TableSpec& spec = batch[job.scan.specs][task.x];
-  Table& table = batch[job.tables][task.x];
+  const TableSpec& spec = batch[job.scan.specs][task.y];
+  Table& table = batch[job.tables][task.y];
   auto& codes = shared_memory<Codes>();
 
   for (uint32_t i = threadIdx.x; i < kLookupSize; i += kThreads) codes.short_codes[i] = 0;

@@ -5,6 +5,7 @@
 // time, so any scale fits. In both passes, and in either order, the lanes of a wave lie along a row.
 #include <type_traits>
 
+#include "hip/block.h"
 #include "hip/resample/stages.h"
 
 namespace torch_rocal::resample {
@@ -14,6 +15,7 @@ constexpr int kThreadRows = 4;
 constexpr int kThreads = kTileSide * kThreadRows;
 constexpr int kOutputs = kTileSide / kThreadRows;  // For each thread, in one column.
 constexpr int kStrip = 2 * kTileSide;
+constexpr int kSharedTaps = 12;  // Longer filters read their weights from global memory.
 
 // A pixel between the passes.
 template <class Sample, int kChannels>
@@ -33,11 +35,17 @@ struct Pixel<uint8_t, kChannels> {
   TR_DEVICE void set(int channel, int32_t value) { word |= uint32_t(value) << (8 * channel); }
 };
 
+template <int kChannels>
+struct alignas(16) Levels {
+  uint32_t values[kChannels][kLevels];
+};
+
 template <class Sample, int kChannels>
 struct Shared {
   Pixel<Sample, kChannels> strip[kStrip * kTileSide];
-  uint32_t levels[kChannels][kLevels];
+  Levels<kChannels> levels;
   Taps taps[2][kTileSide];
+  typename Arithmetic<Sample>::Sum weights[2][kSharedTaps][kTileSide];
   int32_t begin, end;  // The source lines that the second pass reads.
 };
 
@@ -54,8 +62,8 @@ class Tile {
         workspace_(workspace),
         job_(plan.images.items.in(workspace)[task.job]),
         shared_(shared_memory<Shared<Sample, kChannels>>()),
-        top_(task.y),
-        left_(task.x),
+        top_(task.x),
+        left_(task.y),
         lane_(threadIdx.x % kTileSide),
         row_(threadIdx.x / kTileSide) {}
 
@@ -65,9 +73,9 @@ class Tile {
     for (auto& sums : sums_) clear(sums);
     source += job_.source.offset;
     if (kBytes && kChannels > 1 && job_.packed) {
-      job_.first_axis == kAcross ? convolve<kAcross, kBytes>(source) : convolve<kDown, kBytes>(source);
+      has_short_filters() ? convolve_in_order<kBytes, true>(source) : convolve_in_order<kBytes, false>(source);
     } else {
-      job_.first_axis == kAcross ? convolve<kAcross, false>(source) : convolve<kDown, false>(source);
+      has_short_filters() ? convolve_in_order<false, true>(source) : convolve_in_order<false, false>(source);
     }
     if (!kBytes || plan_.output_bytes == 4) {
       store(static_cast<std::conditional_t<kBytes, uint32_t, float>*>(output));
@@ -91,8 +99,24 @@ class Tile {
 
   TR_DEVICE int32_t corner(int axis) const { return axis == kDown ? top_ : left_; }
   TR_DEVICE int32_t length(int axis) const { return job_.axes[axis].axis.output.length; }
-  TR_DEVICE const Sum* weights(int axis) const {
-    return reinterpret_cast<const Sum*>(job_.axes[axis].weights.in(workspace_)) + corner(axis);
+
+  // Those of the tile's first output, and the distance from one tap's to the next's.
+  struct Weights {
+    const Sum* first;
+    int32_t stride;
+  };
+
+  TR_DEVICE Weights global_weights(int axis) const {
+    return {reinterpret_cast<const Sum*>(job_.axes[axis].weights.in(workspace_)) + corner(axis), length(axis)};
+  }
+
+  template <bool kShort>
+  TR_DEVICE Weights weights(int axis) const {
+    return kShort ? Weights{shared_.weights[axis][0], kTileSide} : global_weights(axis);
+  }
+
+  TR_DEVICE bool has_short_filters() const {
+    return greater(job_.axes[kDown].max_taps, job_.axes[kAcross].max_taps) <= kSharedTaps;
   }
 
   TR_DEVICE void prepare() {
@@ -105,14 +129,16 @@ class Tile {
       if (corner(row_) + lane_ < length(row_)) taps = job_.axes[row_].taps.in(workspace_)[corner(row_) + lane_];
       shared_.taps[row_][lane_] = taps;
     }
-    if (kBytes) {
-      const auto* levels = reinterpret_cast<const uint2*>(plan_.levels.in(workspace_));
+    const int axis = row_ % 2;
+    if (has_short_filters() && corner(axis) + lane_ < length(axis)) {
+      const Weights from = global_weights(axis);
       TR_UNROLL
-      for (int c = 0; c < kChannels; ++c) {
-        reinterpret_cast<uint2*>(shared_.levels[c])[threadIdx.x] = levels[c * kThreads + threadIdx.x];
+      for (int i = 0; i < kSharedTaps; i += kThreadRows / 2) {
+        const int32_t tap = i + row_ / 2;
+        if (tap < job_.axes[axis].max_taps) shared_.weights[axis][tap][lane_] = from.first[tap * from.stride + lane_];
       }
-      static_assert(kLevels == 2 * kThreads);
     }
+    if (kBytes) copy_together<kThreads>(shared_.levels, *reinterpret_cast<const Levels<kChannels>*>(plan_.levels.in(workspace_)));
     __syncthreads();
     if (row_ != job_.first_axis && taps.count != 0) {
       atomicMin(&shared_.begin, taps.first);
@@ -140,12 +166,11 @@ class Tile {
   }
 
   // The first pass for one output on `kCount` lines, `kStep` apart, which share its weights.
-  template <int kFirst, bool kPacked, int kCount, int kStep>
+  template <int kFirst, bool kPacked, bool kShort, int kCount, int kStep>
   TR_DEVICE void first_pass(const Sample* strip_source, int32_t lines, int32_t output, int32_t first_line) {
     const Taps taps = shared_.taps[kFirst][output];
     const int64_t tap_stride = job_.source.strides[kFirst], line_stride = job_.source.strides[1 - kFirst];
     const int64_t channel_stride = job_.source.channel_stride;
-    const int32_t weight_stride = length(kFirst);
     const Sample* at[kCount];
     Sum sums[kCount][kChannels];
     TR_UNROLL
@@ -153,9 +178,10 @@ class Tile {
       at[i] = strip_source + taps.first * tap_stride + lesser(first_line + i * kStep, lines - 1) * line_stride;
       clear(sums[i]);
     }
-    const Sum* weight = weights(kFirst) + output;
+    const Weights factors = weights<kShort>(kFirst);
+    TR_NO_UNROLL
     for (int32_t tap = 0; tap < taps.count; ++tap) {
-      const Sum factor = weight[tap * weight_stride];
+      const Sum factor = factors.first[tap * factors.stride + output];
       TR_UNROLL
       for (int i = 0; i < kCount; ++i)
         accumulate(sums[i], load<kPacked>(at[i] + tap * tap_stride, channel_stride), factor);
@@ -170,15 +196,16 @@ class Tile {
   }
 
   // Adds the strip's share to `kCount` of the thread's outputs, from number `first` on, which share their taps.
-  template <int kFirst, int kCount>
+  template <int kFirst, bool kShort, int kCount>
   TR_DEVICE void second_pass(int32_t strip_begin, int32_t lines, int first) {
     constexpr int kSecond = 1 - kFirst;
     const int32_t y = row_ + first * kThreadRows, output = kSecond == kDown ? y : lane_;
     const Taps taps = shared_.taps[kSecond][output];
-    const int32_t offset = taps.first - strip_begin, weight_stride = length(kSecond);
-    const Sum* weight = weights(kSecond) + output;
+    const int32_t offset = taps.first - strip_begin;
+    const Weights factors = weights<kShort>(kSecond);
+    TR_NO_UNROLL
     for (int32_t tap = greater(0, -offset), end = lesser(taps.count, lines - offset); tap < end; ++tap) {
-      const Sum factor = weight[tap * weight_stride];
+      const Sum factor = factors.first[tap * factors.stride + output];
       TR_UNROLL
       for (int i = 0; i < kCount; ++i) {
         const int32_t other = kSecond == kDown ? lane_ : y + i * kThreadRows;
@@ -187,27 +214,35 @@ class Tile {
     }
   }
 
-  template <int kFirst, bool kPacked>
+  template <bool kPacked, bool kShort>
+  TR_DEVICE void convolve_in_order(const Sample* source) {
+    job_.first_axis == kAcross ? convolve<kAcross, kPacked, kShort>(source) : convolve<kDown, kPacked, kShort>(source);
+  }
+
+  template <int kFirst, bool kPacked, bool kShort>
   TR_DEVICE void convolve(const Sample* source) {
     constexpr int kLines = 4;
     const int32_t first = shared_.begin, end = shared_.end;
+    TR_NO_UNROLL
     for (int32_t begin = first; begin < end; begin += kStrip) {
       const int32_t lines = lesser(kStrip, end - begin);
       const Sample* strip_source = source + begin * job_.source.strides[1 - kFirst];
       if (begin != first) __syncthreads();
       if (kFirst == kAcross) {
+        TR_NO_UNROLL
         for (int32_t line = row_ * kLines; line < lines; line += kThreadRows * kLines) {
-          first_pass<kFirst, kPacked, kLines, 1>(strip_source, lines, lane_, line);
+          first_pass<kFirst, kPacked, kShort, kLines, 1>(strip_source, lines, lane_, line);
         }
         __syncthreads();
         TR_UNROLL
-        for (int i = 0; i < kOutputs; ++i) second_pass<kFirst, 1>(begin, lines, i);
+        for (int i = 0; i < kOutputs; ++i) second_pass<kFirst, kShort, 1>(begin, lines, i);
       } else {
+        TR_NO_UNROLL
         for (int32_t y = row_; y < kTileSide; y += kThreadRows) {
-          first_pass<kFirst, kPacked, kStrip / kTileSide, kTileSide>(strip_source, lines, y, lane_);
+          first_pass<kFirst, kPacked, kShort, kStrip / kTileSide, kTileSide>(strip_source, lines, y, lane_);
         }
         __syncthreads();
-        second_pass<kFirst, kOutputs>(begin, lines, 0);
+        second_pass<kFirst, kShort, kOutputs>(begin, lines, 0);
       }
     }
   }
@@ -229,7 +264,7 @@ class Tile {
         const Sum value = fill ? Sum(plan_.fill[c]) : Math::finish(sums_[i][c]);
         Output& sample = output[i * kThreadRows * to.strides[kDown] + c * to.channel_stride];
         if constexpr (kBytes) {
-          sample = Output(shared_.levels[c][value]);
+          sample = Output(shared_.levels.values[c][value]);
         } else {
           sample = Output(value);
         }
@@ -245,11 +280,17 @@ class Tile {
   Sum sums_[kOutputs][kChannels];
 };
 
+TR_DEVICE Task tile_task(const Plan& plan, const uint8_t* workspace) {
+  if (plan.tiles_across == 0) return plan.tile_tasks.items.in(workspace)[blockIdx.x];
+  const uint32_t row = blockIdx.x / plan.tiles_across;
+  return {row / plan.tiles_down, row % plan.tiles_down * kTileSide, blockIdx.x % plan.tiles_across * kTileSide};
+}
+
 template <class Sample, int kChannels>
 __global__ void __launch_bounds__(kThreads)
     convolve_kernel(Plan plan, const uint8_t* __restrict__ workspace, const void* __restrict__ source,
                     void* __restrict__ output) {
-  Tile<Sample, kChannels> tile(plan, workspace, plan.tile_tasks.items.in(workspace)[blockIdx.x]);
+  Tile<Sample, kChannels> tile(plan, workspace, tile_task(plan, workspace));
   tile.make(static_cast<const Sample*>(source), output);
 }
 

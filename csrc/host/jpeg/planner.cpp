@@ -32,18 +32,18 @@ void Planner::add_scan(const Request& request, const Scan& scan, int64_t record)
   job.scan.segments.bytes += record;
   job.scan.specs.bytes += record;
 
-  for (uint32_t i = 0; i < scan.spec_count; ++i) tasks_[kTable].push_back({number, i, 0});
+  tasks_[kTable].add({number, 0, 0}, scan.spec_count, 1);
   max_scan_tables_ = greater<int32_t>(max_scan_tables_, scan.spec_count);
   if (scan.kind != ScanKind::kDcRefine) index_bytes_ += job.block_limit() * sizeof(uint32_t);
   if (!scan.is_refinement()) {
     job.spans = reserve<Span>(scan.span_count);
-    for (uint32_t span = 0; span < scan.span_count; span += kChunkSpans) tasks_[kChunk].push_back({number, span, 0});
-    tasks_[kSettle].push_back({number, 0, 0});
+    tasks_[kChunk].add({number, 0, 0}, scan.span_count, kChunkSpans);
+    tasks_[kSettle].add({number, 0, 0});
   }
   if (scan.has_dc_symbols()) {
     job.dc_sums = reserve<uint16_t>(job.block_limit());
     for (uint32_t c = 0; c < kMaxComponents; ++c) {
-      if (scan.parts[c].blocks() != 0) tasks_[kDc].push_back({number, c, 0});
+      if (scan.parts[c].blocks() != 0) tasks_[kDc].add({number, c, 0});
     }
   }
   scans_.push_back(job);
@@ -61,15 +61,15 @@ void Planner::add(const Request& request) {
     Plane& plane = image.planes[c];
     const uint32_t blocks = plane.blocks.height * plane.blocks.width;
     plane.samples = reserve<uint8_t>(int64_t{blocks} * kBlockSize);
-    for (uint32_t block = 0; block < blocks; block += kTileBlocks) tasks_[kBlock].push_back({number, c, block});
+    tasks_[kBlock].add({number, c, 0}, blocks, kTileBlocks);
     for (uint32_t i = image.scan_count; i-- > 0;) {
       if (request.scan(i).kind != ScanKind::kAcRefine || request.scan(i).parts[c].blocks() == 0) continue;
-      tasks_[kRefine].push_back({number, c, i});
+      tasks_[kRefine].add({number, c, i});
       break;
     }
   }
   const uint32_t quads = image.region.width / kQuad * image.region.height;
-  for (uint32_t quad = 0; quad < quads; quad += kTileQuads) tasks_[kQuads].push_back({number, quad, 0});
+  tasks_[kQuads].add({number, 0, 0}, quads, kTileQuads);
   images_.push_back(image);
 }
 
@@ -86,7 +86,7 @@ int64_t Planner::workspace_bound() const {
   constexpr int kParts = 3 + 2 + kKinds;
   int64_t bytes = record_bytes_ + scratch_bytes_ + index_bytes_ + kParts * kAlignment;
   bytes += images_.size() * sizeof(ImageJob) + scans_.size() * sizeof(ScanJob);
-  for (const auto& tasks : tasks_) bytes += tasks.size() * sizeof(Task);
+  for (const auto& tasks : tasks_) bytes += tasks.count() * sizeof(Task);
   return round_up(bytes, kAlignment);
 }
 
@@ -107,13 +107,13 @@ Plan Planner::finish(Mode mode, Buffer& lists) {
   Plan plan{};
   plan.images = lists.append_list(images_, start);
   plan.scans = lists.append_list(scans_, start);
-  plan.table_tasks = lists.append_list(tasks_[kTable], start);
-  plan.chunk_tasks = lists.append_list(tasks_[kChunk], start);
-  plan.settle_tasks = lists.append_list(tasks_[kSettle], start);
-  plan.dc_tasks = lists.append_list(tasks_[kDc], start);
-  plan.refine_tasks = lists.append_list(tasks_[kRefine], start);
-  plan.block_tasks = lists.append_list(tasks_[kBlock], start);
-  plan.quad_tasks = lists.append_list(tasks_[kQuads], start);
+  plan.table_tasks = tasks_[kTable].write(lists, start);
+  plan.chunk_tasks = tasks_[kChunk].write(lists, start);
+  plan.settle_tasks = tasks_[kSettle].write(lists, start);
+  plan.dc_tasks = tasks_[kDc].write(lists, start);
+  plan.refine_tasks = tasks_[kRefine].write(lists, start);
+  plan.block_tasks = tasks_[kBlock].write(lists, start);
+  plan.quad_tasks = tasks_[kQuads].write(lists, start);
   plan.indices = {{indices}, index_bytes_};
   plan.lists = {{start}, int64_t(lists.size())};
   plan.max_scan_tables = max_scan_tables_;

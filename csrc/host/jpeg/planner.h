@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "host/jpeg/request.h"
+#include "host/tasks.h"
 
 namespace torch_rocal::jpeg {
 
@@ -37,7 +38,7 @@ class Planner {
   std::vector<Upload> uploads_;
   std::vector<ImageJob> images_;
   std::vector<ScanJob> scans_;
-  std::vector<Task> tasks_[kKinds];
+  TaskList tasks_[kKinds];
   // The workspace's three sections. Offsets count from their own section until `finish`.
   int64_t record_bytes_ = 0, scratch_bytes_ = 0, index_bytes_ = 0;
   int32_t max_scan_tables_ = 1;

@@ -12,29 +12,59 @@
 namespace torch_rocal::jpeg {
 
 // The output needs this much room beyond the input's length.
-constexpr size_t kUnstuffSlack = 64;
+constexpr size_t kUnstuffSlack = 128;
+
+#ifdef __AVX2__
+struct Window {
+  static constexpr int kBytes = 64;
+
+  __m256i low, high;
+
+  static Window at(const uint8_t* bytes) {
+    const auto* halves = reinterpret_cast<const __m256i*>(bytes);
+    return {_mm256_loadu_si256(halves), _mm256_loadu_si256(halves + 1)};
+  }
+  void write(uint8_t* bytes) const {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(bytes), low);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(bytes) + 1, high);
+  }
+  uint64_t find(int8_t value) const {
+    const __m256i wanted = _mm256_set1_epi8(value);
+    return uint64_t{uint32_t(_mm256_movemask_epi8(_mm256_cmpeq_epi8(high, wanted)))} << 32 |
+           uint32_t(_mm256_movemask_epi8(_mm256_cmpeq_epi8(low, wanted)));
+  }
+};
+
+// Stops a little before a marker or the end. It copies each window, and then again from behind each stuffed zero. The
+// first such copy is made even if there is no zero: one window in five has one, too many for a branch to predict.
+inline void unstuff_windows(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
+  uint64_t carry = 0;  // The window before ended in 0xFF.
+  for (; end - from > 2 * Window::kBytes; from += Window::kBytes) {
+    const Window window = Window::at(from);
+    const uint64_t ones = window.find(-1);
+    uint64_t stuffed = ones << 1 | carry;
+    if (stuffed & ~window.find(0)) break;
+    carry = ones >> 63;
+    window.write(to);
+    uint8_t* out = to;
+    to += Window::kBytes - __builtin_popcountll(stuffed);
+    do {
+      const uint64_t place = _tzcnt_u64(stuffed);
+      Window::at(from + place + 1).write(out-- + place);
+      stuffed &= stuffed - 1;
+    } while (stuffed != 0);
+  }
+  from -= carry;
+  to -= carry;
+}
+#endif
 
 // Advances both pointers, `in` to the next marker's 0xFF or to `end`.
 inline void unstuff(const uint8_t*& in, const uint8_t* end, uint8_t*& out) {
   const uint8_t* from = in;
   uint8_t* to = out;
 #ifdef __AVX2__
-  // About one window in five has an 0xFF, too many for a branch to predict. So every turn copies a whole window, and
-  // then moves on to just past the first 0xFF, if any.
-  constexpr int kWindow = 64;
-  const __m256i ones = _mm256_set1_epi8(-1);
-  while (end - from > kWindow) {
-    const __m256i low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
-    const __m256i high = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from) + 1);
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), low);
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to) + 1, high);
-    const uint64_t found = uint64_t{uint32_t(_mm256_movemask_epi8(_mm256_cmpeq_epi8(high, ones)))} << 32 |
-                           uint32_t(_mm256_movemask_epi8(_mm256_cmpeq_epi8(low, ones)));
-    const size_t stuffed = found != 0, kept = lowest_bit(found | uint64_t{1} << (kWindow - 1)) + 1;
-    if (from[kept] & -stuffed) break;
-    from += kept + stuffed;
-    to += kept;
-  }
+  unstuff_windows(from, end, to);
 #endif
   while (from != end) {
     const auto* next = static_cast<const uint8_t*>(std::memchr(from, 0xFF, end - from));

@@ -2,6 +2,7 @@
 
 #include "host/errors.h"
 #include "host/resample/views.h"
+#include "host/tasks.h"
 
 namespace torch_rocal::resample {
 namespace {
@@ -19,6 +20,8 @@ bool is_inside(const Placement& placement, const Rect& rect, int channels, int64
   }
   return low >= 0 && high < extent;
 }
+
+int32_t length_of(const ImageJob& image, int axis) { return image.axes[axis].axis.output.length; }
 
 // Pillow 13 starts with the pass that leaves the other less to do, by this measure. Torch always starts across.
 int32_t first_axis(const View& view, Filter filter) {
@@ -60,9 +63,15 @@ std::vector<ImageJob> plan_images(const Plan& plan, const View* views, const Ima
 
 void plan_tasks(Plan& plan, std::vector<ImageJob>& images, const uint32_t* levels, Buffer& lists) {
   constexpr int64_t kAlignment = 16;
-  thread_local std::vector<Task> tap_tasks, tile_tasks;
+  thread_local TaskList tap_tasks, tile_tasks;
   tap_tasks.clear();
   tile_tasks.clear();
+  const auto has_first_size = [&](const ImageJob& image) {
+    return length_of(image, kDown) == length_of(images[0], kDown) && length_of(image, kAcross) == length_of(images[0], kAcross);
+  };
+  const bool one_size = std::all_of(images.begin(), images.end(), has_first_size);
+  plan.tiles_across = one_size ? ceil_div(length_of(images[0], kAcross), kTileSide) : 0;
+  plan.tiles_down = one_size ? ceil_div(length_of(images[0], kDown), kTileSide) : 0;
   int64_t bytes = 0;
   for (uint32_t number = 0; number < images.size(); ++number) {
     ImageJob& image = images[number];
@@ -73,17 +82,18 @@ void plan_tasks(Plan& plan, std::vector<ImageJob>& images, const uint32_t* level
       job.taps = {bytes};
       job.weights = {bytes + length * int64_t(sizeof(Taps))};
       bytes = round_up(job.weights.bytes + length * taps * int64_t(sizeof(uint32_t)), kAlignment);
-      for (uint32_t first = 0; first < length; first += kTapsPerBlock) tap_tasks.push_back({number, axis, first});
+      job.max_taps = int32_t(taps);
+tap_tasks.add({number, axis, 0}, length, kTapsPerBlock);
     }
-    const uint32_t height = image.axes[kDown].axis.output.length, width = image.axes[kAcross].axis.output.length;
-    for (uint32_t y = 0; y < height; y += kTileSide) {
-      for (uint32_t x = 0; x < width; x += kTileSide) tile_tasks.push_back({number, x, y});
-    }
+    if (plan.tiles_across != 0) continue;
+    const uint32_t height = length_of(image, kDown), width = length_of(image, kAcross);
+    for (uint32_t y = 0; y < height; y += kTileSide) tile_tasks.add({number, y, 0}, width, kTileSide);
   }
   lists.reset();
   plan.images = lists.append_list(images, bytes);
-  plan.tap_tasks = lists.append_list(tap_tasks, bytes);
-  plan.tile_tasks = lists.append_list(tile_tasks, bytes);
+  plan.tap_tasks = tap_tasks.write(lists, bytes);
+  plan.tile_tasks = tile_tasks.write(lists, bytes);
+  if (one_size) plan.tile_tasks.count = int64_t(images.size()) * plan.tiles_down * plan.tiles_across;
   plan.levels = {bytes + lists.append(levels, plan.floating ? 0 : plan.channels * kLevels).bytes};
   plan.lists = {{bytes}, int64_t(lists.size())};
 }
