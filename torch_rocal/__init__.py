@@ -2,7 +2,17 @@
 
 from torch_rocal import readers, transforms
 from torch_rocal._batch import ImageBatch
-from torch_rocal._decode import DecodeError, decode
+from torch_rocal._decode import DecodeError, EncodedImage, collate, decode, read_image
 from torch_rocal._loader import DataLoader
 
-__all__ = ["DataLoader", "DecodeError", "ImageBatch", "decode", "readers", "transforms"]
+__all__ = [
+    "DataLoader",
+    "DecodeError",
+    "EncodedImage",
+    "ImageBatch",
+    "collate",
+    "decode",
+    "read_image",
+    "readers",
+    "transforms",
+]

@@ -1,9 +1,11 @@
 """Images of different sizes in one buffer."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils import _pytree as pytree
 
 from torch_rocal._ops import ops
@@ -60,6 +62,38 @@ class ImageBatch:
         padded = source.new_empty((len(self), channels, height, width))
         native.resample(source, self._layout, views, "nearest", "constant", [0.0] * channels, None, padded, None)
         return padded.to(self.dtype)
+
+
+Images = torch.Tensor | ImageBatch
+
+
+def merge(parts: Sequence[tuple[NDArray[np.int64], Images]]) -> Images:
+    """Joins batches into one. Each comes with the places, in rising order, that its images take there."""
+    if len(parts) == 1:
+        return parts[0][1]
+    order = torch.from_numpy(np.concatenate([places for places, _ in parts]).argsort())
+    dense = [images for _, images in parts if isinstance(images, torch.Tensor)]
+    if len(dense) == len(parts):
+        _check_alike([f"{tuple(images.shape[1:])} {images.dtype}" for images in dense])
+        return torch.cat(dense)[order.to(dense[0].device, non_blocking=True)]
+    ragged = [images if isinstance(images, ImageBatch) else _as_ragged(images) for _, images in parts]
+    _check_alike([f"{batch._data.shape[1]}-channel {batch.dtype}" for batch in ragged])
+    layouts, start = [batch._layout.clone() for batch in ragged], 0
+    for layout, batch in zip(layouts, ragged, strict=True):
+        layout[:, 0] += start
+        start += len(batch._data)
+    return ImageBatch(torch.cat([batch._data for batch in ragged]), torch.cat(layouts)[order])
+
+
+def _check_alike(kinds: list[str]) -> None:
+    if len(set(kinds)) > 1:
+        raise ValueError(f"one batch cannot hold {' and '.join(sorted(set(kinds)))} images")
+
+
+def _as_ragged(images: torch.Tensor) -> ImageBatch:
+    count, channels, height, width = images.shape
+    layout = torch.tensor([[index * height * width, height, width, width, 1] for index in range(count)], device="cpu")
+    return ImageBatch(images.permute(0, 2, 3, 1).reshape(-1, channels), layout)
 
 
 pytree.register_pytree_node(

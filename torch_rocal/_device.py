@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Any
 
 import torch
 
@@ -45,7 +46,7 @@ def _gpu_at(address: str) -> int:
     match = re.fullmatch(r"(?:([0-9a-f]+):)?([0-9a-f]+):([0-9a-f]+)(?:\.0)?", address.strip(), re.IGNORECASE)
     if not match:
         raise ValueError(f"{PCI_BUS_ID} must look like 0000:03:00.0, not {address!r}")
-    gpus = [torch.cuda.get_device_properties(index) for index in range(_gpu_count())]
+    gpus: list[Any] = [torch.cuda.get_device_properties(index) for index in range(_gpu_count())]
     present = [(gpu.pci_domain_id, gpu.pci_bus_id, gpu.pci_device_id) for gpu in gpus]
     wanted = tuple(int(part or "0", 16) for part in match.groups())
     if wanted not in present:

@@ -10,10 +10,9 @@ from typing import Protocol
 
 import torch
 
-from torch_rocal._batch import ImageBatch
+from torch_rocal._batch import ImageBatch, Images
 from torch_rocal._ops import ops
 
-Images = torch.Tensor | ImageBatch
 # Some of a batch's images, with their pixels and layout as the `resample` operator takes them.
 Part = tuple[slice, torch.Tensor, torch.Tensor | None]
 

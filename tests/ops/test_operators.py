@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from pictures import jpeg
@@ -12,12 +13,15 @@ def calls(device):
     """Valid arguments for every operator."""
     native = ops(device)
     staging = Staging(
-        gather([jpeg(20, 30), jpeg(17, 9, progressive=True)]), Options("RGB", False), capacity=0, pin_limit=0
+        gather([np.frombuffer(file, np.uint8) for file in (jpeg(20, 30), jpeg(17, 9, progressive=True))]),
+        Options("RGB", False),
+        capacity=0,
+        pin_limit=0,
     )
     staging.wait()
-    sizes, boxes, keys = staging.sizes, torch.tensor([[1, 2, 5, 6], [0, 0, 5, 6]]), torch.tensor([5, 6])
+    sizes, boxes, keys = staging.sizes(np.arange(2)), torch.tensor([[1, 2, 5, 6], [0, 0, 5, 6]]), torch.tensor([5, 6])
     views = native.whole_views(sizes)
-    request = (staging.records, staging.offsets, boxes, "RGB")
+    request = (staging.records, staging.offsets(np.arange(2)), boxes, "RGB")
 
     def zeros(*shape, dtype=torch.uint8):
         return torch.zeros(shape, dtype=dtype, device=device)

@@ -16,7 +16,7 @@ from torch_rocal import transforms as T
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 PICTURES = [picture(*size) for size in [(37, 53), (90, 41), (64, 64)]]
 FILES = [encode(image, "BMP") for image in PICTURES]
-CLASSES = [name for name in T.__all__ if name not in ("functional", "InterpolationMode")]
+CLASSES = [name for name in T.__all__ if name not in ("from_torchvision", "functional", "InterpolationMode")]
 
 FIXED_STEPS = [
     lambda m: m.Resize(30),
@@ -203,7 +203,7 @@ def test_transforms_survive_pickling_and_copying():
         (lambda: T.Compose([T.Resize(5), 3]), "sequence of callables"),
         (lambda: T.Compose([T.Resize(5), T.ToTensor]), r"ToTensor\(\)"),
         (lambda: T.RandomCrop(9)(places(8, 20, 1)), "has 8 x 20 pixels, too few for a crop of 9 x 9"),
-        (lambda: T.Resize(5)(PICTURES[0]), "not PIL images"),
+        (lambda: T.Resize(5)(PICTURES[0]), "do not take PIL images"),
         (lambda: T.Resize(5)(places(8, 8, 1), tv_tensors.Mask(torch.zeros(8, 8))), "leave this Mask behind"),
         (lambda: T.Compose([lambda batch: batch[:1]])(places(8, 8, 2)), "turned 2 images into 1"),
     ],

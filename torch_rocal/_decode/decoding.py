@@ -34,16 +34,17 @@ class Memory:
 class Decoding:
     """One try at decoding. If it finds damage, the staging must go to Pillow with that, and another try be made."""
 
-    def __init__(self, staging: Staging, memory: Memory) -> None:
+    def __init__(self, staging: Staging, rows: NDArray[np.int64], memory: Memory) -> None:
+        """`rows` says which of the staged images to decode. It may repeat one."""
         self.device = memory.device
         self.channels = staging.options.channels
-        self.sizes = staging.sizes
-        self._staging, self._memory = staging, memory
+        self.sizes = staging.sizes(rows)
+        self._staging, self._rows, self._memory = staging, rows, memory
         self._damaged: torch.Tensor | None = None
 
     def decode(self, regions: torch.Tensor, reserved_bytes: int) -> Iterator[Part]:
         staging, native = self._staging, ops(self.device)
-        options, offsets = staging.options, staging.offsets
+        options, offsets = staging.options, staging.offsets(self._rows)
         costs = native.measure_jpeg(staging.records, offsets, regions, options.mode).numpy()
         crops = self._crop_host_pixels(regions)
         for index, crop in crops.items():
@@ -63,16 +64,17 @@ class Decoding:
 
     def leave_damage_to_pillow(self) -> bool:
         """Returns whether there was any. The work queued on the device must be done."""
-        damaged = [] if self._damaged is None else np.flatnonzero(self._damaged.numpy()).tolist()
+        damaged = set() if self._damaged is None else set(self._rows[self._damaged.numpy() != 0].tolist())
         for index in damaged:
             self._staging.leave_to_pillow(index, DAMAGED)
         return bool(damaged)
 
     def _crop_host_pixels(self, regions: torch.Tensor) -> dict[int, NDArray[np.uint8]]:
-        crops = {}
-        for index, pixels in self._staging.host_pixels.items():
-            top, left, height, width = regions.numpy()[index]
-            crops[index] = pixels[top : top + height, left : left + width]
+        crops, host_pixels = {}, self._staging.host_pixels
+        for index, row in enumerate(self._rows.tolist() if host_pixels else ()):
+            if row in host_pixels:
+                top, left, height, width = regions.numpy()[index]
+                crops[index] = host_pixels[row][top : top + height, left : left + width]
         return crops
 
     def _upload(

@@ -1,14 +1,18 @@
 """Decodes whole images, outside a loader."""
 
+import collections
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 
-from torch_rocal._batch import ImageBatch
+from torch_rocal._batch import ImageBatch, Images, merge
 from torch_rocal._decode.decoding import Decoding, Memory
-from torch_rocal._decode.inputs import IS_PATH, ImageLike, Options, gather
+from torch_rocal._decode.encoded import EncodedImage, ImageLike
+from torch_rocal._decode.inputs import Options, as_source, gather
 from torch_rocal._decode.staging import TYPICAL_FILE_BYTES, Staging
 from torch_rocal._device import DeviceLike, resolve_device
 from torch_rocal._pending import Pending
@@ -17,48 +21,72 @@ _RECORD_OVERHEAD = 4096
 
 
 def decode(
-    images: Sequence[ImageLike],
+    images: Iterable[ImageLike | EncodedImage],
     *,
     device: DeviceLike | None = None,
     mode: str = "RGB",
     apply_exif_orientation: bool = False,
-) -> ImageBatch:
+) -> Any:
     """Decodes images of any format that Pillow opens, to Pillow's pixels. JPEGs are decoded on the device.
 
     Args:
-        images: Each is the contents of a file, as bytes or a 1-D uint8 tensor, or its path.
+        images: What `collate` made, or a list. Each item is the contents of a file (bytes or a 1-D uint8 tensor), its
+            path, or an `EncodedImage`.
         device: By default the current GPU, or the CPU if there is none.
-        mode: "RGB", "BGR" or "GRAY".
+        mode: "RGB", "BGR" or "GRAY", for the images that were not given one by `EncodedImage.convert`.
         apply_exif_orientation: Turn each image as `PIL.ImageOps.exif_transpose` does.
+
+    Returns:
+        An `ImageBatch`. If transforms were called on the encoded images, they are run, and the result is theirs.
 
     Raises:
         DecodeError: For an image that Pillow refuses, or a file that cannot be read.
     """
-    if isinstance(images, bytes | bytearray | memoryview | str | os.PathLike | torch.Tensor):
+    if isinstance(images, bytes | bytearray | memoryview | str | os.PathLike | torch.Tensor | EncodedImage):
         raise TypeError("decode takes a list of images; for one, write decode([image])[0]")
-    options, inputs, target = Options(mode, apply_exif_orientation), gather(images), resolve_device(device)
-    capacity = sum(
-        TYPICAL_FILE_BYTES if size == IS_PATH else size + _RECORD_OVERHEAD for size in inputs.lengths.tolist()
+    Options(mode, apply_exif_orientation)
+    target = resolve_device(device)
+    groups: dict[tuple[Any, ...], dict[int, EncodedImage]] = collections.defaultdict(dict)
+    for index, image in enumerate(images):
+        if not isinstance(image, EncodedImage):
+            image = EncodedImage(as_source(image, f"image {index} of the batch"), None)
+        groups[(image._mode or mode, *(id(call.transform) for call in image._calls))][index] = image
+    return merge(
+        [
+            (np.array(list(group)), _decode_alike(group, Options(key[0], apply_exif_orientation), target))
+            for key, group in (groups or {(mode,): {}}).items()
+        ]
     )
-    staging = Staging(inputs, options, capacity=capacity, pin_limit=sys.maxsize if target.type == "cuda" else 0)
+
+
+def _decode_alike(group: dict[int, EncodedImage], options: Options, device: torch.device) -> Images:
+    images = list(group.values())
+    sources = [image._source for image in images]
+    inputs = gather(sources, [image.name or f"image {index} of the batch" for index, image in group.items()])
+    capacity = sum(TYPICAL_FILE_BYTES if isinstance(each, str) else len(each) + _RECORD_OVERHEAD for each in sources)
+    staging = Staging(inputs, options, capacity=capacity, pin_limit=sys.maxsize if device.type == "cuda" else 0)
     try:
         while True:  # Each further turn has fewer images for our decoder.
             staging.wait()
-            decoding = Decoding(staging, Memory(target))
-            batch = _decode_whole(decoding, turned=apply_exif_orientation)
-            if target.type == "cuda":
-                torch.cuda.current_stream(target).synchronize()
+            if staging.errors:
+                raise staging.errors[min(staging.errors)]
+            decoding = Decoding(staging, np.arange(len(images)), Memory(device))
+            batch = _run(decoding, images, turned=options.apply_exif_orientation)
+            if device.type == "cuda":
+                torch.cuda.current_stream(device).synchronize()
             if not decoding.leave_damage_to_pillow():
                 return batch
     finally:
         staging.cancel()
 
 
-def _decode_whole(decoding: Decoding, *, turned: bool) -> ImageBatch:
-    if turned:  # The decoder turns an image by giving it negative strides, which a tensor cannot have.
-        batch = Pending(decoding).finish()
-        assert isinstance(batch, ImageBatch)
-        return batch
+def _run(decoding: Decoding, images: Sequence[EncodedImage], *, turned: bool) -> Images:
+    calls = list(zip(*(image._calls for image in images), strict=True))
+    if calls or turned:  # The decoder turns an image by giving it negative strides, which a tensor cannot have.
+        pending = Pending(decoding)
+        for column in calls:
+            column[0].transform._apply_deferred(pending, torch.tensor([call.key for call in column], device="cpu"), 0)
+        return pending.finish()
     [(_, pixels, layout)] = decoding.decode(torch.nn.functional.pad(decoding.sizes, (2, 0)), 0)
     assert layout is not None
     return ImageBatch(pixels, layout)

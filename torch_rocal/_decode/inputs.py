@@ -5,6 +5,7 @@ import dataclasses
 import io
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 IS_PATH = -1
 MODES = ("RGB", "BGR", "GRAY")
 
-ImageLike = bytes | bytearray | memoryview | str | os.PathLike[str] | torch.Tensor
+# A path, or the contents of a file.
+Source = str | NDArray[np.uint8]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,41 +44,81 @@ class Inputs:
     addresses: NDArray[np.int64]
     lengths: NDArray[np.int64]
     owner: object  # Keeps that memory alive.
+    names: Sequence[str] | None = None  # For messages about images that are not paths.
 
     def __len__(self) -> int:
         return len(self.addresses)
 
     def name(self, index: int) -> str:
         if self.lengths[index] == IS_PATH:
-            return os.fsdecode(ctypes.string_at(int(self.addresses[index])))
-        return f"image {index} of the batch"
+            return os.fsdecode(self._contents(index))
+        return f"image {index} of the batch" if self.names is None else self.names[index]
 
-    def open(self, index: int) -> str | io.BytesIO:
-        if self.lengths[index] == IS_PATH:
-            return self.name(index)
-        return io.BytesIO(ctypes.string_at(int(self.addresses[index]), int(self.lengths[index])))
+    def source(self, index: int) -> Source:
+        return self.name(index) if self.lengths[index] == IS_PATH else np.frombuffer(self._contents(index), np.uint8)
 
+    def _contents(self, index: int) -> bytes:
+        return ctypes.string_at(int(self.addresses[index]), int(self.lengths[index]))
 
-def gather(images: Sequence[ImageLike]) -> Inputs:
-    arrays, lengths = [], []
-    for index, image in enumerate(images):
-        if isinstance(image, str | os.PathLike):
-            path = os.fsencode(image)
-            if b"\0" in path:
-                raise ValueError(f"the path {image!r} contains a null character")
-            arrays.append(np.frombuffer(path + b"\0", np.uint8))
-            lengths.append(IS_PATH)
-        else:
-            arrays.append(_as_array(image, index))
-            lengths.append(len(arrays[-1]))
-    addresses = [array.ctypes.data for array in arrays]
-    return Inputs(np.array(addresses, np.int64), np.array(lengths, np.int64), arrays)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Images go between processes as one tensor, which travels in shared memory."""
+        if (self.lengths == IS_PATH).all():
+            return from_paths, ([self.name(index) for index in range(len(self))],)
+        parts = [self._contents(index) + b"\0" for index in range(len(self))]
+        starts = np.cumsum([0, *map(len, parts[:-1])])
+        return _from_tensor, (
+            torch.frombuffer(bytearray().join(parts), dtype=torch.uint8),
+            starts,
+            self.lengths,
+            self.names,
+        )
 
 
-def _as_array(image: object, index: int) -> NDArray[np.uint8]:
+def _from_tensor(data: torch.Tensor, starts: NDArray[np.int64], lengths: NDArray[np.int64], names: list[str]) -> Inputs:
+    return Inputs(starts + data.data_ptr(), lengths, data, names)
+
+
+def from_paths(paths: Sequence[str]) -> Inputs:
+    text = np.frombuffer(os.fsencode("\0".join(["", *paths, ""])), np.uint8)
+    starts = np.flatnonzero(text == 0)[:-1] + 1
+    if len(starts) != len(paths):
+        raise ValueError(f"the path {next(path for path in paths if chr(0) in path)!r} contains a null character")
+    return Inputs(starts + text.ctypes.data, np.full(len(paths), IS_PATH), text)
+
+
+def gather(sources: Sequence[Source], names: Sequence[str] | None = None) -> Inputs:
+    is_path = np.array([isinstance(source, str) for source in sources], bool)
+    paths = from_paths([source for source in sources if isinstance(source, str)])
+    if is_path.all():
+        return paths
+    arrays = [source for source in sources if not isinstance(source, str)]
+    addresses, lengths = np.empty(len(sources), np.int64), np.full(len(sources), IS_PATH)
+    addresses[is_path] = paths.addresses
+    addresses[~is_path], lengths[~is_path] = [array.ctypes.data for array in arrays], [len(array) for array in arrays]
+    return Inputs(addresses, lengths, (paths, arrays), names)
+
+
+def concatenate(parts: Sequence[Inputs]) -> Inputs:
+    if len(parts) == 1:
+        return parts[0]
+    names = [part.name(index) for part in parts for index in range(len(part))] if any(p.names for p in parts) else None
+    return Inputs(
+        np.concatenate([p.addresses for p in parts]), np.concatenate([p.lengths for p in parts]), parts, names
+    )
+
+
+def as_source(image: object, name: str) -> Source:
+    if isinstance(image, str | os.PathLike):
+        return os.fsdecode(image)
     if isinstance(image, bytes | bytearray | memoryview):
         return np.frombuffer(image, np.uint8)
     if isinstance(image, torch.Tensor) and image.dtype == torch.uint8 and image.dim() == 1:
         return image.cpu().contiguous().numpy()
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim == 1:
+        return np.ascontiguousarray(image)
     kind = f"a {image.dim()}-D {image.dtype} tensor" if isinstance(image, torch.Tensor) else type(image).__name__
-    raise TypeError(f"image {index} of the batch must be bytes, a path or a 1-D uint8 tensor, not {kind}")
+    raise TypeError(f"{name} must be bytes, a path or a 1-D uint8 tensor, not {kind}")
+
+
+def as_file(source: Source) -> str | io.BytesIO:
+    return source if isinstance(source, str) else io.BytesIO(source.data)

@@ -1,15 +1,16 @@
 """The host decoder. It takes whatever our own decoder leaves, and its verdict on a file is final."""
 
-import io
+import contextlib
 import os
 import stat
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from torch_rocal._decode.errors import decode_error
-from torch_rocal._decode.inputs import Inputs, Options
+from torch_rocal._decode.errors import DecodeError, decode_error
+from torch_rocal._decode.inputs import Inputs, Options, Source, as_file
 
 MAX_PIXELS = 178_956_970
 _RAW_MODES = {"RGB": "RGBX", "BGR": "BGRX", "GRAY": "L"}
@@ -20,35 +21,37 @@ def pixel_limit() -> int:
     return min(MAX_PIXELS, int(2 * Image.MAX_IMAGE_PIXELS)) if Image.MAX_IMAGE_PIXELS is not None else MAX_PIXELS
 
 
-def decode_on_host(inputs: Inputs, index: int, options: Options) -> NDArray[np.uint8]:
-    """Returns (H, W, `options.pixel_bytes`), or raises `DecodeError`."""
+def decode_on_host(inputs: Inputs, index: int, options: Options) -> NDArray[np.uint8] | DecodeError:
+    """Returns (H, W, `options.pixel_bytes`), or why it cannot."""
     try:
-        return _decode(inputs.open(index), options)
+        with open_image(inputs.source(index), inputs.name(index)) as opened:
+            if options.apply_exif_orientation:
+                ImageOps.exif_transpose(opened, in_place=True)
+            image = _to_eight_bits(opened)
+            wanted = "L" if options.mode == "GRAY" else "RGB"
+            image = image if image.mode == wanted else image.convert(wanted)
+            data = image.tobytes("raw", _RAW_MODES[options.mode])
+    except DecodeError as error:
+        return decode_error(error.sample, error.cause)  # A new one, since the frames of the first hold its pixels.
+    return np.frombuffer(data, np.uint8).reshape(image.height, image.width, options.pixel_bytes)
+
+
+@contextlib.contextmanager
+def open_image(source: Source, name: str) -> Iterator[Image.Image]:
+    """Whatever goes wrong, also in the caller's block, becomes a `DecodeError`."""
+    try:
+        if isinstance(source, str) and not stat.S_ISREG(os.stat(source).st_mode):  # A pipe would wait for ever.
+            raise ValueError("not a regular file")
+        if (os.path.getsize(source) if isinstance(source, str) else len(source)) == 0:
+            raise ValueError("the file is empty")
+        with Image.open(as_file(source)) as image:
+            if image.height * image.width > MAX_PIXELS:
+                raise ValueError(f"{image.height} x {image.width} pixels are over the limit of {MAX_PIXELS}")
+            yield image
     except MemoryError:
         raise  # No fault of the file's.
     except Exception as error:  # Pillow's plug-ins raise all kinds.
-        cause = _describe(error)
-    # Raised out here, since the frames of the first error hold its pixels.
-    raise decode_error(inputs.name(index), cause)
-
-
-def _decode(file: str | io.BytesIO, options: Options) -> NDArray[np.uint8]:
-    if isinstance(file, str):
-        status = os.stat(file)
-        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
-            raise ValueError("not a regular file")
-    if (status.st_size if isinstance(file, str) else file.getbuffer().nbytes) == 0:
-        raise ValueError("the file is empty")
-    with Image.open(file) as opened:
-        if opened.height * opened.width > MAX_PIXELS:
-            raise ValueError(f"{opened.height} x {opened.width} pixels are over the limit of {MAX_PIXELS}")
-        if options.apply_exif_orientation:
-            ImageOps.exif_transpose(opened, in_place=True)
-        image = _to_eight_bits(opened)
-        wanted = "L" if options.mode == "GRAY" else "RGB"
-        image = image if image.mode == wanted else image.convert(wanted)
-        data = image.tobytes("raw", _RAW_MODES[options.mode])
-    return np.frombuffer(data, np.uint8).reshape(image.height, image.width, options.pixel_bytes)
+        raise decode_error(name, describe(error)) from None
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
@@ -58,7 +61,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     return image
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
         return "not an image that Pillow can open: an unknown or unsupported format, or a damaged header"
     if isinstance(error, OSError) and error.strerror:

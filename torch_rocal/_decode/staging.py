@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import time
 import weakref
 from concurrent.futures import Future
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torch_rocal._decode.errors import DecodeError
 from torch_rocal._decode.inputs import Inputs, Options
 from torch_rocal._decode.pillow import decode_on_host, pixel_limit
 from torch_rocal._ops import host_library
@@ -18,20 +20,23 @@ from torch_rocal._threads import pillow_threads
 ADDRESS, LENGTH, RECORD, HEIGHT, WIDTH, REASON = range(6)
 NO_RECORD = -1
 TYPICAL_FILE_BYTES = 128 << 10
+_POLL_SECONDS = 2e-4
 
 
 class Staging:
-    """Starts when it is made. After `wait`, each image has a record for our decoder, or pixels from Pillow."""
+    """Starts when it is made. After `wait`, each image has a record for our decoder, pixels from Pillow, or an
+    error."""
 
     def __init__(self, inputs: Inputs, options: Options, *, capacity: int, pin_limit: int) -> None:
         """`capacity` is a guess at the bytes of all records. They are pinned if they take at most `pin_limit`."""
         self.inputs, self.options = inputs, options
         self.host_pixels: dict[int, NDArray[np.uint8]] = {}
         self.host_reasons: dict[int, str] = {}
+        self.errors: dict[int, DecodeError] = {}
         self.record_bytes = 0
         self.read_seconds = 0.0
         self._pin_limit = pin_limit
-        self._futures: dict[int, Future[NDArray[np.uint8]]] = {}
+        self._futures: dict[int, Future[NDArray[np.uint8] | DecodeError]] = {}
         self._samples = np.empty((len(inputs), REASON + 1), np.int64)
         self._samples[:, ADDRESS], self._samples[:, LENGTH] = inputs.addresses, inputs.lengths
         self.records = self._allocate(capacity)
@@ -50,13 +55,11 @@ class Staging:
         # The finaliser holds all that the native threads touch, until they have stopped.
         self._stop = weakref.finalize(self, _free, self._handle, os.getpid(), (inputs, self._samples, self.records))
 
-    @property
-    def offsets(self) -> torch.Tensor:
-        return torch.from_numpy(self._samples[:, RECORD].copy())
+    def offsets(self, rows: NDArray[np.int64]) -> torch.Tensor:
+        return torch.from_numpy(self._samples[rows, RECORD])
 
-    @property
-    def sizes(self) -> torch.Tensor:
-        return torch.from_numpy(self._samples[:, HEIGHT : WIDTH + 1].copy())
+    def sizes(self, rows: NDArray[np.int64]) -> torch.Tensor:
+        return torch.from_numpy(self._samples[rows, HEIGHT : WIDTH + 1])
 
     def poll(self) -> bool:
         """Moves the work on, and tells whether `wait` would return at once."""
@@ -66,19 +69,23 @@ class Staging:
             self._finish_reading()
         return all(future.done() for future in self._futures.values())
 
-    def settle(self) -> None:
-        """Waits for all work, and raises nothing."""
+    def wait(self, timeout: float = 0) -> None:
+        """A `timeout` of zero is none."""
+        deadline = time.monotonic() + timeout
+        while timeout and not self.poll():
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
+            time.sleep(_POLL_SECONDS)
         if self._stop.alive:
             self._finish_reading()
-        for future in self._futures.values():
-            future.exception()
-
-    def wait(self) -> None:
-        """Raises `DecodeError` for the first image that Pillow refuses."""
-        self.settle()
-        for index in sorted(self._futures):
-            pixels = self.host_pixels[index] = self._futures.pop(index).result()
-            self._samples[index, HEIGHT : WIDTH + 1] = pixels.shape[:2]
+        for index, future in list(self._futures.items()):
+            result = future.result()
+            if isinstance(result, DecodeError):
+                self.errors[index] = result
+            else:
+                self.host_pixels[index] = result
+                self._samples[index, HEIGHT : WIDTH + 1] = result.shape[:2]
+            del self._futures[index]
 
     def leave_to_pillow(self, index: int, reason: str) -> None:
         self._samples[index, RECORD] = NO_RECORD

@@ -3,172 +3,221 @@
 import collections
 import dataclasses
 import functools
-import re
+import itertools
+import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
-from torch_rocal._decode.decoding import Decoding
-from torch_rocal._decode.inputs import Options
-from torch_rocal._decode.staging import TYPICAL_FILE_BYTES, Staging
+from torch_rocal._decode.errors import decode_error
+from torch_rocal._loader.engine import History, Settings
+from torch_rocal._loader.job import Job, Outcome
 from torch_rocal._loader.lanes import Lane, Lanes
 from torch_rocal._loader.order import Selection
-from torch_rocal._loader.stats import Stats
-from torch_rocal._pending import Pending
-from torch_rocal.readers._base import Reader
-from torch_rocal.transforms._base import apply
-from torch_rocal.transforms._random import Random
+from torch_rocal._loader.policy import Streak
+from torch_rocal._loader.schedule import Progress
+from torch_rocal._loader.work import Work
 
 READ_AHEAD = 3  # Batches being read, beyond those on the device.
-START_DEPTH = 2
 
-Outcome = tuple[Decoding, Any]
-
-
-@dataclasses.dataclass
-class Engine:
-    """A loader's settings, and what it has learnt, from epoch to epoch."""
-
-    device: torch.device
-    options: Options
-    memory_format: torch.memory_format
-    memory_limit: int
-    batch_transform: Callable[[Any], Any] | None
-    stats: Stats = dataclasses.field(default_factory=Stats)
-    streams: list[torch.cuda.Stream] = dataclasses.field(default_factory=list)
-    record_bytes: int | None = None  # A guess at a batch's.
-    # Batches on the device at once. It grows only while the consumer has to wait, so a slow one pays for few.
-    depth: int = START_DEPTH
-
-
-@dataclasses.dataclass
-class Job:
-    staging: Staging
-    keys: NDArray[np.int64]
-    labels: NDArray[np.int64]
+Fetch = Callable[[], tuple[Selection, Work] | None]
 
 
 class Epoch(Iterator[Any]):
-    """After an error it goes on with the next batch, as the stock loader's iterator does."""
+    """An error is raised when its batch is due. After one it goes on with the next, as the stock iterator does."""
 
-    def __init__(self, engine: Engine, reader: Reader, selections: Iterator[Selection], steps: int) -> None:
-        self._engine, self._reader, self._selections, self._steps = engine, reader, selections, steps
-        self._transform = reader.transform
-        self._lanes: Lanes[Outcome] = Lanes(engine.device, engine.memory_limit, engine.streams)
-        self._reading: collections.deque[Job] = collections.deque()
+    def __init__(
+        self,
+        settings: Settings,
+        history: History,
+        start: Callable[[], tuple[Progress, Fetch]],
+        steps: Callable[[], int],
+    ) -> None:
+        """`start` is called by the first `next`."""
+        self._settings, self._history, self._steps = settings, history, steps
+        self._start: Callable[[], tuple[Progress, Fetch]] | None = start
+        self._fetch: Fetch | None = None
+        self._progress = Progress(0)
+        self._process = os.getpid()
+        streams = history.streams.setdefault(settings.device, [])
+        self._lanes: Lanes[Outcome] = Lanes(settings.device, settings.memory_limit, streams)
+        self._reading: collections.deque[Job | Exception] = collections.deque()
         self._running: collections.deque[tuple[Job, Lane[Outcome]]] = collections.deque()
-        self._read_ahead()
+        self._has_images = False  # Without any, there is nothing to gain by asking the dataset early.
+        self._streak = Streak()
+        self._last_good: Work | None = None
 
     def __len__(self) -> int:
-        return self._steps
+        return self._steps()
 
     def __next__(self) -> Any:
-        self._read_ahead()
-        while self._reading and self._lanes.has_room(self._engine.depth):
-            if self._running and not self._reading[0].staging.poll():
-                break
-            self._launch_next()
+        if self._start is not None:
+            start, self._start = self._start, None
+            self._progress, self._fetch = start()
+        self._advance()
         if not self._running:
+            if self._reading:
+                error = self._reading.popleft()
+                assert isinstance(error, Exception)
+                raise error
+            self._progress.finished = True
             self.close()
             raise StopIteration
+
         job, lane = self._running.popleft()
         try:
             batch = self._collect(job, lane)
-        except BaseException:
-            job.staging.cancel()
-            raise
         finally:
+            job.cancel()
             self._lanes.give_back(lane)
-        self._count(job.staging)
-        return self._engine.batch_transform(batch) if self._engine.batch_transform else batch
+        progress, selection = self._progress, job.selection
+        progress.position, progress.finished = selection.end, selection.is_last
+        progress.sampler = selection.sampler or progress.sampler
+        self._history.stats.batches += 1
+        return batch
 
     def close(self) -> None:
-        self._selections = iter(())
+        if os.getpid() != self._process:
+            return  # A forked child has none of the threads to wait for.
+        self._start = self._fetch = self._last_good = None
+        self._progress = Progress(0)  # What was not handed over is still to come.
         self._lanes.close()
-        for job in (*self._reading, *(job for job, _ in self._running)):
-            job.staging.cancel()
+        for job in self._jobs():
+            job.cancel()
         self._reading.clear()
         self._running.clear()
 
     def __del__(self) -> None:
         self.close()
 
-    def _read_ahead(self) -> None:
-        engine = self._engine
-        while len(self._reading) < READ_AHEAD:
-            jobs = (*self._reading, *(job for job, _ in self._running))
-            held = [job.staging.records.numel() for job in jobs]
-            if held and sum(held) + max(held) > engine.memory_limit:
-                break
-            selection = next(self._selections, None)
-            if selection is None:
-                break
-            inputs, labels = self._reader._read(selection.indices)
-            capacity = min(engine.record_bytes or len(inputs) * TYPICAL_FILE_BYTES, engine.memory_limit // 2)
-            pin_limit = engine.memory_limit - sum(held) if engine.device.type == "cuda" else 0
-            staging = Staging(inputs, engine.options, capacity=capacity, pin_limit=pin_limit)
-            self._reading.append(Job(staging, selection.keys, labels))
-        if len(self._reading) > 1:
-            self._reading[1].staging.poll()  # Sets Pillow going a batch early.
+    def _jobs(self) -> list[Job]:
+        return [job for job, _ in self._running] + [job for job in self._reading if isinstance(job, Job)]
 
-    def _launch_next(self) -> None:
-        engine, job = self._engine, self._reading[0]
-        start = time.perf_counter()
-        job.staging.settle()
-        engine.stats.host_wait_seconds += time.perf_counter() - start
-        engine.record_bytes = max(engine.record_bytes or 0, job.staging.record_bytes)
-        lane = self._lanes.acquire()
-        self._running.append((self._reading.popleft(), lane))
-        self._start(job, lane)
+    def _advance(self) -> None:
+        """Launches all that is ready, or else the one batch that is due."""
         self._read_ahead()
+        while self._reading and isinstance(job := self._reading[0], Job) and self._lanes.has_room(self._history.depth):
+            if self._running and not job.poll():
+                break
+            self._prepare(job)
+            self._reading.popleft()
+            self._running.append((job, self._lanes.acquire()))
+            self._launch(*self._running[-1])
+            self._read_ahead()
 
-    def _start(self, job: Job, lane: Lane[Outcome]) -> None:
+    def _read_ahead(self) -> None:
+        while len(self._reading) < READ_AHEAD and not (self._reading and isinstance(self._reading[-1], Exception)):
+            held = [job.staged_bytes for job in self._jobs()]
+            if held and (not self._has_images or sum(held) + max(held) > self._settings.memory_limit):
+                break
+            if not self._read_one(self._settings.memory_limit - sum(held)):
+                break
+        if len(self._reading) > 1 and isinstance(job := self._reading[1], Job):
+            job.poll()  # Sets Pillow going a batch early.
+
+    def _read_one(self, pinnable: int) -> bool:
         start = time.perf_counter()
-        lane.start(functools.partial(_process, self._engine, self._transform, job, lane))
-        self._engine.stats.launch_seconds += time.perf_counter() - start
+        try:
+            fetched = self._fetch() if self._fetch else None
+            self._history.stats.dataset_seconds += time.perf_counter() - start
+            if fetched is None:
+                self._fetch = None
+                return False
+            self._reading.append(Job(*fetched, self._settings, self._history, pinnable))
+            self._has_images = bool(fetched[1].groups)
+        except Exception as error:
+            self._reading.append(error)
+        return True
+
+    def _prepare(self, job: Job) -> None:
+        start, history = time.perf_counter(), self._history
+        job.prepare()
+        history.stats.host_wait_seconds += time.perf_counter() - start
+        for staging in job.stagings:
+            # It follows the largest batches of late, so that one outlier does not keep all buffers large.
+            mean = staging.record_bytes // len(staging.inputs) + 1
+            history.record_bytes = max(mean, (history.record_bytes or 0) * 63 // 64)
+
+    def _launch(self, job: Job, lane: Lane[Outcome]) -> None:
+        if self._can_run(job):
+            start = time.perf_counter()
+            lane.start(functools.partial(job.run, lane))
+            self._history.stats.launch_seconds += time.perf_counter() - start
+
+    def _can_run(self, job: Job) -> bool:
+        return not job.is_empty and not (job.errors and self._settings.policy == "raise")
+
+    def _wait(self, job: Job, lane: Lane[Outcome]) -> Outcome | None:
+        """For a launched job. None if it has nothing to deliver."""
+        history = self._history
+        while self._can_run(job):  # Each further turn has fewer images for our decoder, and the same draws.
+            start = time.perf_counter()
+            if len(self._running) + 1 >= history.depth and not lane.done():
+                history.depth += 1
+            outcome = lane.result()
+            history.stats.device_wait_seconds += time.perf_counter() - start
+            if not [decoding for decoding in outcome.decodings if decoding.leave_damage_to_pillow()]:
+                lane.hand_over(outcome.tensors)
+                return outcome
+            self._prepare(job)
+            self._launch(job, lane)
+        return None
 
     def _collect(self, job: Job, lane: Lane[Outcome]) -> Any:
-        engine = self._engine
-        while True:  # Each further turn has fewer images for our decoder, and the same draws.
-            start = time.perf_counter()
-            if not lane.done() and len(self._running) + 1 >= engine.depth:
-                engine.depth += 1
-            decoding, batch = lane.result()
-            engine.stats.device_wait_seconds += time.perf_counter() - start
-            if not decoding.leave_damage_to_pillow():
-                lane.hand_over(batch)
-                return batch
-            self._start(job, lane)
+        outcome = self._wait(job, lane)
+        self._count(job)
+        policy = self._settings.policy
+        if job.errors and policy == "raise":
+            error = job.errors[min(job.errors)]
+            error.args = (f'{error}; pass on_error="skip" or "replace" to go on without it',)
+            raise error
+        for place in sorted(job.errors):
+            self._history.log.add(job.errors[place], policy)
+        self._streak.follow(len(job.selection.keys), job.errors)
+        if outcome is None:
+            return self._refill(job, lane)
+        if policy != "raise":
+            self._last_good = job.work
+        return job.finish(outcome)
 
-    def _count(self, staging: Staging) -> None:
-        stats = self._engine.stats
-        stats.batches += 1
-        stats.decoded_on_host += len(staging.host_pixels)
-        stats.decoded_on_device += len(staging.inputs) - len(staging.host_pixels)
-        stats.read_seconds += staging.read_seconds
-        if staging.host_reasons:
-            stats.host_reasons.update(staging.host_reasons.values())
+    def _refill(self, empty: Job, lane: Lane[Outcome]) -> Any:
+        """Borrows from the nearest later batch, or else the one before, so that all ranks take equally many steps."""
+        if not empty.errors:
+            raise ValueError("the batch sampler gave an empty batch")
+        streak = Streak(self._streak.length)
+        for selection, work in self._neighbours():
+            job = Job(selection, work, self._settings, self._history, 0)
+            try:
+                self._prepare(job)
+                job.stand_in_for(empty.selection.keys)
+                self._launch(job, lane)
+                if (outcome := self._wait(job, lane)) is not None:
+                    return job.finish(outcome)
+            finally:
+                job.cancel()
+            streak.follow(len(selection.keys), job.errors)
+        error = empty.errors[min(empty.errors)]
+        raise decode_error(error.sample, f"{error.cause}; and this epoch has no good sample to put in its place")
 
+    def _neighbours(self) -> Iterator[tuple[Selection, Work]]:
+        for number in itertools.count():
+            if number == len(self._jobs()):
+                self._read_one(0)
+            if number == len(self._jobs()):
+                break
+            job = self._jobs()[number]
+            yield job.selection, job.work
+        if self._last_good is not None:
+            work = dataclasses.replace(self._last_good, errors={}, places=None)
+            yield Selection((), np.arange(work.count), 0), work
 
-def _process(engine: Engine, transform: Callable[[Any], Any] | None, job: Job, lane: Lane[Outcome]) -> Outcome:
-    job.staging.wait()
-    decoding = Decoding(job.staging, lane)
-    pending = Pending(decoding, engine.memory_format)
-    try:
-        if transform is not None:
-            apply(transform, pending, Random(len(pending), torch.from_numpy(job.keys)))
-        images = pending.finish()
-    except ValueError as error:
-        if culprit := re.match(r"image (\d+) of the batch ", str(error)):
-            raise ValueError(f"{job.staging.inputs.name(int(culprit[1]))} {str(error)[culprit.end() :]}") from None
-        raise
-    if isinstance(images, torch.Tensor) and images.dim() == 4:
-        images = images.contiguous(memory_format=engine.memory_format)
-    labels = torch.from_numpy(job.labels)
-    if engine.device.type == "cuda":
-        labels = labels.pin_memory().to(engine.device, non_blocking=True)
-    return decoding, (images, labels)
+    def _count(self, job: Job) -> None:
+        stats = self._history.stats
+        for staging in job.stagings:
+            stats.decoded_on_host += len(staging.host_pixels)
+            stats.decoded_on_device += len(staging.inputs) - len(staging.host_reasons)
+            stats.read_seconds += staging.read_seconds
+            if staging.host_reasons:
+                self._history.host_reasons.update(staging.host_reasons[row] for row in staging.host_pixels)

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import torch
-from torch.utils import _pytree as pytree
 
 from torch_rocal._decode.decoding import Memory
 from torch_rocal._threads import cpu_thread
@@ -61,8 +60,8 @@ class Lane(Memory, Generic[Result]):
         future, self._future = self._future, Future()
         return future.result()
 
-    def hand_over(self, batch: Any) -> None:
-        """Makes the batch safe to use, and to free, on the caller's stream."""
+    def hand_over(self, tensors: list[torch.Tensor]) -> None:
+        """Makes what the work made safe to use, and to free, on the caller's stream."""
 
     def release(self) -> None:
         """Gives up the block. CPU lanes share one thread, so no other is in the middle of its work."""
@@ -79,6 +78,7 @@ class GpuLane(Lane[Result]):
     def __init__(self, lanes: "Lanes[Result]", stream: torch.cuda.Stream) -> None:
         super().__init__(lanes)
         self._stream = stream
+        stream.wait_stream(torch.cuda.current_stream(self.device))  # A user's step may have weights still on their way.
         self._event = torch.cuda.Event(blocking=True)  # A thread that spins would take a core from the readers.
 
     def start(self, work: Callable[[], Result]) -> None:
@@ -96,11 +96,11 @@ class GpuLane(Lane[Result]):
         self._event.synchronize()
         return super().result()
 
-    def hand_over(self, batch: Any) -> None:
+    def hand_over(self, tensors: list[torch.Tensor]) -> None:
         stream = torch.cuda.current_stream(self.device)
-        for leaf in pytree.tree_leaves(batch):
-            if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
-                leaf.record_stream(stream)
+        for tensor in tensors:
+            if tensor.is_cuda and tensor.layout == torch.strided:
+                tensor.record_stream(stream)
 
     def release(self) -> None:
         self._event.synchronize()

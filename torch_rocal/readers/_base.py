@@ -1,26 +1,124 @@
-"""What a loader needs of a reader."""
+"""What all readers share: serving the stock DataLoader, and joining."""
 
+import copy
+import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, get_worker_info
 
+from torch_rocal._decode.encoded import EncodedImage
 from torch_rocal._decode.inputs import Inputs
+from torch_rocal._keys import check_shard, shuffled
+from torch_rocal.transforms._base import Transform
+from torch_rocal.transforms._containers import Compose
+from torch_rocal.transforms._torchvision import Translation, is_torchvisions
+
+Self = TypeVar("Self", bound="Reader")
 
 
 class Reader(IterableDataset[Any]):
-    """An index in arrays. No Python runs for each sample when a loader reads from it."""
+    """An index of samples, each an `EncodedImage` and its target.
 
-    transform: Callable[[Any], Any] | None
+    `torch_rocal.DataLoader` reads it a batch at a time. In the stock DataLoader it splits itself among the workers.
+    """
+
+    _seed: int | None = None
+    _shard: tuple[int, int] | None = None
+    _epoch: torch.Tensor | None = None
+
+    def shuffle(self: Self, seed: int = 0) -> Self:
+        """A copy that is read in a random order, another for each epoch that `set_epoch` names."""
+        twin = copy.copy(self)
+        twin._seed = operator.index(seed)
+        twin._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()  # Persistent workers see it.
+        return twin
+
+    def shard(self: Self, rank: int, world_size: int) -> Self:
+        """A copy that gives this rank its share of each epoch. Shares are disjoint, and may differ by a sample."""
+        twin = copy.copy(self)
+        twin._shard = check_shard(rank, world_size)
+        return twin
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the order of a shuffled reader in the stock DataLoader. Ours counts its epochs itself."""
+        if self._epoch is not None:
+            self._epoch.fill_(epoch)
 
     def __len__(self) -> int:
+        rank, world_size = self._shard or (0, 1)
+        return len(range(rank, self._count(), world_size))
+
+    def __iter__(self) -> Iterator[Any]:
+        rank, world_size = self._shard or (0, 1)
+        count, worker = self._count(), get_worker_info()
+        order = np.arange(count) if self._epoch is None else shuffled(count, self._seed, int(self._epoch))
+        mine = order[rank::world_size]
+        return map(self._sample, mine if worker is None else mine[worker.id :: worker.num_workers])
+
+    def __getitem__(self, index: int) -> Any:
+        """Sample number `index` as stored, whatever the order."""
+        if self._shard is not None:
+            raise TypeError("a sharded reader cannot be indexed, since its share changes with the epoch")
+        return self._sample(range(self._count())[index])
+
+    def __add__(self, other: Any) -> Any:
+        return Joined(self, other) if isinstance(other, Reader) else NotImplemented
+
+    def _count(self) -> int:
+        """Of all shards."""
         raise NotImplementedError
+
+    def _sample(self, index: int) -> Any:
+        raise NotImplementedError
+
+
+class Stored(Reader):
+    """A reader of one store, whose index is held in arrays."""
+
+    transform: Callable[[Any], Any] | None
+    _translated: tuple[object, Transform | None] = (None, None)
 
     def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, NDArray[np.int64]]:
         """Where those samples' encoded images are, and their labels."""
         raise NotImplementedError
 
-    def __iter__(self) -> Iterator[Any]:
-        raise TypeError(f"{type(self).__name__} is read in batches: pass it to torch_rocal.DataLoader")
+    def _sample(self, index: int) -> Any:
+        inputs, labels = self._read(np.array([index]))
+        image = EncodedImage(inputs.source(0), inputs.name(0))
+        if self._translated[0] is not self.transform:
+            self._translated = (self.transform, own_transform(self.transform)[0])
+        transform = self._translated[1]
+        return image if transform is None else transform(image), int(labels[0])
+
+
+class Joined(Reader):
+    """Two readers, one after the other, each with its own transform and labels."""
+
+    def __init__(self, first: Reader, second: Reader) -> None:
+        if any(part._seed is not None or part._shard is not None for part in (first, second)):
+            raise ValueError("join readers first, and then shuffle or shard the whole")
+        self.datasets: list[Reader] = [
+            each for part in (first, second) for each in (part.datasets if isinstance(part, Joined) else [part])
+        ]
+        self.cumulative_sizes = np.cumsum([len(part) for part in self.datasets])
+
+    def _count(self) -> int:
+        return int(self.cumulative_sizes[-1])
+
+    def _sample(self, index: int) -> Any:
+        part = int(self.cumulative_sizes.searchsorted(index, "right"))
+        return self.datasets[part][index - self.cumulative_sizes[part]]
+
+
+def own_transform(transform: Callable[[Any], Any] | None) -> tuple[Transform | None, list[str]]:
+    """A reader's transform as one of ours, and the steps of it that are not exact."""
+    if transform is None:
+        return None, []
+    if is_torchvisions(transform):
+        translation = Translation(transform)
+        return translation.transform, translation.inexact
+    return Compose([transform]), []

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._decode.inputs import Inputs
-from torch_rocal.readers._base import Reader
+from torch_rocal.readers._base import Stored
 from torch_rocal.readers._paths import Paths
 
 PathLike = str | os.PathLike[str]
@@ -18,7 +18,7 @@ EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", 
 _LITTER = ("._", "__MACOSX", ".ipynb_checkpoints")
 
 
-class ImageFolder(Reader):
+class ImageFolder(Stored):
     """The images under `root/<class>/`, with the classes, order and labels of torchvision's `ImageFolder`.
 
     A folder without subfolders is a single class. Several roots are read one after the other, and their classes are
@@ -58,7 +58,7 @@ class ImageFolder(Reader):
         self.targets = labels.repeat([count for _, count, _ in groups])
         self._paths = Paths([packed for _, _, packed in groups])
 
-    def __len__(self) -> int:
+    def _count(self) -> int:
         return len(self._paths)
 
     def __repr__(self) -> str:

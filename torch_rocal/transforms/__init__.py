@@ -15,6 +15,7 @@ from torch_rocal.transforms._geometry import (
     RandomVerticalFlip,
     Resize,
 )
+from torch_rocal.transforms._torchvision import from_torchvision
 from torch_rocal.transforms._values import Normalize, PILToTensor, ToDtype, ToImage, ToTensor
 
 __all__ = [
@@ -32,5 +33,6 @@ __all__ = [
     "ToDtype",
     "ToImage",
     "ToTensor",
+    "from_torchvision",
     "functional",
 ]

@@ -6,17 +6,36 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from torch_rocal._batch import ImageBatch
-from torch_rocal._pending import Images, Pending
+from torch_rocal._batch import ImageBatch, Images
+from torch_rocal._decode.encoded import Call, EncodedImage, draw_key
+from torch_rocal._decode.shipping import make_known
+from torch_rocal._pending import Pending
 from torch_rocal.transforms._random import Random
 
 
 class Transform(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        if not type(self).__module__.startswith("torch_rocal."):
+            make_known(self)
+
     def forward(self, *inputs: Any) -> Any:
-        """Takes images, alone or nested with other things, which are returned as they are."""
-        leaves, structure = pytree.tree_flatten(inputs[0] if len(inputs) == 1 else inputs, _is_ragged)
+        """Takes images, alone or nested with other things, which are returned as they are.
+
+        Given an `EncodedImage`, it only notes that it was called, for the loader to run it on a whole batch.
+        """
+        if len(inputs) == 1 and isinstance(inputs[0], EncodedImage):
+            return inputs[0]._then(Call(self, draw_key()))
+        leaves, structure = pytree.tree_flatten(inputs[0] if len(inputs) == 1 else inputs, _is_image)
+        positions = _find_images(leaves)
+        if any(isinstance(leaves[position], EncodedImage) for position in positions):
+            if not all(isinstance(leaves[position], EncodedImage) for position in positions):
+                raise TypeError("encoded and decoded images cannot share their draws; call .decode() on the former")
+            call = Call(self, draw_key())
+            leaves = [leaf._then(call) if isinstance(leaf, EncodedImage) else leaf for leaf in leaves]
+            return pytree.tree_unflatten(leaves, structure)
         keys = None  # Several images in one sample get the same draws.
-        for position in _find_images(leaves):
+        for position in positions:
             pending = start(leaves[position])
             if keys is not None and len(keys) != len(pending):
                 raise ValueError("the batches in one input must have the same number of images")
@@ -27,6 +46,9 @@ class Transform(torch.nn.Module):
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         raise NotImplementedError
+
+    def _apply_deferred(self, images: Pending, keys: torch.Tensor, call: int) -> None:
+        self._apply_to(images, Random(len(images), keys, call))
 
     def extra_repr(self) -> str:
         shown = {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "training"}
@@ -69,8 +91,8 @@ def _is_plain(transform: Transform) -> bool:
     return type(transform).forward is Transform.forward and not hooked
 
 
-def _is_ragged(value: object) -> bool:
-    return isinstance(value, ImageBatch)
+def _is_image(value: object) -> bool:
+    return isinstance(value, ImageBatch | EncodedImage)
 
 
 def _find_images(leaves: list[Any]) -> list[int]:
@@ -82,12 +104,12 @@ def _find_images(leaves: list[Any]) -> list[int]:
             if kind.__name__ not in ("Image", "Video"):
                 raise TypeError(f"transforms take images alone, and would leave this {kind.__name__} behind")
             marked.append(position)
-        elif isinstance(leaf, ImageBatch):
+        elif _is_image(leaf):
             marked.append(position)
         elif isinstance(leaf, torch.Tensor):
             plain.append(position)
         elif kind.__module__.startswith("PIL."):
-            raise TypeError("transforms take tensors and ImageBatches, not PIL images; see torch_rocal.decode")
+            raise TypeError("transforms do not take PIL images; open the file with torch_rocal.read_image instead")
     if not marked and not plain:
-        raise TypeError("the input has no tensor or ImageBatch to transform; see torch_rocal.decode")
+        raise TypeError("the input has no tensor, ImageBatch or EncodedImage to transform")
     return marked or plain[:1]

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from torch_rocal._decode.shipping import make_known
 from torch_rocal._pending import Pending
 from torch_rocal.transforms._base import Transform, apply
 from torch_rocal.transforms._random import Random
@@ -27,6 +28,8 @@ class Compose(Transform):
             reject_torchvision(step)
             if isinstance(step, type):
                 raise TypeError(f"{step.__name__} is a class; write {step.__name__}() to make a transform")
+            if not isinstance(step, Transform):
+                make_known(step)
             if isinstance(step, torch.nn.Module):
                 self.add_module(str(number), step)  # So that `to` and `eval` reach it.
         self.transforms = list(transforms)
@@ -43,5 +46,5 @@ def reject_torchvision(step: object) -> None:
     if type(step).__module__.startswith("torchvision."):
         raise TypeError(
             f"torchvision's {type(step).__name__} would make one draw for the whole batch; "
-            "use its namesake in torch_rocal.transforms"
+            "use its namesake in torch_rocal.transforms, or from_torchvision"
         )

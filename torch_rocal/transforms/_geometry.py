@@ -12,7 +12,17 @@ from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._random import Random
 
 
-class Resize(Transform):
+class _Resizing(Transform):
+    interpolation: arguments.InterpolationMode
+    antialias: bool
+    _tensor_rules = False  # Set where torchvision would have had a tensor, not a PIL image.
+
+    def _filter(self, images: Pending) -> str:
+        mode = arguments.interpolation_mode(self.interpolation)
+        return steps.choose_filter(images, mode, self.antialias, self._tensor_rules)
+
+
+class Resize(_Resizing):
     """Resizes to `size`, a (height, width) pair; or keeps the aspect ratio and makes the shorter side `size`.
 
     `max_size` then caps the longer side. With `size=None` the longer side becomes `max_size`.
@@ -33,10 +43,10 @@ class Resize(Transform):
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         target = arguments.resize_target(self.size, self.max_size)
-        steps.resize(images, target, self.max_size, self.interpolation, self.antialias)
+        steps.resize(images, target, self.max_size, self._filter(images))
 
 
-class RandomResizedCrop(Transform):
+class RandomResizedCrop(_Resizing):
     """Crops a box with a random share `scale` of the area and a random aspect `ratio`, and resizes it to `size`."""
 
     def __init__(
@@ -56,7 +66,7 @@ class RandomResizedCrop(Transform):
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         images.crop(random.crop_boxes(images.sizes, self.scale, self.ratio), None)
-        steps.resize_to(images, self.size, self.interpolation, self.antialias)
+        steps.resize_to(images, arguments.height_and_width(self.size), self._filter(images))
 
 
 class CenterCrop(Transform):
@@ -67,7 +77,7 @@ class CenterCrop(Transform):
         self.size = arguments.height_and_width(size)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        steps.center_crop(images, self.size)
+        steps.center_crop(images, arguments.height_and_width(self.size))
 
 
 class RandomCrop(Transform):
@@ -89,7 +99,8 @@ class RandomCrop(Transform):
         self.padding_mode = arguments.padding_mode(padding_mode)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        sizes = repeat_row(self.size, len(images))
+        size = arguments.height_and_width(self.size)
+        sizes = repeat_row(size, len(images))
         if self.padding is not None or self.pad_if_needed:
             left, top, right, bottom = self.padding or (0, 0, 0, 0)
             corners, padded = (
@@ -100,7 +111,7 @@ class RandomCrop(Transform):
                 missing = (sizes - padded).clamp(min=0)
                 corners, padded = corners - missing, padded + 2 * missing
             images.pad(torch.cat([corners, padded], dim=1), None, self.padding_mode, self.fill)
-        images.crop(torch.cat([random.below(images.sizes - sizes + 1), sizes], dim=1), self.size)
+        images.crop(torch.cat([random.below(images.sizes - sizes + 1), sizes], dim=1), size)
 
 
 class Pad(Transform):

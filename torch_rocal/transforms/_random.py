@@ -8,10 +8,11 @@ from torch_rocal._ops import ops
 class Random:
     """A sample's draws depend only on its key and on how many draws came before."""
 
-    def __init__(self, count: int, keys: torch.Tensor | None = None) -> None:
+    def __init__(self, count: int, keys: torch.Tensor | None = None, call: int = 0) -> None:
+        """`call` tells apart the transforms that were called, one after another, on the same samples."""
         self._count = count
         self._keys = keys
-        self._draws = 0
+        self._draws = call << 32
 
     @property
     def keys(self) -> torch.Tensor:

@@ -33,25 +33,19 @@ def pad(images: Pending, margins: tuple[int, int, int, int], fill: tuple[float, 
     images.pad(boxes, size, mode, fill)
 
 
-def resize_to(images: Pending, size: tuple[int, int], interpolation: InterpolationMode, antialias: bool) -> None:
-    images.resize(repeat_row(size, len(images)), size, _filter(images, interpolation, antialias))
+def resize_to(images: Pending, size: tuple[int, int], filter_name: str) -> None:
+    images.resize(repeat_row(size, len(images)), size, filter_name)
 
 
-def resize(
-    images: Pending,
-    target: tuple[int, ...] | None,
-    max_size: int | None,
-    interpolation: InterpolationMode,
-    antialias: bool,
-) -> None:
+def resize(images: Pending, target: tuple[int, ...] | None, max_size: int | None, filter_name: str) -> None:
     """`target` is the height and width, the shorter side, or None for a longer side of `max_size`."""
     if target is not None and len(target) == 2:
-        return resize_to(images, (target[0], target[1]), interpolation, antialias)
+        return resize_to(images, (target[0], target[1]), filter_name)
     shorter = None if target is None else target[0]
     if images.size is not None:
         height, width = _keep_aspect(repeat_row(images.size, 1), shorter, max_size)[0].tolist()
-        return resize_to(images, (height, width), interpolation, antialias)
-    images.resize(_keep_aspect(images.sizes, shorter, max_size), None, _filter(images, interpolation, antialias))
+        return resize_to(images, (height, width), filter_name)
+    images.resize(_keep_aspect(images.sizes, shorter, max_size), None, filter_name)
 
 
 def _keep_aspect(sizes: torch.Tensor, shorter: int | None, max_size: int | None) -> torch.Tensor:
@@ -66,11 +60,13 @@ def _keep_aspect(sizes: torch.Tensor, shorter: int | None, max_size: int | None)
     return torch.where(longer > max_size, resized * max_size // longer, resized)
 
 
-def _filter(images: Pending, interpolation: InterpolationMode, antialias: bool) -> str:
+def choose_filter(
+    images: Pending, interpolation: InterpolationMode, antialias: bool, tensor_rules: bool = False
+) -> str:
     """Pillow's filter, or torch's "plain" one where torchvision has no use for Pillow's."""
     name = interpolation.value
     if name.startswith("nearest"):
-        return "nearest" if images.dtype == torch.uint8 else f"plain {name}"
+        return "nearest" if images.dtype == torch.uint8 and not tensor_rules else f"plain {name}"
     return name if antialias else f"plain {name}"
 
 

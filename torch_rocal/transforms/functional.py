@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import torch
 
-from torch_rocal._pending import Images, Pending
+from torch_rocal._batch import Images
+from torch_rocal._pending import Pending
 from torch_rocal.transforms import _arguments, _base, _steps
 from torch_rocal.transforms._arguments import Fill, Interpolation, Size
 
@@ -117,4 +118,4 @@ def _resize(
 ) -> None:
     mode = _arguments.interpolation_mode(interpolation)
     target = _arguments.resize_target(size, max_size)
-    _steps.resize(images, target, max_size, mode, _arguments.antialiased(antialias, mode))
+    _steps.resize(images, target, max_size, _steps.choose_filter(images, mode, _arguments.antialiased(antialias, mode)))

@@ -1,0 +1,45 @@
+"""Says what a loader runs where, and why."""
+
+import os
+import textwrap
+
+import torch
+
+from torch_rocal._loader.engine import History, Settings
+from torch_rocal._loader.indexed import Index
+from torch_rocal._ops.libraries import EMULATE
+from torch_rocal._threads import thread_count
+
+
+def explain(
+    settings: Settings, history: History, order: str, index: Index | str, workers: int, deferred: bool | None
+) -> str:
+    """`index` is the reason if there is none. `deferred` is whether samples were seen to hold encoded images."""
+    lines = [f"Device: {_describe_device(settings.device)}", f"Order: {order}"]
+    if isinstance(index, Index):
+        lines.append(f"Samples: fast path. {thread_count()} native threads read the files; no worker process is used.")
+        for transform, inexact in index.transforms.values():
+            lines.append(f"Transform, on the device:\n{textwrap.indent(repr(transform), '    ')}")
+            lines += [f"Not exact (within one level of torchvision): {step}" for step in inexact]
+    else:
+        where = f"in {workers} worker processes" if workers else "in this process"
+        lines.append(f"Samples: the dataset's own code runs {where}, because {index}.")
+        lines.append(_IMAGES[deferred])
+    if history.host_reasons:
+        reasons = ", ".join(f"{count} ({reason})" for reason, count in history.host_reasons.most_common())
+        lines.append(f"Decoded by Pillow on the host so far: {reasons}")
+    lines.append(f"Bad samples: on_error={settings.policy!r}, {len(history.log.errors)} logged")
+    return "\n".join(lines)
+
+
+_IMAGES = {
+    None: "Images: those that it returns from torch_rocal.read_image are decoded and transformed on the device.",
+    True: "Images: it returns them from torch_rocal.read_image, so they are decoded and transformed on the device.",
+    False: "Images: it decodes and transforms them itself, in the stock way; batches are copied to the device.",
+}
+
+
+def _describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return f"the kernel emulator, at wave size {os.environ[EMULATE]}" if os.environ.get(EMULATE) else "the CPU"

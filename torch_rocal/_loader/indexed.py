@@ -1,0 +1,146 @@
+"""The fast path: datasets whose samples can be found without running their `__getitem__`."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import ConcatDataset, Subset, default_collate
+
+from torch_rocal._decode.inputs import Inputs, concatenate, from_paths
+from torch_rocal._loader.work import Group, Slot, Work
+from torch_rocal.readers._base import Joined, Reader, Stored, own_transform
+from torch_rocal.transforms._base import Transform
+from torch_rocal.transforms._torchvision import Translation
+
+Indices = NDArray[np.int64]
+
+
+class NotIndexedError(Exception):
+    """Says why the dataset's own code has to run."""
+
+
+@dataclasses.dataclass
+class Piece:
+    """The samples of a batch that come from one store."""
+
+    places: Indices
+    inputs: Inputs
+    targets: Indices | list[Any]
+    transform: Transform | None
+    target_transform: Callable[[Any], Any] | None = None
+
+
+# Takes the indices of some samples and their places in the batch.
+Finder = Callable[[Indices, Indices], Iterator[Piece]]
+
+
+class Index:
+    """A dataset as it is now. Raises `NotIndexedError` for one whose samples this could get wrong."""
+
+    def __init__(self, dataset: Any, *, collates: bool, takes_pil: bool) -> None:
+        """Unless it `collates`, it gives single samples. With `takes_pil`, their taker may want PIL images."""
+        self._collates, self._takes_pil = collates, takes_pil
+        self.transforms: dict[int, tuple[Transform | None, list[str]]] = {}  # With their inexact steps.
+        self._find = self._resolve(dataset)
+
+    def work(self, indices: Indices | Sequence[Any]) -> Work:
+        count = len(indices)
+        pieces = list(self._find(np.asarray(indices, np.int64), np.arange(count)))
+        by_transform: dict[Transform | None, list[Piece]] = {}
+        for piece in pieces:
+            by_transform.setdefault(piece.transform, []).append(piece)
+        groups = [
+            Group(
+                0,
+                np.concatenate([p.places for p in alike]),
+                concatenate([p.inputs for p in alike]),
+                [(transform, 0)] if transform else [],
+            )
+            for transform, alike in by_transform.items()
+        ]
+        if self._collates and len(pieces) == 1 and isinstance(pieces[0].targets, np.ndarray):
+            return Work([Slot(0), torch.from_numpy(pieces[0].targets)], count, groups)
+        targets = [None] * count
+        for piece in pieces:
+            values = piece.targets.tolist() if isinstance(piece.targets, np.ndarray) else piece.targets
+            for place, value in zip(piece.places.tolist(), values, strict=True):
+                targets[place] = piece.target_transform(value) if piece.target_transform else value
+        if self._collates:
+            return Work([Slot(0), default_collate(targets)], count, groups)
+        return Work([(Slot(0), target) for target in targets], count, groups, collated=False)
+
+    def _resolve(self, dataset: Any) -> Finder:
+        folder = sys.modules.get("torchvision.datasets.folder")  # Not loaded means that this is none of its datasets.
+        if isinstance(dataset, Reader):
+            _check_not_overridden(dataset, Reader, "__iter__")
+            return self._concatenation(dataset) if isinstance(dataset, Joined) else self._reader(dataset)
+        if isinstance(dataset, Subset):
+            _check_not_overridden(dataset, Subset)
+            if getattr(dataset.dataset, "_shard", None) is not None:
+                raise TypeError("a Subset cannot index a sharded reader; the loader shards the Subset by itself")
+            inner, chosen = self._resolve(dataset.dataset), np.asarray(dataset.indices, np.int64)
+            return lambda indices, places: inner(chosen[indices], places)
+        if isinstance(dataset, ConcatDataset):
+            _check_not_overridden(dataset, ConcatDataset)
+            return self._concatenation(dataset)
+        if folder and isinstance(dataset, folder.DatasetFolder):
+            _check_not_overridden(dataset, folder.DatasetFolder)
+            is_default = (
+                dataset.loader is folder.default_loader and sys.modules["torchvision"].get_image_backend() == "PIL"
+            )
+            if not is_default and dataset.loader is not folder.pil_loader:
+                raise NotIndexedError(f"{type(dataset).__name__} has a custom loader")
+            return self._folder(dataset)
+        raise NotIndexedError(f"{type(dataset).__name__} has a __getitem__ or __iter__ of its own")
+
+    def _reader(self, reader: Any) -> Finder:
+        assert isinstance(reader, Stored)
+        if id(reader.transform) not in self.transforms:
+            self.transforms[id(reader.transform)] = own_transform(reader.transform)
+        transform = self.transforms[id(reader.transform)][0]
+        return lambda indices, places: iter([Piece(places, *reader._read(indices), transform)])
+
+    def _folder(self, dataset: Any) -> Finder:
+        if id(dataset.transform) not in self.transforms:
+            self.transforms[id(dataset.transform)] = self._translate(dataset.transform)
+        transform, samples = self.transforms[id(dataset.transform)][0], dataset.samples
+
+        def find(indices: Indices, places: Indices) -> Iterator[Piece]:
+            paths, targets = zip(*[samples[index] for index in indices.tolist()], strict=True)
+            inputs = from_paths(list(map(os.fsdecode, paths)))
+            yield Piece(places, inputs, list(targets), transform, dataset.target_transform)
+
+        return find
+
+    def _translate(self, transform: object) -> tuple[Transform | None, list[str]]:
+        try:
+            translation = Translation(torch.nn.Identity() if transform is None else transform)
+        except TypeError as error:
+            raise NotIndexedError(f"its transform cannot be translated: {error}") from error
+        if not translation.gives_tensors and self._takes_pil:
+            raise NotIndexedError("its collate_fn is given PIL images")
+        return translation.transform, translation.inexact
+
+    def _concatenation(self, dataset: Any) -> Finder:
+        finders, starts = [self._resolve(part) for part in dataset.datasets], np.array([0, *dataset.cumulative_sizes])
+
+        def find(indices: Indices, places: Indices) -> Iterator[Piece]:
+            indices = np.where(indices < 0, indices + starts[-1], indices)
+            parts = starts.searchsorted(indices, "right") - 1
+            if ((parts < 0) | (parts >= len(finders))).any():
+                raise IndexError(f"an index is out of range for a dataset of {starts[-1]} samples")
+            for part in np.unique(parts).tolist():
+                yield from finders[part](indices[parts == part] - starts[part], places[parts == part])
+
+        return find
+
+
+def _check_not_overridden(dataset: object, base: type, *more: str) -> None:
+    for name in ("__getitem__", "__getitems__", *more):
+        if getattr(type(dataset), name, None) is not getattr(base, name, None):
+            raise NotIndexedError(f"{type(dataset).__name__} overrides {name}")

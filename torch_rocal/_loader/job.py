@@ -1,0 +1,167 @@
+"""One batch on its way: read, rid of its bad samples, decoded, transformed and put together."""
+
+import dataclasses
+import re
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torch_rocal._batch import ImageBatch, Images, merge
+from torch_rocal._decode.decoding import Decoding, Memory
+from torch_rocal._decode.errors import DecodeError
+from torch_rocal._decode.inputs import Options
+from torch_rocal._decode.staging import TYPICAL_FILE_BYTES, Staging
+from torch_rocal._loader.engine import History, Settings
+from torch_rocal._loader.order import Selection
+from torch_rocal._loader.policy import survivors
+from torch_rocal._loader.work import Group, Slot, Work, is_text_column, map_leaves, select_samples, to_device
+from torch_rocal._pending import Pending
+
+
+@dataclasses.dataclass
+class Outcome:
+    batch: Any
+    decodings: list[Decoding] = dataclasses.field(default_factory=list)
+    tensors: list[torch.Tensor] = dataclasses.field(default_factory=list)  # Those made on the lane's stream.
+
+
+class Job:
+    """Starts reading when it is made."""
+
+    def __init__(self, selection: Selection, work: Work, settings: Settings, history: History, pinnable: int) -> None:
+        self.selection, self.work, self._settings = selection, work, settings
+        self.errors: dict[int, DecodeError] = {}  # By place in the batch.
+        self._keys = self._own_keys = selection.keys if work.places is None else selection.keys[work.places]
+        self._samples: NDArray[np.int64] | None = None  # Those to deliver, unless that is all.
+        self.stagings: list[Staging] = []
+        for group in work.groups:
+            options = Options(group.mode, settings.options.apply_exif_orientation) if group.mode else settings.options
+            guess = len(group.inputs) * (history.record_bytes or TYPICAL_FILE_BYTES)
+            pin_limit = pinnable - self.staged_bytes if settings.device.type == "cuda" else 0
+            self.stagings.append(
+                Staging(group.inputs, options, capacity=min(guess, pinnable // 2), pin_limit=pin_limit)
+            )
+
+    @property
+    def staged_bytes(self) -> int:
+        return sum(staging.records.numel() for staging in self.stagings)
+
+    @property
+    def is_empty(self) -> bool:
+        return len(self._keys) == 0
+
+    def poll(self) -> bool:
+        return all([staging.poll() for staging in self.stagings])  # noqa: C419 (each must be moved on)
+
+    def cancel(self) -> None:
+        for staging in self.stagings:
+            staging.cancel()
+
+    def prepare(self) -> None:
+        """Waits for the host's part, and chooses the samples to deliver."""
+        work = self.work
+        bad: dict[int, DecodeError] = {}
+        for group, staging in zip(work.groups, self.stagings, strict=True):
+            staging.wait(self._settings.timeout)
+            bad |= {int(group.owners[row]): error for row, error in staging.errors.items()}
+        places = work.places
+        self.errors = {sample if places is None else int(places[sample]): error for sample, error in bad.items()}
+        self.errors |= work.errors
+        if bad:
+            kept, self._samples = survivors(self._settings.policy, self._own_keys, bad)
+            self._keys = self._own_keys[kept]
+
+    def stand_in_for(self, keys: NDArray[np.int64]) -> None:
+        """Makes a prepared job deliver its good samples in the place of another batch."""
+        if not self.is_empty and not self.work.opaque:
+            self._samples = np.resize(np.arange(self.work.count) if self._samples is None else self._samples, len(keys))
+            self._keys = keys
+
+    def run(self, memory: Memory) -> Outcome:
+        """Queues the device's part on the current stream."""
+        work = self.work
+        outcome = Outcome(work.skeleton if self._samples is None else select_samples(work, self._samples))
+        if not work.groups:
+            return outcome
+        columns: dict[int, list[tuple[NDArray[np.int64], Images]]] = {}
+        for group, staging in zip(work.groups, self.stagings, strict=True):
+            places, rows = self._members(group)
+            if len(places):
+                outcome.decodings.append(Decoding(staging, rows, memory))
+                images = self._transform(group, outcome.decodings[-1], places, rows)
+                columns.setdefault(group.position, []).append((places, images))
+        (self._fill_batch if work.collated else self._fill_samples)(outcome, columns)
+        return outcome
+
+    def finish(self, outcome: Outcome) -> Any:
+        """The caller's part, on the caller's stream."""
+        batch, settings = outcome.batch, self._settings
+        if not self.work.collated:
+            assert settings.collate_fn is not None
+            batch = to_device(settings.collate_fn(to_device(batch, settings.device)), settings.device)
+        elif not self.work.groups:
+            batch = map_leaves(
+                self._in_memory_format, to_device(batch, settings.device), lambda value: hasattr(value, "to")
+            )
+        return settings.batch_transform(batch) if settings.batch_transform else batch
+
+    def _members(self, group: Group) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The places in the batch that the group fills, in order, and which of its images goes to each."""
+        rows = np.full(self.work.count, -1)
+        rows[group.owners] = np.arange(len(group.owners))
+        rows = rows if self._samples is None else rows[self._samples]
+        places = (rows >= 0).nonzero()[0]
+        return places, rows[places]
+
+    def _transform(
+        self, group: Group, decoding: Decoding, places: NDArray[np.int64], rows: NDArray[np.int64]
+    ) -> Images:
+        try:
+            pending, keys = Pending(decoding, self._settings.memory_format), torch.from_numpy(self._keys[places])
+            for transform, call in group.calls:
+                transform._apply_deferred(pending, keys, call)
+            return pending.finish()
+        except ValueError as error:
+            culprit = re.match(r"image (\d+) of the batch ", str(error))
+            if not culprit:
+                raise
+            raise ValueError(f"{group.inputs.name(rows[int(culprit[1])])} {str(error)[culprit.end() :]}") from None
+
+    def _fill_batch(self, outcome: Outcome, columns: dict[int, list[tuple[NDArray[np.int64], Images]]]) -> None:
+        device = self._settings.device
+
+        def fill(leaf: Any) -> Any:
+            if isinstance(leaf, Slot):
+                leaf = self._in_memory_format(merge(columns[leaf.position]))
+            elif isinstance(leaf, torch.Tensor):
+                # A copy from pageable memory may wait for all that is queued on the stream.
+                pin = device.type == "cuda" and leaf.is_cpu and leaf.layout == torch.strided
+                leaf = (leaf.pin_memory() if pin else leaf).to(device, non_blocking=pin)
+            if isinstance(leaf, torch.Tensor | ImageBatch):
+                outcome.tensors.append(_storage_of(leaf))
+            return leaf
+
+        outcome.batch = map_leaves(fill, outcome.batch, is_text_column)
+
+    def _fill_samples(self, outcome: Outcome, columns: dict[int, list[tuple[NDArray[np.int64], Images]]]) -> None:
+        found: dict[tuple[int, int], torch.Tensor] = {}
+        for position, parts in columns.items():
+            for places, images in parts:
+                outcome.tensors.append(_storage_of(images))
+                found |= {(place, position): image for place, image in zip(places.tolist(), images, strict=True)}
+
+        def fill(place: int, sample: Any) -> Any:
+            return map_leaves(lambda leaf: found[place, leaf.position] if isinstance(leaf, Slot) else leaf, sample)
+
+        outcome.batch = [fill(place, sample) for place, sample in enumerate(outcome.batch)]
+
+    def _in_memory_format(self, value: Any) -> Any:
+        wanted = self._settings.memory_format
+        applies = isinstance(value, torch.Tensor) and value.dim() == 4 and value.layout == torch.strided
+        return value.contiguous(memory_format=wanted) if applies else value
+
+
+def _storage_of(images: Images) -> torch.Tensor:
+    return images._data if isinstance(images, ImageBatch) else images

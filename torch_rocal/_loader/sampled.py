@@ -1,0 +1,218 @@
+"""Datasets whose own code runs for each sample, in a stock DataLoader with its workers."""
+
+import collections
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch.utils.data import Dataset, get_worker_info
+
+from torch_rocal._decode import shipping
+from torch_rocal._decode.collation import collate_with
+from torch_rocal._decode.encoded import EncodedImage
+from torch_rocal._decode.errors import DecodeError, decode_error
+from torch_rocal._decode.inputs import gather
+from torch_rocal._decode.pillow import describe
+from torch_rocal._loader.order import Selection
+from torch_rocal._loader.policy import survivors
+from torch_rocal._loader.work import Group, Slot, Work, map_leaves
+
+# What Pillow and the file system raise for a bad file. Anything else is a fault in the dataset's code.
+_BAD_SAMPLE = (OSError, SyntaxError, Image.DecompressionBombError)
+
+Collate = Callable[[list[Any]], Any]
+
+
+@dataclasses.dataclass
+class Packer:
+    """Turns samples into `Work`, in the process that made them."""
+
+    collate_fn: Collate | None  # The user's.
+    receiver: int = dataclasses.field(default_factory=os.getpid)
+
+    def __call__(self, samples: list[Any], names: Sequence[object] | None = None) -> Work:
+        images: list[list[EncodedImage]] = [[] for _ in samples]
+
+        def take_column(column: Sequence[EncodedImage]) -> Slot:
+            for own, image in zip(images, column, strict=True):
+                own.append(image)
+            return Slot(len(images[0]) - 1)
+
+        def take(own: list[EncodedImage], leaf: Any) -> Any:
+            if not isinstance(leaf, EncodedImage):
+                return leaf
+            own.append(leaf)
+            return Slot(len(own) - 1)
+
+        if self.collate_fn is None:
+            return Work(collate_with(samples, take_column), len(samples), self._group(images, names))
+        stripped = [
+            map_leaves(functools.partial(take, own), sample) for own, sample in zip(images, samples, strict=True)
+        ]
+        if any(images):
+            return Work(stripped, len(samples), self._group(images, names), collated=False)
+        return Work(self.collate_fn(samples), len(samples), [], opaque=True)
+
+    def _group(self, images: list[list[EncodedImage]], names: Sequence[object] | None) -> list[Group]:
+        packed: dict[int, Any] = {}
+        members: dict[tuple[Any, ...], list[tuple[int, EncodedImage]]] = collections.defaultdict(list)
+        for owner, own in enumerate(images):
+            numbers: dict[int, int] = {}  # The sample's calls, in order of appearance.
+            for position, image in enumerate(own):
+                calls = []
+                for transform, key in image._calls:
+                    if id(transform) not in packed:
+                        packed[id(transform)] = shipping.pack(transform, self.receiver)
+                    calls.append((packed[id(transform)], numbers.setdefault(key, len(numbers))))
+                members[position, image._mode, tuple(calls)].append((owner, image))
+
+        def name(owner: int, image: EncodedImage) -> str:
+            return image.name or (f"sample {names[owner]}" if names is not None else "an image given as bytes")
+
+        return [
+            Group(
+                position,
+                np.array([owner for owner, _ in found]),
+                gather([image._source for _, image in found], [name(*member) for member in found]),
+                list(calls),
+                mode,
+            )
+            for (position, mode, calls), found in members.items()
+        ]
+
+
+@dataclasses.dataclass
+class _Batches(Dataset[Work]):
+    """A map-style dataset, indexed by whole batches."""
+
+    dataset: Any
+    packer: Packer
+    policy: str
+
+    def __getitem__(self, request: tuple[Sequence[Any], NDArray[np.int64]]) -> Work:
+        indices, keys = request
+        samples, errors = self._fetch(indices)
+        if not errors:
+            return self.packer(samples, indices)
+        places, chosen = survivors(self.policy, keys, errors)
+        work = (
+            self.packer([samples[i] for i in chosen], [indices[i] for i in chosen]) if len(chosen) else Work([], 0, [])
+        )
+        return dataclasses.replace(work, errors=errors, places=places)
+
+    def _fetch(self, indices: Sequence[Any]) -> tuple[list[Any], dict[int, DecodeError]]:
+        caught = (DecodeError,) if self.policy == "raise" else _BAD_SAMPLE
+        fetch_many = getattr(self.dataset, "__getitems__", None)
+        if fetch_many:
+            try:
+                return fetch_many(indices), {}
+            except caught:
+                pass  # One at a time will tell which.
+        samples, errors = [], {}
+        for place, index in enumerate(indices):
+            try:
+                samples.append(fetch_many([index])[0] if fetch_many else self.dataset[index])
+            except caught as error:
+                samples.append(None)
+                if isinstance(error, DecodeError) and error.sample:
+                    errors[place] = decode_error(error.sample, error.cause)
+                else:
+                    errors[place] = decode_error(
+                        str(getattr(error, "filename", None) or f"sample {index}"), describe(error)
+                    )
+        return samples, errors
+
+
+def _start_worker(user_function: Callable[[int], None] | None, worker: int) -> None:
+    info = get_worker_info()
+    if info is not None and isinstance(info.dataset, _Batches):
+        object.__setattr__(info, "dataset", info.dataset.dataset)  # Users' code expects its own.
+    if user_function is not None:
+        user_function(worker)
+
+
+def _unchanged(work: Any) -> Any:
+    return work
+
+
+class _Requests:
+    """The stock loader's sampler. It asks ahead, and answers in order."""
+
+    def __init__(self) -> None:
+        self.selections: Iterator[Selection] = iter(())
+        self.asked: collections.deque[Selection] = collections.deque()
+
+    def __iter__(self) -> Iterator[tuple[list[Any], NDArray[np.int64]]]:
+        selections, asked = self.selections, self.asked
+
+        def requests() -> Iterator[tuple[list[Any], NDArray[np.int64]]]:
+            for selection in selections:
+                asked.append(selection)
+                indices = selection.indices
+                yield indices.tolist() if isinstance(indices, np.ndarray) else list(indices), selection.keys
+
+        return requests()
+
+
+class Workers:
+    """Runs a dataset in the stock way. `options` are the stock loader's arguments for its workers."""
+
+    def __init__(
+        self, dataset: Any, packer: Packer, policy: str, stream: dict[str, Any] | None, **options: Any
+    ) -> None:
+        """`stream` has the arguments that batch an iterable dataset, which takes no selections."""
+        options["worker_init_fn"] = functools.partial(_start_worker, options["worker_init_fn"])
+        self._requests = _Requests()
+        if stream is None:
+            batches = _Batches(dataset, packer, policy)
+            self._loader = torch.utils.data.DataLoader(
+                batches, None, sampler=self._requests, collate_fn=_unchanged, **options
+            )
+        else:
+            self._loader = torch.utils.data.DataLoader(dataset, collate_fn=packer, **stream, **options)
+
+    def fetcher(self, selections: Iterator[Selection]) -> Callable[[], tuple[Selection, Work] | None]:
+        """Gives batch after batch, and then None. After an error it goes on with the next."""
+        self._requests.selections, self._requests.asked = selections, collections.deque()
+        asked, batches = self._requests.asked, iter(self._loader)
+
+        def fetch() -> tuple[Selection, Work] | None:
+            try:
+                work = next(batches, None)
+            except Exception as error:
+                if asked and not is_timeout(error):
+                    asked.popleft()
+                raise
+            return None if work is None else (asked.popleft(), _unpacked(work))
+
+        return fetch
+
+    def stream_fetcher(self, first_key: int) -> Callable[[], tuple[Selection, Work] | None]:
+        batches, position = iter(self._loader), 0
+
+        def fetch() -> tuple[Selection, Work] | None:
+            nonlocal position
+            work = next(batches, None)
+            if work is None:
+                return None
+            position += work.count
+            return Selection((), first_key + np.arange(position - work.count, position), position), _unpacked(work)
+
+        return fetch
+
+
+def is_timeout(error: BaseException) -> bool:
+    """After one, the same batch is still to come."""
+    return isinstance(error, RuntimeError) and str(error).startswith("DataLoader timed out")
+
+
+def _unpacked(work: Work) -> Work:
+    for group in work.groups:
+        group.calls = [(shipping.unpack(packed), number) for packed, number in group.calls]  # type: ignore[arg-type]
+    return work

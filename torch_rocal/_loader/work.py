@@ -1,0 +1,106 @@
+"""A batch before its images are decoded, and how it is put together afterwards."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torch_rocal._decode.encoded import Deferrable
+from torch_rocal._decode.errors import DecodeError
+from torch_rocal._decode.inputs import Inputs
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """Stands for a sample's image number `position`, or for that image of all samples."""
+
+    position: int
+
+
+@dataclasses.dataclass
+class Group:
+    """Images at one position of their samples, which take the same steps."""
+
+    position: int
+    owners: NDArray[np.int64]  # Each one's sample.
+    inputs: Inputs
+    calls: list[tuple[Deferrable, int]]  # Each transform, and which of its sample's calls that was.
+    mode: str | None = None
+
+
+@dataclasses.dataclass
+class Work:
+    # The collated batch with a `Slot` for each column of images; or, if not `collated`, the list of samples.
+    skeleton: Any
+    count: int
+    groups: list[Group]
+    collated: bool = True
+    opaque: bool = False  # A user's `collate_fn` has made the skeleton, so that its samples cannot be told apart.
+    # If the dataset itself failed on some samples: the errors by place in the batch, and each remaining sample's place.
+    errors: dict[int, DecodeError] = dataclasses.field(default_factory=dict)
+    places: NDArray[np.int64] | None = None
+
+    def pin_memory(self) -> "Work":
+        """Called by the stock DataLoader's thread for this."""
+        if not self.groups:
+            self.skeleton = torch.utils.data._utils.pin_memory.pin_memory(self.skeleton)
+        return self
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] = lambda _: False) -> Any:
+    """Goes through the containers that `default_collate` knows."""
+    if is_leaf(value):
+        return function(value)
+    if isinstance(value, list | tuple):
+        items = [map_leaves(function, item, is_leaf) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if isinstance(value, Mapping):
+        entries = {key: map_leaves(function, item, is_leaf) for key, item in value.items()}
+        if not isinstance(value, MutableMapping):
+            return entries
+        twin = copy.copy(value)
+        twin.update(entries)
+        return twin
+    return function(value)
+
+
+def is_text_column(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0 and isinstance(value[0], str | bytes)
+
+
+def select_samples(work: Work, samples: NDArray[np.int64]) -> Any:
+    """The skeleton of a batch of just those samples."""
+
+    def select(column: Any) -> Any:
+        if isinstance(column, torch.Tensor):
+            return column[torch.from_numpy(samples)]
+        if isinstance(column, list | tuple):
+            return type(column)(column[sample] for sample in samples)
+        if not isinstance(column, Slot):
+            raise TypeError(f"cannot take a bad sample out of a collated {type(column).__name__}; pass a collate_fn")
+        return column
+
+    return map_leaves(select, work.skeleton, is_text_column) if work.collated else select(work.skeleton)
+
+
+def to_device(batch: Any, device: torch.device) -> Any:
+    """Moves tensors, and whatever else has a `to` method, on the current stream."""
+
+    def is_movable(value: Any) -> bool:
+        return callable(getattr(value, "to", None))
+
+    def move(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.to(device, non_blocking=device.type == "cuda")
+        if dataclasses.is_dataclass(value) and not is_movable(value) and not isinstance(value, type):
+            value = copy.copy(value)
+            for field in dataclasses.fields(value):
+                object.__setattr__(value, field.name, to_device(getattr(value, field.name), device))
+        moved = value.to(device) if is_movable(value) else None
+        return value if moved is None else moved  # Some move in place.
+
+    return map_leaves(move, batch, is_movable)
