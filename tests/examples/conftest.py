@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from pictures import jpeg, write_folder
+
+TIMEOUT = 600  # The first run may have to build the extension.
+NO_GPUS = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "HIP_VISIBLE_DEVICES": "",
+    "TORCH_ROCAL_DEVICE_ID": "",
+    "TORCH_ROCAL_PCI_BUS_ID": "",
+}
+
+
+@pytest.fixture(scope="session")
+def folders(tmp_path_factory):
+    """24 files in `train` and 9 in `val`. Each is a class of its own, so that a label tells the file."""
+    root = tmp_path_factory.mktemp("folders")
+    write_folder(root / "train", [jpeg(40 + number, 56, number) for number in range(24)])
+    write_folder(root / "val", [jpeg(48, 40 + number, number) for number in range(9)])
+    return root
+
+
+@pytest.fixture(scope="session")
+def launch(tmp_path_factory):
+    """Runs a script and returns what it prints. With `ranks`, it runs under torchrun, on the CPU."""
+
+    def launch(script, *arguments, ranks=None):
+        command, environment = [sys.executable], dict(os.environ)
+        if ranks:
+            command += ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
+            command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-conf=is_host=true"]
+            environment |= NO_GPUS | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        process = subprocess.Popen(
+            [*command, script, *map(str, arguments)],
+            cwd=tmp_path_factory.mktemp("launch"),
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        try:
+            printed = process.communicate(timeout=TIMEOUT)[0]
+        finally:
+            process.terminate()  # Unlike a kill, this lets torchrun stop its ranks.
+        assert process.returncode == 0, printed
+        return printed
+
+    return launch

@@ -1,0 +1,23 @@
+import re
+import shutil
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_the_quickstart_loads_a_folder(launch, folders):
+    assert "images (24, 3, 224, 224) torch.float16" in launch(EXAMPLES / "quickstart.py", folders / "train")
+
+
+def test_the_custom_dataset_keeps_its_fields_together_and_skips_a_bad_file(launch, folders, tmp_path):
+    shutil.copytree(folders / "val", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "0003/image.jpg").write_bytes(b"not an image")
+    (tmp_path / "ages.csv").write_text("path,age\n" + "".join(f"{n:04}/image.jpg,{20 + n}\n" for n in range(9)))
+    options = ["--size=32", "--batch-size=3", "--workers=2"]
+    printed = launch(EXAMPLES / "custom_dataset.py", tmp_path / "ages.csv", *options)
+    batches = re.findall(r"images \((\d), 3, 32, 32\) on \S+; (\d+)/image.jpg has age (\d+)", printed)
+    assert sorted(count for count, _, _ in batches) == ["2", "3", "3"]
+    assert all(int(age) == 20 + int(number) for _, number, age in batches)
+    assert f"skipped {tmp_path}/0003/image.jpg" in printed
+    assert "in 2 worker processes" in printed
+    assert "decoded and transformed on the device" in printed
