@@ -2,7 +2,7 @@
 
 from typing import Any
 
-RowReport = dict[str, Any]  # "title", "ours", "peers", "min_ratio", "max_value" and "workload".
+RowReport = dict[str, Any]  # "title", "ours", "peers", "min_ratio", "min_value", "max_value" and "workload".
 
 MAX_ERROR_LENGTH = 160
 
@@ -13,6 +13,8 @@ def ratio(ours: dict[str, Any], peer: dict[str, Any]) -> float | None:
 
 def target_met(row: RowReport) -> bool | None:
     """None if the row has no target, or lacks a figure that the target needs."""
+    if row["min_value"] is not None and "value" in row["ours"]:
+        return row["ours"]["value"] >= row["min_value"]
     if row["max_value"] is not None and "value" in row["ours"]:
         return row["ours"]["value"] <= row["max_value"]
     if row["min_ratio"] is not None and row["peers"]:
@@ -50,6 +52,8 @@ def _target(row: RowReport) -> str:
     verdict = {True: " met", False: " MISSED", None: ""}[target_met(row)]
     if row["min_ratio"] is not None:
         return f">= {row['min_ratio']:g} x{verdict}"
+    if row["min_value"] is not None:
+        return f">= {row['min_value']:,g}{verdict}"
     return "" if row["max_value"] is None else f"<= {row['max_value']:g}{verdict}"
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import overheads, throughput, training
+from benchmarks import datasets, overheads, throughput, training
 from benchmarks.peers import nvimagecodec, nvjpeg, stock, torchvision_gpu
 from benchmarks.trial import Result, Trial
 
@@ -30,6 +30,7 @@ class Row:
     cores: int | None = None  # Holds ours to this many; peers always get all.
     peers: tuple[str, ...] = ()
     min_ratio: float | None = None  # Of our rate to the first peer's.
+    min_value: float | None = None
     max_value: float | None = None
 
 
@@ -57,6 +58,10 @@ ROWS = {
         workload="12mp",
         peers=(f"{NVJPEG}, batch 32",),
         min_ratio=2,
+    ),
+    "own_dataset": Row("A user's own Dataset", datasets.own_dataset, peers=("stock DataLoader",), min_value=10_000),
+    "torchvision": Row(
+        "torchvision's ImageFolder", datasets.torchvision_folder, peers=("stock DataLoader",), min_value=10_000
     ),
     "resnet50": Row("Training ResNet-50", partial(training.train, model_name="resnet50"), min_ratio=0.95),
     "resnet18": Row("Training ResNet-18", partial(training.train, model_name="resnet18"), min_ratio=0.85),

@@ -72,7 +72,12 @@ class Runner:
         print(f"[{time.perf_counter() - self.start:5.1f} s] {message}", file=sys.stderr, flush=True)
 
     def run_row(self, name: str, row: Row) -> report.RowReport:
-        summary = {"title": row.title, "min_ratio": row.min_ratio, "max_value": row.max_value}
+        summary = {
+            "title": row.title,
+            "min_ratio": row.min_ratio,
+            "min_value": row.min_value,
+            "max_value": row.max_value,
+        }
         try:
             workload = self.prepare(row.workload)
         except Exception as error:

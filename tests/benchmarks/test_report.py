@@ -9,9 +9,10 @@ def rate(value):
     return {"value": value, "unit": "images/s"}
 
 
-def make_row(ours, *peers, min_ratio=None, max_value=None):
+def make_row(ours, *peers, **target):
     named = {f"peer {index}": peer for index, peer in enumerate(peers)}
-    return {"title": "Photos", "ours": ours, "peers": named, "min_ratio": min_ratio, "max_value": max_value}
+    no_target = dict.fromkeys(["min_ratio", "min_value", "max_value"])
+    return {"title": "Photos", "ours": ours, "peers": named} | no_target | target
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,9 @@ def make_row(ours, *peers, min_ratio=None, max_value=None):
         (make_row(rate(399), rate(100), rate(1), min_ratio=4), False),
         (make_row(rate(400), FAILED, rate(1), min_ratio=4), None),
         (make_row(rate(400), min_ratio=4), None),
+        (make_row(rate(100), FAILED, min_value=100), True),
+        (make_row(rate(99), rate(1), min_value=100), False),
+        (make_row(FAILED, min_value=100), None),
         (make_row(rate(0.9), max_value=1), True),
         (make_row(rate(1.1), max_value=1), False),
         (make_row(FAILED, max_value=1), None),
@@ -37,6 +41,10 @@ def test_the_table_shows_ratios_misses_and_failures():
         "peer 0 1,000 images/s 3.00 x",
         "peer 1 FAILED no nvcc",
     ]
+
+
+def test_the_table_shows_a_least_rate():
+    assert report.format_table({"own": make_row(rate(12_000), min_value=10_000)}).endswith(">= 10,000 met")
 
 
 def test_the_chart_has_a_bar_for_each_rate_that_has_a_comparison():

@@ -31,12 +31,18 @@ def run(tmp_path):
 
 
 def test_our_rows_run_on_the_cpu(run):
-    process, rows = run("--rows", "cores4,validation,first_batch,memory,indexing", "--ours-only")
+    process, rows = run(
+        "--rows", "cores4,validation,own_dataset,torchvision,first_batch,memory,indexing", "--ours-only"
+    )
     assert process.returncode == 0, process.stderr
     assert not any(row["peers"] for row in rows.values())
     assert len(rows["validation"]["ours"]["runs"]) == 3
     assert rows["validation"]["ours"]["stats"]["batches"] >= 4
     assert rows["cores4"]["ours"]["cores"] == min(4, len(os.sched_getaffinity(0)))
+    for name in ("own_dataset", "torchvision"):
+        stats = rows[name]["ours"]["stats"]
+        assert stats["decoded_on_device"] + stats["decoded_on_host"] == 20 * stats["batches"] > 0
+        assert rows[name]["target_met"] is (rows[name]["ours"]["value"] >= 10_000)
     assert rows["first_batch"]["ours"]["unit"] == "s"
     assert len(rows["memory"]["ours"]["mib_after_each_epoch"]["host"]) == 20
     assert [rows["indexing"]["ours"][part]["files"] for part in ("tenth", "whole")] == [2, 20]
