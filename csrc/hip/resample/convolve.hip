@@ -138,7 +138,8 @@ class Tile {
         if (tap < job_.axes[axis].max_taps) shared_.weights[axis][tap][lane_] = from.first[tap * from.stride + lane_];
       }
     }
-    if (kBytes) copy_together<kThreads>(shared_.levels, *reinterpret_cast<const Levels<kChannels>*>(plan_.levels.in(workspace_)));
+    if (kBytes)
+      copy_together<kThreads>(shared_.levels, *reinterpret_cast<const Levels<kChannels>*>(plan_.levels.in(workspace_)));
     __syncthreads();
     if (row_ != job_.first_axis && taps.count != 0) {
       atomicMin(&shared_.begin, taps.first);
