@@ -20,6 +20,9 @@ class ImageBatch:
     def __init__(self, data: torch.Tensor, layout: torch.Tensor) -> None:
         self._data = data  # (pixels, C)
         self._layout = layout  # On the CPU. For each image, in pixels: offset, height, width, and both strides.
+        if isinstance(data, torch.Tensor) and not torch.compiler.is_compiling():
+            # What `torch._dynamo.maybe_mark_dynamic` does, without importing the compiler.
+            vars(data).update(_dynamo_weak_dynamic_indices={0}, _has_dynamo_dim_marking=True)
 
     @property
     def sizes(self) -> torch.Tensor:

@@ -5,8 +5,8 @@ itself. A step that does not fit runs the pass so far and starts another.
 """
 
 import functools
-from collections.abc import Hashable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Hashable, Iterator
+from typing import ParamSpec, Protocol
 
 import torch
 
@@ -14,10 +14,20 @@ from torch_rocal._batch import ImageBatch, Images
 from torch_rocal._ops import ops
 
 # Some of a batch's images, with their pixels and layout as the `resample` operator takes them.
-Part = tuple[slice, torch.Tensor, torch.Tensor | None]
+Part = tuple[slice, torch.Tensor, torch.Tensor]
 
 RESAMPLED_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
-_EVERYTHING = slice(None)
+
+Arguments = ParamSpec("Arguments")
+
+
+def _cached_when_eager(function: Callable[Arguments, torch.Tensor]) -> Callable[Arguments, torch.Tensor]:
+    cached = functools.lru_cache(maxsize=256)(function)
+
+    def choose(*arguments: Arguments.args, **options: Arguments.kwargs) -> torch.Tensor:
+        return (function if torch.compiler.is_compiling() else cached)(*arguments, **options)  # type: ignore[arg-type]
+
+    return choose
 
 
 class Pointwise(Hashable, Protocol):
@@ -127,28 +137,25 @@ class Pending:
         fill = list(self._fill * (self.channels // len(self._fill)))
         levels = self._levels() if self._steps else None
         resample = ops(source.device).resample
-        for rows, pixels, layout in self._parts(views, options, output):
-            if rows is _EVERYTHING or rows.stop - rows.start == len(self):
-                resample(pixels, layout, views, *options, fill, levels, output, output_layout)
-            elif output_layout is None:
-                resample(pixels, layout, views[rows], *options, fill, levels, output[rows], None)
-            else:
-                resample(pixels, layout, views[rows], *options, fill, levels, output, output_layout[rows])
+        if isinstance(source, ImageBatch):
+            resample(_resamplable(source._data), source._layout, views, *options, fill, levels, output, output_layout)
+        elif isinstance(source, torch.Tensor):
+            pixels = _resamplable(source).reshape(views.shape[0], *source.shape[-3:])
+            resample(pixels, None, views, *options, fill, levels, output, output_layout)
+        else:
+            for rows, pixels, layout in source.decode(ops().view_footprints(views, *options), output.nbytes):
+                if rows.stop - rows.start == len(self):
+                    resample(pixels, layout, views, *options, fill, levels, output, output_layout)
+                elif output_layout is None:
+                    resample(pixels, layout, views[rows], *options, fill, levels, output[rows], None)
+                else:
+                    resample(pixels, layout, views[rows], *options, fill, levels, output, output_layout[rows])
 
         output = output if output.dtype == dtype else output.to(dtype)
         if output_layout is not None:
             self.restart(ImageBatch(output, output_layout))
         else:
             self.restart(output if len(leading) == 1 else output.view(*leading, *output.shape[1:]))
-
-    def _parts(self, views: torch.Tensor, options: tuple[str, str], output: torch.Tensor) -> Iterator[Part]:
-        source = self._source
-        if isinstance(source, ImageBatch):
-            yield _EVERYTHING, _resamplable(source._data), source._layout
-        elif isinstance(source, torch.Tensor):
-            yield _EVERYTHING, _resamplable(source).reshape(views.shape[0], *source.shape[-3:]), None
-        else:
-            yield from source.decode(ops().view_footprints(views, *options), output.untyped_storage().nbytes())
 
     def _allocate(self, count: int, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor | None]:
         source = self._source
@@ -160,11 +167,11 @@ class Pending:
         areas = heights * widths
         layout = torch.stack([areas.cumsum(0) - areas, heights, widths, widths, torch.ones_like(widths)], dim=1)
         lanes = 4 if (dtype, self.channels) == (torch.uint8, 3) else self.channels  # The next pass reads whole words.
-        data = torch.empty((int(areas.sum()), lanes), dtype=dtype, device=source.device)
+        data = torch.empty((int(areas.sum().item()), lanes), dtype=dtype, device=source.device)
         return data[:, : self.channels], layout
 
 
-@functools.lru_cache(maxsize=256)
+@_cached_when_eager
 def repeat_row(row: tuple[int, ...], count: int) -> torch.Tensor:
     """The result is shared, and must not be changed."""
     return torch.tensor(row, dtype=torch.int64, device="cpu").repeat(count, 1)
@@ -181,7 +188,7 @@ def _memory_format_of(source: Images | Encoded) -> torch.memory_format:
     return torch.contiguous_format
 
 
-@functools.lru_cache(maxsize=64)
+@_cached_when_eager
 def _levels(steps: tuple[Pointwise, ...], channels: int) -> torch.Tensor:
     """What `steps` make of each 8-bit level, as (C, 256)."""
     values = torch.arange(256, dtype=torch.uint8, device="cpu").repeat(channels, 1, 1)

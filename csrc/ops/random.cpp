@@ -19,6 +19,15 @@ Tensor draw(const Tensor& keys_tensor, int64_t number, int64_t count) {
   return result;
 }
 
+// True with probability `p`, for each key.
+Tensor draw_choices(const Tensor& keys_tensor, int64_t number, double p) {
+  const PerImage<int64_t> keys(keys_tensor, "keys");
+  const Tensor result = torch::stable::new_empty(keys_tensor, {keys.size()}, ScalarType::Bool);
+  uint8_t* chosen = bytes_of(result);
+  for (int64_t i = 0; i < keys.size(); ++i) chosen[i] = Random(keys[i], number).uniform() < p;
+  return result;
+}
+
 Tensor draw_crop_boxes(const Tensor& keys_tensor, int64_t number, const Tensor& sizes_tensor, double min_scale,
                        double max_scale, double min_ratio, double max_ratio) {
   const PerImage<int64_t> keys(keys_tensor, "keys");
@@ -53,12 +62,14 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torch_rocal, m) {
   m.def(
       "draw_crop_boxes(Tensor keys, int number, Tensor sizes, float min_scale, float max_scale, float min_ratio, "
       "float max_ratio) -> Tensor");
+  m.def("draw_choices(Tensor keys, int number, float p) -> Tensor");
   m.def("draw_order(int key, int count) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_rocal, CompositeExplicitAutograd, m) {
   m.impl("draw", TORCH_BOX(&draw));
   m.impl("draw_crop_boxes", TORCH_BOX(&draw_crop_boxes));
+  m.impl("draw_choices", TORCH_BOX(&draw_choices));
   m.impl("draw_order", TORCH_BOX(&draw_order));
 }
 

@@ -40,6 +40,7 @@ def calls(device):
         "view_footprints": (views, "bicubic", "constant"),
         "resample": (dense, None, shrunk, "bilinear", "constant", [0.0] * 3, levels, output, None),
         "draw": (keys, 1, 3),
+        "draw_choices": (keys, 1, 0.5),
         "draw_crop_boxes": (keys, 1, sizes, 0.1, 1.0, 0.5, 2.0),
         "draw_order": (7, 10),
     }

@@ -28,6 +28,7 @@ _FAKES: dict[str, Callable[..., torch.Tensor | None]] = {
     "view_footprints": _table(4),
     "resample": lambda *arguments: None,
     "draw": lambda keys, number, count: keys.new_empty((keys.shape[0], count), dtype=torch.float64),
+    "draw_choices": lambda keys, number, p: keys.new_empty(keys.shape, dtype=torch.bool),
     "draw_crop_boxes": _table(4),
     "draw_order": lambda key, count: torch.empty(count, dtype=torch.int64, device="cpu"),
 }

@@ -33,10 +33,18 @@ _wave_size = ""
 
 def ops(device: torch.device | None = None) -> Any:
     """`torch.ops.torch_rocal`, ready to run on `device`. Operators that touch no pixels need no device."""
-    host_library()
-    if device is not None:
-        _prepare(device.type)
+    _load_for(None if device is None else device.type)
     return torch.ops.torch_rocal
+
+
+def _load_for(device_type: str | None) -> None:
+    host_library()
+    if device_type is not None:
+        _prepare(device_type)
+
+
+# What `torch.compiler.assume_constant_result` does, without the second that it takes to import the compiler.
+_load_for._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def host_library() -> ctypes.CDLL:

@@ -17,14 +17,14 @@ class Random:
     @property
     def keys(self) -> torch.Tensor:
         if self._keys is None:  # Not before it is needed: a fixed pipeline leaves torch's generator alone.
-            self._keys = torch.randint(2**63 - 1, (self._count,), device="cpu")
+            self._keys = torch.randint(2**62, (self._count,), device="cpu")
         return self._keys
 
     def uniform(self, columns: int) -> torch.Tensor:
         return ops().draw(self.keys, self._next(), columns)
 
     def bernoulli(self, p: float) -> torch.Tensor:
-        return self.uniform(1).view(-1) < p
+        return ops().draw_choices(self.keys, self._next(), p)
 
     def below(self, bounds: torch.Tensor) -> torch.Tensor:
         """An integer in [0, bound) for each of `bounds`, which has a row for each sample."""

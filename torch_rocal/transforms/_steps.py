@@ -1,17 +1,22 @@
 """The operations behind both the classes and the functions. Their arguments have been checked."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 
 from torch_rocal._pending import Pending, repeat_row
 from torch_rocal.transforms._arguments import InterpolationMode
 
+Length = TypeVar("Length", int, torch.Tensor)
+Choice = Callable[[Any, Any], Any]
+
 
 def crop(images: Pending, boxes: torch.Tensor, size: tuple[int, int] | None) -> None:
     """Where a box reaches beyond its image, the result is zero."""
     corners = boxes[:, :2]
-    if (corners >= 0).all() and (corners + boxes[:, 2:] <= images.sizes).all():
+    if not torch.compiler.is_compiling() and (corners >= 0).all() and (corners + boxes[:, 2:] <= images.sizes).all():
         images.crop(boxes, size)  # Unlike a padding, this leaves room for a resize in the same pass.
     else:
         images.pad(boxes, size, "constant", (0.0,))
@@ -43,21 +48,26 @@ def resize(images: Pending, target: tuple[int, ...] | None, max_size: int | None
         return resize_to(images, (target[0], target[1]), filter_name)
     shorter = None if target is None else target[0]
     if images.size is not None:
-        height, width = _keep_aspect(repeat_row(images.size, 1), shorter, max_size)[0].tolist()
-        return resize_to(images, (height, width), filter_name)
-    images.resize(_keep_aspect(images.sizes, shorter, max_size), None, filter_name)
-
-
-def _keep_aspect(sizes: torch.Tensor, shorter: int | None, max_size: int | None) -> torch.Tensor:
+        size = _keep_aspect(*images.size, shorter, max_size, torch.sym_min, torch.sym_max)
+        return resize_to(images, size, filter_name)
     # Not `amin` and `amax`: they wake torch's thread pool, which then spins on the cores that the readers need.
-    if shorter is None:
-        assert max_size is not None
-        return sizes * max_size // sizes.maximum(sizes.roll(1, 1))
-    resized = sizes * shorter // sizes.minimum(sizes.roll(1, 1))
-    if max_size is None:
-        return resized
-    longer = resized.maximum(resized.roll(1, 1))
-    return torch.where(longer > max_size, resized * max_size // longer, resized)
+    heights, widths = _keep_aspect(
+        images.sizes[:, 0], images.sizes[:, 1], shorter, max_size, torch.minimum, torch.maximum
+    )
+    images.resize(torch.stack([heights, widths], dim=1), None, filter_name)
+
+
+def _keep_aspect(
+    height: Length, width: Length, shorter: int | None, max_size: int | None, least: Choice, most: Choice
+) -> tuple[Length, Length]:
+    if shorter is not None:
+        side = least(height, width)
+        height, width = height * shorter // side, width * shorter // side
+    if max_size is not None:
+        side = most(height, width)
+        longer = max_size if shorter is None else least(side, side * 0 + max_size)
+        height, width = height * longer // side, width * longer // side
+    return height, width
 
 
 def choose_filter(

@@ -67,7 +67,8 @@ void plan_tasks(Plan& plan, std::vector<ImageJob>& images, const uint32_t* level
   tap_tasks.clear();
   tile_tasks.clear();
   const auto has_first_size = [&](const ImageJob& image) {
-    return length_of(image, kDown) == length_of(images[0], kDown) && length_of(image, kAcross) == length_of(images[0], kAcross);
+    return length_of(image, kDown) == length_of(images[0], kDown) &&
+           length_of(image, kAcross) == length_of(images[0], kAcross);
   };
   const bool one_size = std::all_of(images.begin(), images.end(), has_first_size);
   plan.tiles_across = one_size ? ceil_div(length_of(images[0], kAcross), kTileSide) : 0;
@@ -83,7 +84,7 @@ void plan_tasks(Plan& plan, std::vector<ImageJob>& images, const uint32_t* level
       job.weights = {bytes + length * int64_t(sizeof(Taps))};
       bytes = round_up(job.weights.bytes + length * taps * int64_t(sizeof(uint32_t)), kAlignment);
       job.max_taps = int32_t(taps);
-tap_tasks.add({number, axis, 0}, length, kTapsPerBlock);
+      tap_tasks.add({number, axis, 0}, length, kTapsPerBlock);
     }
     if (plan.tiles_across != 0) continue;
     const uint32_t height = length_of(image, kDown), width = length_of(image, kAcross);
