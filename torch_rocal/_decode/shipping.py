@@ -28,6 +28,8 @@ class _Packer(pickle.Pickler):
 
 class _Unpacker(pickle.Unpickler):
     def persistent_load(self, key: tuple[int, int]) -> object:
+        if key not in _known:
+            raise RuntimeError("a worker still uses a transform that this process has dropped; start new workers")
         return _known[key]
 
 

@@ -6,17 +6,17 @@ import os
 from typing import Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset, IterableDataset, Subset
+from torch.utils.data import ConcatDataset, Subset
 
 from torch_rocal._loader.order import sample_count
-from torch_rocal.readers._base import Joined, Reader, Stored
+from torch_rocal.readers._base import Joined, Stored, is_stream
 
 _SAMPLES_LOOKED_AT = 256
 
 
 def fingerprint(dataset: Any) -> str:
     """From the count, and the names and labels of some samples. The data may move, and its transform change."""
-    if (isinstance(dataset, IterableDataset) and not isinstance(dataset, Reader)) or not hasattr(dataset, "__len__"):
+    if is_stream(dataset) or not hasattr(dataset, "__len__"):
         return type(dataset).__name__
     count = sample_count(dataset)
     looked_at = min(count, _SAMPLES_LOOKED_AT)

@@ -7,7 +7,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from torch_rocal._loader.engine import History, Settings
 from torch_rocal._loader.job import Job, Outcome
 from torch_rocal._loader.lanes import Lane, Lanes
 from torch_rocal._loader.order import Selection
-from torch_rocal._loader.policy import Streak
+from torch_rocal._loader.policy import Streak, with_advice
 from torch_rocal._loader.schedule import Progress
 from torch_rocal._loader.work import Work
 
@@ -26,7 +26,11 @@ Fetch = Callable[[], tuple[Selection, Work] | None]
 
 
 class Epoch(Iterator[Any]):
-    """An error is raised when its batch is due. After one it goes on with the next, as the stock iterator does."""
+    """An error is raised when its batch is due. After one it goes on with the next, as the stock iterator does.
+
+    Nothing here keeps an error that it raises: with its traceback that would be a cycle, which holds the epoch's
+    memory and workers until the garbage collector runs.
+    """
 
     def __init__(
         self,
@@ -59,9 +63,7 @@ class Epoch(Iterator[Any]):
         self._advance()
         if not self._running:
             if self._reading:
-                error = self._reading.popleft()
-                assert isinstance(error, Exception)
-                raise error
+                raise cast(Exception, self._reading.popleft())
             self._progress.finished = True
             self.close()
             raise StopIteration
@@ -170,9 +172,7 @@ class Epoch(Iterator[Any]):
         self._count(job)
         policy = self._settings.policy
         if job.errors and policy == "raise":
-            error = job.errors[min(job.errors)]
-            error.args = (f'{error}; pass on_error="skip" or "replace" to go on without it',)
-            raise error
+            raise with_advice(job.errors[min(job.errors)])
         for place in sorted(job.errors):
             self._history.log.add(job.errors[place], policy)
         self._streak.follow(len(job.selection.keys), job.errors)
@@ -189,9 +189,9 @@ class Epoch(Iterator[Any]):
         streak = Streak(self._streak.length)
         for selection, work in self._neighbours():
             job = Job(selection, work, self._settings, self._history, 0)
+            job.stands_in_for = empty.selection.keys
             try:
                 self._prepare(job)
-                job.stand_in_for(empty.selection.keys)
                 self._launch(job, lane)
                 if (outcome := self._wait(job, lane)) is not None:
                     return job.finish(outcome)

@@ -35,6 +35,7 @@ class Job:
         self.errors: dict[int, DecodeError] = {}  # By place in the batch.
         self._keys = self._own_keys = selection.keys if work.places is None else selection.keys[work.places]
         self._samples: NDArray[np.int64] | None = None  # Those to deliver, unless that is all.
+        self.stands_in_for: NDArray[np.int64] | None = None  # The keys of a batch that has no good sample itself.
         self.stagings: list[Staging] = []
         for group in work.groups:
             options = Options(group.mode, settings.options.apply_exif_orientation) if group.mode else settings.options
@@ -72,12 +73,9 @@ class Job:
         if bad:
             kept, self._samples = survivors(self._settings.policy, self._own_keys, bad)
             self._keys = self._own_keys[kept]
-
-    def stand_in_for(self, keys: NDArray[np.int64]) -> None:
-        """Makes a prepared job deliver its good samples in the place of another batch."""
-        if not self.is_empty and not self.work.opaque:
-            self._samples = np.resize(np.arange(self.work.count) if self._samples is None else self._samples, len(keys))
-            self._keys = keys
+        if self.stands_in_for is not None and not self.is_empty and not work.opaque:
+            self._keys = self.stands_in_for
+            self._samples = np.resize(np.delete(np.arange(work.count), list(bad)), len(self._keys))
 
     def run(self, memory: Memory) -> Outcome:
         """Queues the device's part on the current stream."""
@@ -102,9 +100,9 @@ class Job:
             assert settings.collate_fn is not None
             batch = to_device(settings.collate_fn(to_device(batch, settings.device)), settings.device)
         elif not self.work.groups:
-            batch = map_leaves(
-                self._in_memory_format, to_device(batch, settings.device), lambda value: hasattr(value, "to")
-            )
+            batch = to_device(batch, settings.device)
+            if settings.memory_format != torch.contiguous_format:  # By default, the dataset's own layout stays.
+                batch = map_leaves(self._in_memory_format, batch, lambda value: hasattr(value, "to"))
         return settings.batch_transform(batch) if settings.batch_transform else batch
 
     def _members(self, group: Group) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -57,8 +57,10 @@ class Lane(Memory, Generic[Result]):
 
     def result(self) -> Result:
         """Waits for the batch, and raises what its work raised."""
-        future, self._future = self._future, Future()
-        return future.result()
+        try:
+            return self._future.result()
+        finally:
+            self._future = Future()
 
     def hand_over(self, tensors: list[torch.Tensor]) -> None:
         """Makes what the work made safe to use, and to free, on the caller's stream."""
@@ -85,6 +87,8 @@ class GpuLane(Lane[Result]):
         with self._stream:
             try:
                 self._future.set_result(work())
+            except torch.OutOfMemoryError as error:  # Its frames would hold the very memory that is short.
+                self._future.set_exception(error.with_traceback(None))
             except Exception as error:  # Raised when its batch is due, after those before it.
                 self._future.set_exception(error)
         self._event.record(self._stream)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
-from torch.utils.data import BatchSampler, IterableDataset, default_collate, default_convert
+from torch.utils.data import BatchSampler, default_collate, default_convert
 
 from torch_rocal._decode.collation import collate
 from torch_rocal._decode.errors import DecodeError
@@ -28,7 +28,7 @@ from torch_rocal._loader.sampled import Packer, Workers
 from torch_rocal._loader.sampling import SamplerOrder
 from torch_rocal._loader.schedule import Progress, Schedule
 from torch_rocal._loader.work import Work
-from torch_rocal.readers._base import Reader
+from torch_rocal.readers._base import Reader, is_stream, unsharded
 
 DEFAULT_MEMORY_LIMIT = 2 << 30
 _WORKER_OPTIONS = ("num_workers", "worker_init_fn", "multiprocessing_context", "prefetch_factor", "persistent_workers")
@@ -90,10 +90,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         memory_limit: int = DEFAULT_MEMORY_LIMIT,
         require_fast_path: bool = False,
     ) -> None:
-        is_stream = isinstance(dataset, IterableDataset) and not isinstance(dataset, Reader)
         # The stock constructor checks its own arguments. It would refuse to shuffle a reader, or an empty dataset.
         super().__init__(
-            dataset if is_stream else range(1),  # type: ignore[arg-type]
+            dataset if is_stream(dataset) else range(1),  # type: ignore[arg-type]
             batch_size,
             shuffle,
             sampler,
@@ -132,7 +131,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._deferred: bool | None = None  # Whether the dataset's own code returns encoded images.
         self._warned_of_abandoning = False
         self._schedule = _make_schedule(dataset, seed, generator)
-        self._order = None if is_stream else self._make_order(bool(shuffle), sampler, batch_sampler)
+        self._order = None if is_stream(dataset) else self._make_order(bool(shuffle), sampler, batch_sampler)
         self._check_batching(batch_sampler is not None)
         self._settings()
 
@@ -175,7 +174,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest epoch stands, counting only the batches handed over."""
-        return self._schedule.save(fingerprint(self.dataset), self._order_name())
+        state = self._schedule.save(fingerprint(self.dataset), self._order_name())
+        if isinstance(self._order, SamplerOrder) and not state["sampler"]:
+            state["sampler"] = self._order.snapshot()
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter` go on from there, with the state's seed."""
@@ -211,7 +213,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is at the same epoch, with nothing on its way."""
-        return vars(self) | {"_history": History(), "_epochs": weakref.WeakSet(), "_workers": None}
+        return vars(self) | {"_history": None, "_epochs": None, "_workers": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _history=History(), _epochs=weakref.WeakSet())
 
     def _close_epochs(self) -> None:
         for epoch in list(self._epochs):
@@ -333,7 +338,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
         options |= {"timeout": self.timeout if self.num_workers else 0, "generator": self.generator}
         options["pin_memory"] = self.device.type == "cuda"
-        return Workers(self.dataset, Packer(self._own_collate_fn()), self.on_error, stream, **options)
+        dataset = self.dataset if stream else unsharded(self.dataset)
+        return Workers(dataset, Packer(self._own_collate_fn()), self.on_error, stream, **options)
 
     def _watch(self, fetch: Fetch, reason: str) -> tuple[Selection, Work] | None:
         """The first batch tells whether the dataset leaves its images to us."""

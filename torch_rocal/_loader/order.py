@@ -77,13 +77,13 @@ class Order(Sampler[int]):
 
     def selections(self, progress: Progress) -> Iterator[Selection]:
         schedule, (rank, world_size) = self._schedule, current_rank(self._rank)
-        schedule.order_seed = self._order_seed()
+        seed = schedule.latest_order_seed = self._order_seed()
         # Ranks that are not dealt different positions must still get different draws.
         own_rank = rank if world_size > self._shard()[1] else None
         first_key = derive_key("draws", schedule.draw_seed, progress.epoch, own_rank)
         self._warn_of_padding()
         positions = range(0) if progress.finished else self._positions(progress.position)
-        return self._selections(progress.epoch, positions, schedule.order_seed, first_key)
+        return self._selections(progress.epoch, positions, seed, first_key)
 
     def _selections(self, epoch: int, mine: range, seed: int, first_key: int) -> Iterator[Selection]:
         count, size = sample_count(self.data_source), self._batching.size

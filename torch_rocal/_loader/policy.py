@@ -26,6 +26,12 @@ def survivors(
     return places, samples
 
 
+def with_advice(error: DecodeError) -> DecodeError:
+    twin = decode_error(error.sample, error.cause)
+    twin.args = (f'{error}; pass on_error="skip" or "replace" to go on without it',)
+    return twin
+
+
 class ErrorLog:
     def __init__(self) -> None:
         self.errors: list[DecodeError] = []

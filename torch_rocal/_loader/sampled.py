@@ -60,7 +60,8 @@ class Packer:
         return Work(self.collate_fn(samples), len(samples), [], opaque=True)
 
     def _group(self, images: list[list[EncodedImage]], names: Sequence[object] | None) -> list[Group]:
-        packed: dict[int, Any] = {}
+        packed: dict[int, bytes] = {}
+        originals: dict[bytes, Any] = {}
         members: dict[tuple[Any, ...], list[tuple[int, EncodedImage]]] = collections.defaultdict(list)
         for owner, own in enumerate(images):
             numbers: dict[int, int] = {}  # The sample's calls, in order of appearance.
@@ -69,18 +70,20 @@ class Packer:
                 for transform, key in image._calls:
                     if id(transform) not in packed:
                         packed[id(transform)] = shipping.pack(transform, self.receiver)
+                        originals[packed[id(transform)]] = transform
                     calls.append((packed[id(transform)], numbers.setdefault(key, len(numbers))))
                 members[position, image._mode, tuple(calls)].append((owner, image))
 
         def name(owner: int, image: EncodedImage) -> str:
             return image.name or (f"sample {names[owner]}" if names is not None else "an image given as bytes")
 
+        travels = os.getpid() != self.receiver
         return [
             Group(
                 position,
                 np.array([owner for owner, _ in found]),
                 gather([image._source for _, image in found], [name(*member) for member in found]),
-                list(calls),
+                [(each if travels else originals[each], number) for each, number in calls],
                 mode,
             )
             for (position, mode, calls), found in members.items()
@@ -186,6 +189,8 @@ class Workers:
             try:
                 work = next(batches, None)
             except Exception as error:
+                if isinstance(error, RuntimeError) and str(error).startswith("DataLoader worker"):
+                    self._loader._iterator = None  # One has died, so the next epoch needs new ones.
                 if asked and not is_timeout(error):
                     asked.popleft()
                 raise
@@ -214,5 +219,5 @@ def is_timeout(error: BaseException) -> bool:
 
 def _unpacked(work: Work) -> Work:
     for group in work.groups:
-        group.calls = [(shipping.unpack(packed), number) for packed, number in group.calls]  # type: ignore[arg-type]
+        group.calls = [(shipping.unpack(each) if isinstance(each, bytes) else each, n) for each, n in group.calls]
     return work

@@ -16,6 +16,10 @@ from torch_rocal._loader.schedule import Progress, Schedule
 _END: Any = object()
 
 
+class _RestoredEpoch(int):
+    """An object of its own, so that it shows when a script sets the sampler to the same epoch again."""
+
+
 class SamplerOrder:
     """A position here counts this rank's samples alone."""
 
@@ -28,12 +32,14 @@ class SamplerOrder:
         # The one that knows the epoch and does the drawing.
         self._sampler: Any = source if batching or hasattr(source, "set_epoch") else getattr(source, "sampler", source)
         self._seen_epoch: int | None = None
+        self._restored_epoch: object = None
         self._has_state = all(hasattr(source, name) for name in ("state_dict", "load_state_dict"))
 
     def set_epoch(self, epoch: int) -> None:
         self._schedule.set_epoch(epoch)
         if hasattr(self._sampler, "set_epoch"):
             self._sampler.set_epoch(epoch)
+        self._seen_epoch, self._restored_epoch = self._sampler_epoch(), None
 
     def steps(self, position: int = 0) -> int:
         count, batching = len(self._source), self._batching
@@ -44,20 +50,31 @@ class SamplerOrder:
     def follow_sampler(self) -> None:
         """Scripts set the sampler's epoch, not the loader's. One that never does must still get new draws."""
         epoch = self._sampler_epoch()
-        if epoch is not None and epoch != self._seen_epoch:
+        set_again = self._restored_epoch is not None and self._sampler.epoch is not self._restored_epoch
+        if epoch is not None and (epoch != self._seen_epoch or set_again):
             self._schedule.set_epoch(epoch)
-        self._seen_epoch = epoch
+        self._seen_epoch, self._restored_epoch = epoch, None
+
+    def snapshot(self) -> dict[str, Any]:
+        """What `restore` needs between epochs."""
+        if self._has_state:
+            return {"epoch": self._seen_epoch, "state": copy.deepcopy(self._source.state_dict())}
+        return {"epoch": self._seen_epoch, "generator": self._generator().get_state()}
 
     def restore(self, progress: Progress) -> None:
         saved = progress.sampler
-        self._seen_epoch = saved.get("epoch")
+        self._seen_epoch, self._restored_epoch = saved.get("epoch"), None
         if self._seen_epoch is not None and hasattr(self._sampler, "set_epoch"):
-            self._sampler.set_epoch(self._seen_epoch)
-        if progress.finished and "state" in saved and self._has_state:
+            self._sampler.set_epoch(_RestoredEpoch(self._seen_epoch))
+            if self._seen_epoch == progress.epoch:
+                self._restored_epoch = getattr(self._sampler, "epoch", None)
+        if progress.position > 0 and not progress.finished:
+            return  # The epoch's start does the rest.
+        if "state" in saved and self._has_state:
             self._source.load_state_dict(saved["state"])
-        elif progress.finished and "generator" in saved and self._generator() is not torch.default_generator:
+        elif "generator" in saved and self._generator() is not torch.default_generator:
             self._generator().set_state(saved["generator"].cpu())
-            for _ in self._source:  # Leaves its generator where the epoch left it.
+            for _ in self._source if progress.finished else ():  # Leaves its generator where the epoch left it.
                 pass
 
     def check(self, saved: dict[str, Any], in_mid_epoch: bool) -> None:

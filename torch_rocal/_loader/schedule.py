@@ -19,7 +19,8 @@ class Progress:
 @dataclasses.dataclass
 class Schedule:
     draw_seed: int
-    order_seed: int | None  # None until the first epoch, when it is known whether ranks must agree on it.
+    order_seed: int | None  # None leaves it to each epoch, which knows whether ranks must agree on it.
+    latest_order_seed: int | None = None
     next_epoch: int = 0
     was_set: bool = False  # Since the last epoch started.
     current: Progress | None = None
@@ -42,7 +43,8 @@ class Schedule:
         if progress is None or (self.was_set and self.next_epoch != progress.epoch):
             progress = Progress(self.next_epoch)
         identity = {"version": STATE_VERSION, "dataset": dataset, "order": order}
-        return identity | {"draw_seed": self.draw_seed, "order_seed": self.order_seed} | dataclasses.asdict(progress)
+        order_seed = self.latest_order_seed if self.order_seed is None else self.order_seed
+        return identity | {"draw_seed": self.draw_seed, "order_seed": order_seed} | dataclasses.asdict(progress)
 
     def load(self, state: Mapping[str, Any], dataset: str, order: str) -> Progress:
         version = state.get("version") if isinstance(state, Mapping) else None
@@ -54,7 +56,7 @@ class Schedule:
             raise ValueError(f"this state is from a different dataset: {state['dataset']}, not {dataset}")
         if state["order"] != order:
             raise ValueError(f"this state is from a loader whose order was {state['order']}, not {order}")
-        self.draw_seed, self.order_seed = state["draw_seed"], state["order_seed"]
+        self.draw_seed, self.order_seed, self.latest_order_seed = state["draw_seed"], state["order_seed"], None
         self.resumed = Progress(state["epoch"], state["position"], state["finished"], copy.deepcopy(state["sampler"]))
         self.next_epoch, self.was_set, self.current = self.resumed.epoch + self.resumed.finished, False, None
         return self.resumed

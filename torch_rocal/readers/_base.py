@@ -57,7 +57,8 @@ class Reader(IterableDataset[Any]):
         count, worker = self._count(), get_worker_info()
         order = np.arange(count) if self._epoch is None else shuffled(count, self._seed, int(self._epoch))
         mine = order[rank::world_size]
-        return map(self._sample, mine if worker is None else mine[worker.id :: worker.num_workers])
+        mine = mine if worker is None else mine[worker.id :: worker.num_workers]
+        return map(unsharded(self).__getitem__, map(int, mine))
 
     def __getitem__(self, index: int) -> Any:
         """Sample number `index` as stored, whatever the order."""
@@ -101,6 +102,8 @@ class Joined(Reader):
     def __init__(self, first: Reader, second: Reader) -> None:
         if any(part._seed is not None or part._shard is not None for part in (first, second)):
             raise ValueError("join readers first, and then shuffle or shard the whole")
+        if is_stream(first) or is_stream(second):
+            raise TypeError("a reader with an __iter__ of its own cannot be joined; use ChainDataset")
         self.datasets: list[Reader] = [
             each for part in (first, second) for each in (part.datasets if isinstance(part, Joined) else [part])
         ]
@@ -114,11 +117,25 @@ class Joined(Reader):
         return self.datasets[part][index - self.cumulative_sizes[part]]
 
 
+def is_stream(dataset: object) -> bool:
+    """Whether only its `__iter__` knows its samples."""
+    return isinstance(dataset, IterableDataset) and type(dataset).__iter__ is not Reader.__iter__
+
+
+def unsharded(dataset: Any) -> Any:
+    """What to index for the samples of an order that is sharded already."""
+    if not isinstance(dataset, Reader) or dataset._shard is None:
+        return dataset
+    twin = copy.copy(dataset)
+    twin._shard = None
+    return twin
+
+
 def own_transform(transform: Callable[[Any], Any] | None) -> tuple[Transform | None, list[str]]:
     """A reader's transform as one of ours, and the steps of it that are not exact."""
     if transform is None:
         return None, []
-    if is_torchvisions(transform):
+    if is_torchvisions(transform) or (type(transform) is torch.nn.Sequential and any(map(is_torchvisions, transform))):
         translation = Translation(transform)
         return translation.transform, translation.inexact
     return Compose([transform]), []

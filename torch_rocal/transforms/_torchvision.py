@@ -35,6 +35,7 @@ class Translation:
     def __init__(self, transform: object) -> None:
         self.inexact: list[str] = []  # The steps whose results may be a level off torchvision's.
         self.gives_tensors = False
+        self._converted = False  # By a step of torchvision's; ours take what it would have as a PIL image.
         self._steps: list[Transform] = []
         self._add(transform)
         self.transform = Compose(self._steps or [values.ToImage()])
@@ -60,6 +61,8 @@ class Translation:
             self._add_all(step.transforms)
         elif name == "ImageClassification":
             self._add_preset(step)
+        elif _is_v2(step) and self._passes_through(name, step):
+            pass
         elif name == "ConvertImageDtype":
             # Version 1 divides, as ToTensor does, and version 2 multiplies.
             divides = step.dtype == torch.float32 and not _is_v2(step)
@@ -68,6 +71,12 @@ class Translation:
             self._add_namesake(name, step)
         elif name not in ("Identity", "ToPureTensor"):
             raise TypeError(f"torch_rocal has no {name}")
+
+    def _passes_through(self, name: str, step: Any) -> bool:
+        """Version 2 leaves alone what a step is not meant for."""
+        if name == "ToDtype":
+            return not self.gives_tensors or for_images(step.dtype, "dtype") is None
+        return (name == "ConvertImageDtype" and not self.gives_tensors) or (name == "ToTensor" and self._converted)
 
     def _add_all(self, steps: Any) -> None:
         for step in steps:
@@ -79,8 +88,6 @@ class Translation:
         if name == "RandomCrop" and _is_v2(step) and step.padding is not None:
             left, right, top, bottom = step.padding
             arguments["padding"] = (left, top, right, bottom)
-        if name == "ToDtype" and (not self.gives_tensors or for_images(step.dtype, "dtype") is None):
-            return  # It passes PIL images through.
         if "antialias" in arguments:  # Pillow always antialiases. On a tensor, None means not to.
             arguments["antialias"] = not self.gives_tensors or bool(step.antialias)
         try:
@@ -92,7 +99,8 @@ class Translation:
             if not interpolation_mode(ours.interpolation).value.startswith("nearest"):
                 self.inexact.append(f"{name}, which comes after the conversion to a tensor")
         self._steps.append(ours)
-        self.gives_tensors |= name in _TO_TENSOR
+        self._converted |= name in _TO_TENSOR
+        self.gives_tensors |= self._converted
 
     def _add_preset(self, preset: Any) -> None:
         if self.gives_tensors:
