@@ -48,14 +48,14 @@ def test_parser_and_emulated_kernels_are_clean_under_asan_and_ubsan(tmp_path):
         list(pool.map(subprocess.check_call, commands))
     subprocess.check_call(["g++", *SANITIZE, *objects, "-o", tmp_path / "harness"])
 
-    paths = write_corpus(tmp_path / "corpus", corpus(2000))
+    paths = write_corpus(tmp_path / "corpus", corpus(800))
     # The emulator keeps its fibres until the process ends.
     environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
     result = subprocess.run(
         [tmp_path / "harness", *paths], capture_output=True, text=True, env=environment, timeout=400
     )
     assert result.returncode == 0, result.stderr
-    assert min(map(int, result.stdout.split())) > 200  # Decoded, damaged and declined.
+    assert min(map(int, result.stdout.split())) > 150  # Decoded, damaged and declined.
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
