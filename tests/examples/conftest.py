@@ -28,11 +28,11 @@ def launch(tmp_path_factory):
     """Runs a script and returns what it prints. With `ranks`, it runs under torchrun, on the CPU."""
 
     def launch(script, *arguments, ranks=None):
-        command, environment = [sys.executable], dict(os.environ)
+        command, environment = [sys.executable], os.environ | {"OMP_NUM_THREADS": "1"}
         if ranks:
             command += ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
             command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-conf=is_host=true"]
-            environment |= NO_GPUS | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+            environment |= NO_GPUS | {"GLOO_SOCKET_IFNAME": "lo"}
         process = subprocess.Popen(
             [*command, script, *map(str, arguments)],
             cwd=tmp_path_factory.mktemp("launch"),

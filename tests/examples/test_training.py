@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -74,10 +75,20 @@ def test_validation_sees_each_image_once_though_the_ranks_take_unequal_steps(nam
 
 
 def test_a_run_resumed_in_mid_epoch_equals_an_unbroken_one(launch, name, folders, notes, unbroken, tmp_path):
-    resumed = run_example(launch, name, folders, tmp_path, notes / "killed", ranks=2)
+    output = shutil.copytree(notes / "killed", tmp_path / "output")
+    resumed = run_example(launch, name, folders, tmp_path, output, ranks=2)
     for rank, whole in zip(resumed.ranks, unbroken.ranks, strict=True):
         assert rank["train"] == whole["train"][SAVED_IN_SECOND_EPOCH[name] :]
     torch.testing.assert_close(resumed.weights, unbroken.weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["train_imagenet"], indirect=True)
+def test_one_process_finishes_the_epoch_that_two_ranks_began(launch, name, folders, notes, unbroken, tmp_path):
+    output = shutil.copytree(notes / "killed", tmp_path / "output")
+    (alone,) = run_example(launch, name, folders, tmp_path, output, ranks=None).ranks
+    left = [batch for rank in unbroken.ranks for batch in rank["train"][SAVED_IN_SECOND_EPOCH[name] : 2 * STEPS]]
+    assert sorted(labels_of(alone["train"][: len(left)])) == sorted(labels_of(left))
+    assert len(alone["train"]) == len(left) + 2 * STEPS
 
 
 def test_it_trains_on_a_gpu(gpu, launch, name, folders, tmp_path):
