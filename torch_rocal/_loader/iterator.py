@@ -179,7 +179,7 @@ class Epoch(Iterator[Any]):
         if outcome is None:
             return self._refill(job, lane)
         if policy != "raise":
-            self._last_good = job.work
+            self._last_good = job.work.for_reuse(self._settings.device)
         return job.finish(outcome)
 
     def _refill(self, empty: Job, lane: Lane[Outcome]) -> Any:
@@ -188,7 +188,7 @@ class Epoch(Iterator[Any]):
             raise ValueError("the batch sampler gave an empty batch")
         streak = Streak(self._streak.length)
         for selection, work in self._neighbours():
-            job = Job(selection, work, self._settings, self._history, 0)
+            job = Job(selection, work.for_reuse(self._settings.device), self._settings, self._history, 0)
             job.stands_in_for = empty.selection.keys
             try:
                 self._prepare(job)

@@ -73,6 +73,10 @@ class Lane(Memory, Generic[Result]):
         if not self._future.cancel():
             self._future.exception()
 
+    def close(self) -> None:
+        self.cancel()
+        self._future, self._block = Future(), None  # A result refers to its lane, and a cycle would not be freed now.
+
 
 class GpuLane(Lane[Result]):
     """Queues its work from the caller's thread: a background thread would fight the training loop for the GIL."""
@@ -153,5 +157,5 @@ class Lanes(Generic[Result]):
 
     def close(self) -> None:
         for lane in self._all:
-            lane.cancel()
+            lane.close()
         self._all, self._idle = [], []

@@ -37,6 +37,7 @@ class Packer:
     receiver: int = dataclasses.field(default_factory=os.getpid)
 
     def __call__(self, samples: list[Any], names: Sequence[object] | None = None) -> Work:
+        """A stream's samples have no `names` until they arrive."""
         images: list[list[EncodedImage]] = [[] for _ in samples]
 
         def take_column(column: Sequence[EncodedImage]) -> Slot:
@@ -75,7 +76,7 @@ class Packer:
                 members[position, image._mode, tuple(calls)].append((owner, image))
 
         def name(owner: int, image: EncodedImage) -> str:
-            return image.name or (f"sample {names[owner]}" if names is not None else "an image given as bytes")
+            return image.name or (f"sample {names[owner]}" if names is not None else "")
 
         travels = os.getpid() != self.receiver
         return [
@@ -183,14 +184,12 @@ class Workers:
     def fetcher(self, selections: Iterator[Selection]) -> Callable[[], tuple[Selection, Work] | None]:
         """Gives batch after batch, and then None. After an error it goes on with the next."""
         self._requests.selections, self._requests.asked = selections, collections.deque()
-        asked, batches = self._requests.asked, iter(self._loader)
+        asked, batches = self._requests.asked, self._batches()
 
         def fetch() -> tuple[Selection, Work] | None:
             try:
                 work = next(batches, None)
             except Exception as error:
-                if isinstance(error, RuntimeError) and str(error).startswith("DataLoader worker"):
-                    self._loader._iterator = None  # One has died, so the next epoch needs new ones.
                 if asked and not is_timeout(error):
                     asked.popleft()
                 raise
@@ -199,17 +198,28 @@ class Workers:
         return fetch
 
     def stream_fetcher(self, first_key: int) -> Callable[[], tuple[Selection, Work] | None]:
-        batches, position = iter(self._loader), 0
+        batches, position = self._batches(), 0
 
         def fetch() -> tuple[Selection, Work] | None:
             nonlocal position
             work = next(batches, None)
             if work is None:
                 return None
+            for group in work.groups:
+                if group.inputs.names is not None:
+                    found = zip(group.inputs.names, group.owners.tolist(), strict=True)
+                    names = [name or f"sample {position + owner} of the stream" for name, owner in found]
+                    group.inputs = dataclasses.replace(group.inputs, names=names)
             position += work.count
             return Selection((), first_key + np.arange(position - work.count, position), position), _unpacked(work)
 
         return fetch
+
+    def _batches(self) -> Iterator[Work]:
+        persistent = getattr(self._loader._iterator, "_workers", ())
+        if not all(worker.is_alive() for worker in persistent):
+            self._loader._iterator = None
+        return iter(self._loader)
 
 
 def is_timeout(error: BaseException) -> bool:

@@ -44,6 +44,13 @@ class Work:
     errors: dict[int, DecodeError] = dataclasses.field(default_factory=dict)
     places: NDArray[np.int64] | None = None
 
+    def for_reuse(self, device: torch.device) -> "Work":
+        """On the CPU a batch shares the skeleton's tensors, and its user may change them."""
+        if device.type != "cpu":
+            return self
+        skeleton = map_leaves(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf, self.skeleton)
+        return dataclasses.replace(self, skeleton=skeleton)
+
     def pin_memory(self) -> "Work":
         """Called by the stock DataLoader's thread for this."""
         if not self.groups:
