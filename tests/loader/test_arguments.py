@@ -2,9 +2,10 @@
 
 import copy
 import inspect
+import multiprocessing
 import os
 import pickle
-import time
+import threading
 
 import pytest
 import torch
@@ -145,21 +146,33 @@ def test_workers_are_started_seeded_and_kept_as_by_the_stock_loader(persistent):
     assert len(pids - {os.getpid()}) == (2 if persistent else 4)
 
 
-def test_a_slow_worker_times_out(paths):
-    dataset = Files(paths[:1], augment(), lambda image, n: (time.sleep(0.4), (image, n))[1])
+def rest_despite_timeouts(epoch):
+    for _ in range(100):
+        try:
+            return labels_of([next(epoch)]) + labels_of(epoch)
+        except RuntimeError as error:
+            assert "timed out" in str(error)
+
+
+def test_a_slow_worker_times_out_and_the_batch_still_comes(paths):
+    go = multiprocessing.Event()
+    dataset = Files(paths[:1], augment(), lambda image, n: go.wait() and (image, n))
+    epoch = iter(torch_rocal.DataLoader(dataset, num_workers=1, timeout=0.2, device="cpu"))
     with pytest.raises(RuntimeError, match="timed out"):
-        list(torch_rocal.DataLoader(dataset, num_workers=1, timeout=0.05, device="cpu"))
+        next(epoch)
+    go.set()
+    assert rest_despite_timeouts(epoch) == [[0]]
 
 
 def test_slow_decoding_times_out_and_the_batch_still_comes(tmp_path, monkeypatch):
     Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
-    original = Image.open
-    monkeypatch.setattr(Image, "open", lambda file: time.sleep(0.4) or original(file))
+    original, go = Image.open, threading.Event()
+    monkeypatch.setattr(Image, "open", lambda file: go.wait(30) and original(file))
     epoch = iter(folder_loader(tmp_path, timeout=0.1))
     with pytest.raises(RuntimeError, match="timed out"):
         next(epoch)
-    time.sleep(0.6)
-    assert labels_of(epoch) == [[0]]
+    go.set()
+    assert rest_despite_timeouts(epoch) == [[0]]
 
 
 def test_collate_fn_gets_device_tensors_here_and_batch_transform_runs_last(paths, device):

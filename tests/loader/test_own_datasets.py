@@ -146,7 +146,7 @@ def test_a_readers_subclass_is_not_bypassed(root):
     def order(reader):
         return order_of(torch_rocal.DataLoader(reader, 4, device="cpu"))
 
-    assert order(Negated(root, CROP).shard(0, 23)) == [0]
+    assert order(Negated(root, CROP).shard(2, 23)) == [-2]
     assert order(Negated(root, CROP)) == [-n for n in range(23)]
     assert [label for _, label in Negated(root).shard(1, 11)] == [-1, -12]
     assert order(Odd(root, CROP)) == list(range(1, 23, 2))

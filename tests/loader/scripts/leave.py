@@ -1,0 +1,20 @@
+"""Leaves in the middle of two epochs, and prints when. `leave.py FOLDER DEVICE exit|interrupt`"""
+
+import itertools
+import sys
+import time
+from pathlib import Path
+
+from loading import Files, augment, folder_loader
+
+import torch_rocal
+
+root, device, how = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
+paths = sorted(root.glob("*/*"))
+own = iter(torch_rocal.DataLoader(Files(paths * 100, augment()), 8, num_workers=1, device=device))
+epoch = iter(folder_loader(root, 64, device, sampler=itertools.cycle(range(len(paths)))))
+next(own), next(epoch), next(epoch)
+print(time.time(), flush=True)
+if how == "interrupt":
+    for _ in epoch:
+        pass
