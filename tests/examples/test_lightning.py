@@ -40,7 +40,7 @@ def test_a_resumed_fit_gets_the_batches_of_an_unbroken_one(ranks, kind, checkpoi
         assert fits[kind][checkpoint]["batches"] == fits[kind]["whole"]["batches"][steps:]
 
 
-@pytest.mark.parametrize("kind", ["torchvision"])
+@pytest.mark.parametrize("kind", ["torchvision", "reader"])
 def test_a_fit_resumed_between_epochs_goes_on_with_the_next_order(ranks, kind):
     """Here Lightning loads no state into the loader, and calls `set_epoch` only after `iter`."""
     for fits in ranks:

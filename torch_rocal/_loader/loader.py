@@ -162,7 +162,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         else:
             progress = self._next_epoch()
             steps = self.__len__ if order is None else functools.partial(order.steps, progress.position)
-            epoch = Epoch(settings, self._history, lambda: self._start(progress, index), steps)
+            epoch = Epoch(settings, self._history, lambda: self._start(self._schedule.confirm(progress), index), steps)
         self._epochs.add(epoch)
         return epoch
 

@@ -35,6 +35,13 @@ class Schedule:
         self.next_epoch, self.was_set, self.resumed = self.next_epoch + 1, False, None
         return self.current
 
+    def confirm(self, progress: Progress) -> Progress:
+        """At an epoch's first batch. A `set_epoch` since `start` was meant for it; Lightning resumes that way."""
+        if self.current is not progress or not self.was_set:
+            return progress
+        self.resumed = progress
+        return self.start()
+
     def abandons_an_epoch(self) -> bool:
         return self.current is not None and not self.current.finished and not self.was_set
 
