@@ -5,7 +5,7 @@ itself. A step that does not fit runs the pass so far and starts another.
 """
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import ParamSpec, Protocol
 
 import torch
@@ -15,6 +15,9 @@ from torch_rocal._ops import ops
 
 # Some of a batch's images, with their pixels and layout as the `resample` operator takes them.
 Part = tuple[slice, torch.Tensor, torch.Tensor]
+
+# A function of (..., C, H, W) that changes each value by itself, and its other arguments, which are hashable.
+Pointwise = tuple[Callable[..., torch.Tensor], tuple[object, ...]]
 
 RESAMPLED_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
 
@@ -28,12 +31,6 @@ def _cached_when_eager(function: Callable[Arguments, torch.Tensor]) -> Callable[
         return (function if torch.compiler.is_compiling() else cached)(*arguments, **options)  # type: ignore[arg-type]
 
     return choose
-
-
-class Pointwise(Hashable, Protocol):
-    """Changes each value by itself, by a rule that may depend on its channel. Takes (..., C, H, W)."""
-
-    def __call__(self, images: torch.Tensor) -> torch.Tensor: ...
 
 
 class Encoded(Protocol):
@@ -100,16 +97,17 @@ class Pending:
         self._views = ops().resize_views(self._current_views(), sizes)
         self.sizes, self.size, self._filter = sizes, size, filter_name
 
-    def map(self, step: Pointwise) -> None:
+    def map(self, function: Callable[..., torch.Tensor], *arguments: object) -> None:
+        step: Pointwise = (function, arguments)
         # On 8-bit images any number of steps are one table, which the pass looks its results up in.
         if self._dtype == torch.uint8 and _levels((*self._steps, step), self.channels).dtype in RESAMPLED_DTYPES:
             self._steps += (step,)
             return
         images = self.finish()
         if isinstance(images, ImageBatch):
-            self.restart(ImageBatch(step(images._data.t()[:, None])[:, 0].t(), images._layout))
+            self.restart(ImageBatch(function(images._data.t()[:, None], *arguments)[:, 0].t(), images._layout))
         else:
-            self.restart(step(images))
+            self.restart(function(images, *arguments))
 
     def finish(self) -> Images:
         """The images after all steps: a tensor if their size is fixed."""
@@ -192,6 +190,6 @@ def _memory_format_of(source: Images | Encoded) -> torch.memory_format:
 def _levels(steps: tuple[Pointwise, ...], channels: int) -> torch.Tensor:
     """What `steps` make of each 8-bit level, as (C, 256)."""
     values = torch.arange(256, dtype=torch.uint8, device="cpu").repeat(channels, 1, 1)
-    for step in steps:
-        values = step(values)
+    for function, arguments in steps:
+        values = function(values, *arguments)
     return values[:, 0].contiguous()

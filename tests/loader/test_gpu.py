@@ -65,7 +65,7 @@ def test_memory_stays_flat_over_epochs_and_abandoned_iterators(gpu, large):
     torch.cuda.empty_cache()
     before, after = usage(30), usage(60)
     assert after[0] <= before[0]
-    assert after[1] <= before[1] + 256 * MIB
+    assert after[1] <= before[1] + 96 * MIB  # Each loader may open another lane.
 
 
 def test_the_next_epoch_works_after_the_gpu_ran_out_of_memory(gpu, large):

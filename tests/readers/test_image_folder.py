@@ -77,3 +77,9 @@ def test_empty_and_missing_folders_are_named(tmp_path):
     for root, culprit in [(tmp_path, "dog"), (tmp_path / "dog", "dog"), (tmp_path / "missing", "missing")]:
         with pytest.raises(FileNotFoundError, match=str(tmp_path / culprit)):
             ImageFolder(root)
+
+
+def test_an_index_of_many_long_names_keeps_each_whole(tmp_path):
+    names = [f"{number:0200}.jpg" for number in range(700)]
+    touch(tmp_path, *names)
+    assert samples(ImageFolder(tmp_path)) == [(f"{tmp_path}/{name}", 0) for name in names]

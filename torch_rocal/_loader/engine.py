@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torch_rocal._decode.inputs import Options
+from torch_rocal._loader.lanes import Reusable
 from torch_rocal._loader.policy import ErrorLog
 
 START_DEPTH = 2
@@ -42,7 +43,7 @@ class History:
     stats: Stats = dataclasses.field(default_factory=Stats)
     log: ErrorLog = dataclasses.field(default_factory=ErrorLog)
     host_reasons: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    streams: dict[torch.device, list[torch.cuda.Stream]] = dataclasses.field(default_factory=dict)
+    reusable: dict[torch.device, Reusable] = dataclasses.field(default_factory=dict)
     record_bytes: int | None = None  # A guess at what an image's record takes.
     # Batches on the device at once. It grows only while the consumer has to wait, so a slow one pays for few.
     depth: int = START_DEPTH

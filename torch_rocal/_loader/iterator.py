@@ -14,7 +14,7 @@ import numpy as np
 from torch_rocal._decode.errors import decode_error
 from torch_rocal._loader.engine import History, Settings
 from torch_rocal._loader.job import Job, Outcome
-from torch_rocal._loader.lanes import Lane, Lanes
+from torch_rocal._loader.lanes import Lane, Lanes, Reusable
 from torch_rocal._loader.order import Selection
 from torch_rocal._loader.policy import Streak, with_advice
 from torch_rocal._loader.schedule import Progress
@@ -45,11 +45,12 @@ class Epoch(Iterator[Any]):
         self._fetch: Fetch | None = None
         self._progress = Progress(0)
         self._process = os.getpid()
-        streams = history.streams.setdefault(settings.device, [])
-        self._lanes: Lanes[Outcome] = Lanes(settings.device, settings.memory_limit, streams)
+        reusable = history.reusable.setdefault(settings.device, Reusable())
+        self._lanes: Lanes[Outcome] = Lanes(settings.device, settings.memory_limit, reusable)
         self._reading: collections.deque[Job | Exception] = collections.deque()
         self._running: collections.deque[tuple[Job, Lane[Outcome]]] = collections.deque()
         self._has_images = False  # Without any, there is nothing to gain by asking the dataset early.
+        self._has_delivered = False
         self._streak = Streak()
         self._last_good: Work | None = None
 
@@ -78,6 +79,7 @@ class Epoch(Iterator[Any]):
         progress.position, progress.finished = selection.end, selection.is_last
         progress.sampler = selection.sampler or progress.sampler
         self._history.stats.batches += 1
+        self._has_delivered = True
         return batch
 
     def close(self) -> None:
@@ -156,7 +158,8 @@ class Epoch(Iterator[Any]):
         history = self._history
         while self._can_run(job):  # Each further turn has fewer images for our decoder, and the same draws.
             start = time.perf_counter()
-            if len(self._running) + 1 >= history.depth and not lane.done():
+            # The wait for an epoch's first batch says nothing about the consumer.
+            if self._has_delivered and len(self._running) + 1 >= history.depth and not lane.done():
                 history.depth += 1
             outcome = lane.result()
             history.stats.device_wait_seconds += time.perf_counter() - start

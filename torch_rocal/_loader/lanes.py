@@ -1,5 +1,6 @@
 """A lane carries one batch at a time through the device, with a stream and a block of memory of its own."""
 
+import dataclasses
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
@@ -14,6 +15,18 @@ Result = TypeVar("Result")
 GPU_LANES = 6  # Enough to fill a GPU while the slowest image of each batch is being decoded.
 CPU_LANES = 2
 _ALIGNMENT = 256
+
+
+@dataclasses.dataclass
+class Reusable:
+    """What one epoch's lanes leave to the next's.
+
+    Torch caches freed memory for each stream by itself. With the same streams and sizes, an epoch gets the very blocks
+    that the one before gave back, and in between they are not lost to a program that is short of memory.
+    """
+
+    streams: list[torch.cuda.Stream] = dataclasses.field(default_factory=list)
+    block_bytes: int = 0
 
 
 class Lane(Memory, Generic[Result]):
@@ -37,13 +50,19 @@ class Lane(Memory, Generic[Result]):
     def take(self, workspace_bytes: int, pixel_bytes: int) -> tuple[torch.Tensor, torch.Tensor]:
         start = -(-workspace_bytes // _ALIGNMENT) * _ALIGNMENT
         needed = start + pixel_bytes
-        if self._block is None or not needed <= self._block.numel() <= max(needed, self._budget()) + _ALIGNMENT:
-            self._block = None
-            size = max(needed, min(needed + needed // 4, self._budget()))
-            self._lanes.make_room(self, size)
-            with torch.inference_mode(False):
-                self._block = torch.empty(size, dtype=torch.uint8, device=self.device)
+        budget, reusable = self._budget(), self._lanes.reusable
+        if self._block is None or not needed <= self._block.numel() <= max(needed, budget) + _ALIGNMENT:
+            wanted = reusable.block_bytes if needed <= reusable.block_bytes else needed + needed // 3
+            reusable.block_bytes = min(wanted, budget)
+            self._allocate(max(needed, reusable.block_bytes))
+        assert self._block is not None
         return self._block[:start], self._block[start:needed]
+
+    def _allocate(self, size: int) -> None:
+        self._block = None
+        self._lanes.make_room(self, size)
+        with torch.inference_mode(False):
+            self._block = torch.empty(size, dtype=torch.uint8, device=self.device)
 
     def _budget(self) -> int:
         share = self._lanes.share
@@ -90,6 +109,8 @@ class GpuLane(Lane[Result]):
     def start(self, work: Callable[[], Result]) -> None:
         with self._stream:
             try:
+                if self._block is None and self._lanes.reusable.block_bytes:
+                    self._allocate(self._lanes.reusable.block_bytes)  # Before an output can split the cached block.
                 self._future.set_result(work())
             except torch.OutOfMemoryError as error:  # Its frames would hold the very memory that is short.
                 self._future.set_exception(error.with_traceback(None))
@@ -121,13 +142,13 @@ class GpuLane(Lane[Result]):
 class Lanes(Generic[Result]):
     """The lanes of one iterator. Together with the outputs that they hold, they stay within `limit` bytes."""
 
-    def __init__(self, device: torch.device, limit: int, streams: list[torch.cuda.Stream]) -> None:
-        """`streams` grows as needed, and outlives the iterator: torch caches memory for each stream by itself."""
+    def __init__(self, device: torch.device, limit: int, reusable: Reusable) -> None:
         self.device = device
         self._limit = limit
-        self._streams = streams
+        self.reusable = reusable
         self._most = GPU_LANES if device.type == "cuda" else CPU_LANES
-        self.share = limit // self._most
+        # The rest is for the tables of weights, and for the labels.
+        self.share = limit * 63 // 64 // self._most
         self._all: list[Lane[Result]] = []
         self._idle: list[Lane[Result]] = []
 
@@ -140,10 +161,12 @@ class Lanes(Generic[Result]):
     def acquire(self) -> Lane[Result]:
         if self._idle:
             return self._idle.pop()
-        if self.device.type == "cuda" and len(self._streams) == len(self._all):
+        if self.device.type == "cuda" and len(self.reusable.streams) == len(self._all):
             # High priority, or a long training kernel would hold up each of a batch's short ones.
-            self._streams.append(torch.cuda.Stream(self.device, priority=-1))
-        self._all.append(GpuLane(self, self._streams[len(self._all)]) if self.device.type == "cuda" else Lane(self))
+            self.reusable.streams.append(torch.cuda.Stream(self.device, priority=-1))
+        self._all.append(
+            GpuLane(self, self.reusable.streams[len(self._all)]) if self.device.type == "cuda" else Lane(self)
+        )
         return self._all[-1]
 
     def give_back(self, lane: Lane[Result]) -> None:

@@ -8,12 +8,16 @@ from numpy.typing import NDArray
 
 from torch_rocal._decode.inputs import IS_PATH, Inputs
 
+_WINDOW_BYTES = 64 << 10  # Searching all the text at once would take a mask of its size.
+
 
 class Paths:
     def __init__(self, groups: Sequence[bytes]) -> None:
         """Takes what `pack` has made, in order."""
-        self._text = np.frombuffer(b"\0" + b"".join(groups), np.uint8)
-        self._starts = np.flatnonzero(self._text == 0)[:-1] + 1
+        self._text = np.frombuffer(b"".join([b"\0", *groups]), np.uint8)
+        windows = range(0, len(self._text), _WINDOW_BYTES)
+        starts = [np.flatnonzero(self._text[at : at + _WINDOW_BYTES] == 0) + at + 1 for at in windows]
+        self._starts = np.concatenate(starts)[:-1]
 
     @staticmethod
     def pack(folder: str, names: Sequence[str]) -> bytes:

@@ -6,6 +6,8 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+
 
 class InterpolationMode(enum.Enum):
     """As torchvision's. Its members, their names as strings, and Pillow's constants are accepted too."""
@@ -124,3 +126,17 @@ def probability(p: float) -> float:
     if not 0 <= p <= 1:
         raise ValueError(f"p must lie between 0 and 1, not {p!r}")
     return p
+
+
+def check_dtype(dtype: torch.dtype, scale: bool) -> None:
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
+    if scale and dtype != torch.uint8 and not dtype.is_floating_point:
+        raise TypeError(f"scale=True converts between uint8 and floating-point types, not {dtype}")
+
+
+def deviations(std: Sequence[float]) -> tuple[float, ...]:
+    values = floats(std, "std")
+    if 0 in values:
+        raise ValueError(f"std must not be zero, but is {values}")
+    return values

@@ -1,13 +1,12 @@
 """The operations behind both the classes and the functions. Their arguments have been checked."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
 from torch_rocal._pending import Pending, repeat_row
-from torch_rocal.transforms._arguments import InterpolationMode
+from torch_rocal.transforms._arguments import InterpolationMode, check_dtype
 
 Length = TypeVar("Length", int, torch.Tensor)
 Choice = Callable[[Any, Any], Any]
@@ -80,55 +79,26 @@ def choose_filter(
     return name if antialias else f"plain {name}"
 
 
-@dataclasses.dataclass(frozen=True)
-class Cast:
-    dtype: torch.dtype
-    scale: bool
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.dtype, torch.dtype):
-            raise TypeError(f"dtype must be a torch.dtype, not {self.dtype!r}")
-        if self.scale:
-            _check_scalable(self.dtype)
-
-    def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        if not self.scale:
-            return images.to(self.dtype)
-        _check_scalable(images.dtype)
-        if images.is_floating_point() == self.dtype.is_floating_point:
-            return images.to(self.dtype)
-        if self.dtype.is_floating_point:
-            return images.to(self.dtype) * (1 / 255)
-        # Just under 256, so that each level gets an equal share of [0, 1]. Half precision would round that up.
-        return (images.to(torch.promote_types(images.dtype, torch.float32)) * (256 - 1e-3)).to(self.dtype)
+def cast(images: torch.Tensor, dtype: torch.dtype, scale: bool) -> torch.Tensor:
+    if scale:
+        check_dtype(images.dtype, scale)
+    if not scale or images.is_floating_point() == dtype.is_floating_point:
+        return images.to(dtype)
+    if dtype.is_floating_point:
+        return images.to(dtype) * (1 / 255)
+    # Just under 256, so that each level gets an equal share of [0, 1]. Half precision would round that up.
+    return (images.to(torch.promote_types(images.dtype, torch.float32)) * (256 - 1e-3)).to(dtype)
 
 
-def _check_scalable(dtype: torch.dtype) -> None:
-    if dtype != torch.uint8 and not dtype.is_floating_point:
-        raise TypeError(f"scale=True converts between uint8 and floating-point types, not {dtype}")
+def to_unit_range(images: torch.Tensor) -> torch.Tensor:
+    """It divides where `cast` multiplies, as torchvision's two transforms do; the last bits differ."""
+    return images.float() / 255 if images.dtype == torch.uint8 else images
 
 
-@dataclasses.dataclass(frozen=True)
-class ToUnitRange:
-    """It divides where `Cast` multiplies, as torchvision's two transforms do; the last bits differ."""
-
-    def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        return images.float() / 255 if images.dtype == torch.uint8 else images
-
-
-@dataclasses.dataclass(frozen=True)
-class Standardize:
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-
-    def __post_init__(self) -> None:
-        if 0 in self.std:
-            raise ValueError(f"std must not be zero, but is {self.std}")
-
-    def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        if not images.is_floating_point():
-            raise TypeError(f"Normalize takes floating-point images, not {images.dtype}; put ToDtype before it")
-        return (images - _by_channel(self.mean, "mean", images)) / _by_channel(self.std, "std", images)
+def standardize(images: torch.Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> torch.Tensor:
+    if not images.is_floating_point():
+        raise TypeError(f"Normalize takes floating-point images, not {images.dtype}; put ToDtype before it")
+    return (images - _by_channel(mean, "mean", images)) / _by_channel(std, "std", images)
 
 
 def _by_channel(values: tuple[float, ...], name: str, images: torch.Tensor) -> torch.Tensor:

@@ -20,11 +20,11 @@ class ToDtype(Transform):
         self.dtype = arguments.for_images(dtype, "dtype")
         self.scale = scale
         if self.dtype is not None or not isinstance(dtype, Mapping):
-            steps.Cast(self.dtype, scale)
+            arguments.check_dtype(self.dtype, scale)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         if self.dtype is not None:
-            images.map(steps.Cast(self.dtype, self.scale))
+            images.map(steps.cast, self.dtype, self.scale)
 
 
 class Normalize(Transform):
@@ -36,19 +36,18 @@ class Normalize(Transform):
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
         super().__init__()
         self.mean = arguments.floats(mean, "mean")
-        self.std = arguments.floats(std, "std")
+        self.std = arguments.deviations(std)
         self.inplace = inplace
-        steps.Standardize(self.mean, self.std)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        images.map(steps.Standardize(tuple(self.mean), tuple(self.std)))
+        images.map(steps.standardize, tuple(self.mean), tuple(self.std))
 
 
 class ToTensor(Transform):
     """Scales uint8 images to float32 in [0, 1]."""
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        images.map(steps.ToUnitRange())
+        images.map(steps.to_unit_range)
 
 
 class ToImage(Transform):

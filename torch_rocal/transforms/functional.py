@@ -87,14 +87,15 @@ def vertical_flip(inpt: Images, where: _Choices = True) -> Images:
 
 def to_dtype(inpt: Images, dtype: torch.dtype = torch.float32, scale: bool = False) -> Images:
     images = _base.start(inpt)
-    images.map(_steps.Cast(dtype, scale))
+    _arguments.check_dtype(dtype, scale)
+    images.map(_steps.cast, dtype, scale)
     return images.finish()
 
 
 def normalize(inpt: Images, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> Images:
     """The input is never changed, whatever `inplace` permits."""
     images = _base.start(inpt)
-    images.map(_steps.Standardize(_arguments.floats(mean, "mean"), _arguments.floats(std, "std")))
+    images.map(_steps.standardize, _arguments.floats(mean, "mean"), _arguments.deviations(std))
     return images.finish()
 
 
