@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Callable, Sized
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -77,16 +78,22 @@ def indexing(trial: Trial) -> Result:
     with tempfile.TemporaryDirectory(dir=root.parent) as tenth:
         for folder in sorted(root.iterdir())[::10]:
             shutil.copytree(folder, Path(tenth, folder.name), copy_function=os.link)
-        small, large = _time_indexing(Path(tenth)), _time_indexing(root)
+        small, large = _time_indexing(Path(tenth), readers.ImageFolder), _time_indexing(root, readers.ImageFolder)
+        floor = _time_indexing(root, _list_names)["value"] / _time_indexing(Path(tenth), _list_names)["value"]
     note = ", ".join(f"{part['files']:,} files in {1000 * part['value']:.1f} ms" for part in (small, large))
+    note += f"; os.listdir alone: {floor:.1f} x"
     return {"value": large["value"] / small["value"], "unit": "x", "note": note, "tenth": small, "whole": large}
 
 
-def _time_indexing(root: Path) -> Result:
-    files = len(readers.ImageFolder(root))  # Also the warm-up.
+def _list_names(root: Path) -> list[str]:
+    return [name for folder in os.listdir(root) for name in os.listdir(root / folder)]
+
+
+def _time_indexing(root: Path, index: Callable[[Path], Sized]) -> Result:
+    files = len(index(root))  # Also the warm-up.
     runs = []
     for _ in range(REPEATS):
         start = time.perf_counter()
-        len(readers.ImageFolder(root))
+        len(index(root))
         runs.append(time.perf_counter() - start)
     return median_of(runs, "s") | {"files": files}
