@@ -80,23 +80,20 @@ TR_DEVICE Progress walk_blocks(const Batch& batch, const ScanJob& job, const Sha
       position += history.nonzeros;
       continue;
     }
-    // Both cursors are pointers, which leaves a single addition between one load and the next.
-    const uint8_t* const row = shared.corrections + (at.block - tile_begin) * kRowBytes;
-    const uint8_t *zero = row, *const row_end = row + history.end;
-    const uint16_t *next = shared.symbols + position, *current;
-    uint32_t corrections = 0;
+    // `zero` counts from the start of all rows, which keeps an addition out of the chain from one load to the next.
+    const uint32_t row = (at.block - tile_begin) * kRowBytes;
+    uint32_t zero = row, symbol_start, corrections = 0;
     Symbol symbol;
     do {
-      current = next + corrections;
-      symbol = {*current};
-      next += symbol.bits();
+      symbol_start = position + corrections;
+      symbol = {shared.symbols[symbol_start]};
+      position += symbol.bits();
       zero += symbol.advance();
-      corrections = *zero;
-    } while (zero < row_end);
-    const uint32_t zeros = uint32_t(zero - row), symbol_start = uint32_t(current - shared.symbols);
-    position = uint32_t(next - shared.symbols) + history.nonzeros;
+      corrections = shared.corrections[zero];
+    } while (zero < row + history.end);
+    position += history.nonzeros;
     if (symbol.advance() != Symbol::kEndOfBlock) {
-      at.damaged |= zeros > history.zeros;
+      at.damaged |= zero > row + history.zeros;
     } else if (symbol.value_bits() != 0) {
       at.run = symbol.run_length(window_at(batch[job.scan.data], origin + symbol_start)) - 1;
     }
