@@ -17,7 +17,7 @@ def test_sizes_and_indexing(device):
         batch[3]
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.int64])
 def test_padding_is_zero_below_and_to_the_right(device, dtype):
     expected = torch.zeros(3, 3, 23, 31, dtype=dtype)
     for padded, file in zip(expected, FILES, strict=True):

@@ -10,6 +10,8 @@ from torch.utils import _pytree as pytree
 
 from torch_rocal._ops import ops
 
+RESAMPLED_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
+
 
 class ImageBatch:
     """Images of different sizes in one device buffer, as `decode` returns them.
@@ -58,6 +60,11 @@ class ImageBatch:
         """An (N, C, H, W) tensor of the largest height and width, with zeros below and to the right of each image."""
         sizes, channels = self.sizes, self._data.shape[1]
         height, width = sizes.amax(0).tolist() if len(self) else (0, 0)
+        if self.dtype not in RESAMPLED_DTYPES:
+            padded = self._data.new_zeros((len(self), channels, height, width))
+            for target, image in zip(padded, self, strict=True):
+                target[:, : image.shape[1], : image.shape[2]] = image
+            return padded
         native = ops(self.device)
         views = native.whole_views(sizes)
         views = native.crop_views(views, sizes.new_tensor([0, 0, height, width]).expand(len(self), 4), True)

@@ -1,36 +1,18 @@
-"""Steps on a batch that have been asked for but not yet run, so that as many as possible share one pass.
+"""Steps on a batch that have been asked for but not yet run, folded into as few passes as give the same result."""
 
-A pass takes crops and flips, a resize, more crops and flips, a padding, and then any steps that change each value by
-itself. A step that does not fit runs the pass so far and starts another.
-"""
-
-import functools
 from collections.abc import Callable, Iterator
-from typing import ParamSpec, Protocol
+from typing import Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from torch_rocal._batch import ImageBatch, Images
 from torch_rocal._ops import ops
+from torch_rocal._passes import Pass, parts_of, repeat_row
 
-# Some of a batch's images, with their pixels and layout as the `resample` operator takes them.
-Part = tuple[slice, torch.Tensor, torch.Tensor]
-
-# A function of (..., C, H, W) that changes each value by itself, and its other arguments, which are hashable.
-Pointwise = tuple[Callable[..., torch.Tensor], tuple[object, ...]]
-
-RESAMPLED_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
-
-Arguments = ParamSpec("Arguments")
-
-
-def _cached_when_eager(function: Callable[Arguments, torch.Tensor]) -> Callable[Arguments, torch.Tensor]:
-    cached = functools.lru_cache(maxsize=256)(function)
-
-    def choose(*arguments: Arguments.args, **options: Arguments.kwargs) -> torch.Tensor:
-        return (function if torch.compiler.is_compiling() else cached)(*arguments, **options)  # type: ignore[arg-type]
-
-    return choose
+# What a value between two passes may take at once: itself, its float32 copy, and the result of a step on it.
+_INTERMEDIATE_BYTES = 12
 
 
 class Encoded(Protocol):
@@ -40,156 +22,137 @@ class Encoded(Protocol):
     channels: int
     sizes: torch.Tensor
 
-    def decode(self, regions: torch.Tensor, reserved_bytes: int) -> Iterator[Part]:
-        """Each part is valid until the next is asked for. `reserved_bytes` of the memory budget are taken."""
+    def decode(
+        self, regions: torch.Tensor, reserved_bytes: int, extra_bytes: NDArray[np.int64] | None = None
+    ) -> Iterator[tuple[slice, ImageBatch]]:
+        """Gives some of the images at a time, each part valid until the next is asked for.
+
+        The caller takes `reserved_bytes` of the memory budget throughout, and `extra_bytes` for each image of a part.
+        """
 
 
 class Pending:
     def __init__(self, source: Images | Encoded, memory_format: torch.memory_format | None = None) -> None:
-        self._memory_format = memory_format  # Of the result, if that is (N, C, H, W); by default, the source's.
+        self._wanted_format = memory_format  # Of the result, if that is (N, C, H, W); by default, the source's.
         self.restart(source)
 
     def restart(self, source: Images | Encoded) -> None:
         self._source = source
-        self._views: torch.Tensor | None = None
-        self._filter: str | None = None
-        self._padding: str | None = None
-        self._fill: tuple[float, ...] = (0.0,)
-        self._steps: tuple[Pointwise, ...] = ()
-        self.size: tuple[int, int] | None = None  # If the steps fix it for all images.
         if isinstance(source, torch.Tensor):
-            count = source.shape[0] if source.dim() > 3 else 1
-            self.size = (source.shape[-2], source.shape[-1])
-            self.sizes = repeat_row(self.size, count)
-            self.channels, self._dtype = source.shape[-3], source.dtype
+            size = (source.shape[-2], source.shape[-1])
+            first = Pass(
+                repeat_row(size, source.shape[0] if source.dim() > 3 else 1), size, source.shape[-3], source.dtype
+            )
         elif isinstance(source, ImageBatch):
-            self.sizes, self.channels, self._dtype = source.sizes, source._data.shape[1], source.dtype
+            first = Pass(source.sizes, None, source._data.shape[1], source.dtype)
         else:
-            self.sizes, self.channels, self._dtype = source.sizes, source.channels, torch.uint8
+            first = Pass(source.sizes, None, source.channels, torch.uint8)
+        self._passes = [first]
 
     def __len__(self) -> int:
         return self.sizes.shape[0]
 
     @property
+    def sizes(self) -> torch.Tensor:
+        return self._passes[-1].sizes
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """If the steps fix it for all images."""
+        return self._passes[-1].size
+
+    @property
     def dtype(self) -> torch.dtype:
-        return self._levels().dtype if self._steps else self._dtype
+        return self._passes[-1].dtype
 
     def crop(self, boxes: torch.Tensor, size: tuple[int, int] | None) -> None:
         """Each box, (top, left, height, width), must lie inside its image."""
-        self._views = ops().crop_views(self._current_views(), boxes, False)
-        self.sizes, self.size = boxes[:, 2:], size
+        last = self._passes[-1]
+        last.views, last.sizes, last.size = ops().crop_views(last.current_views(), boxes, False), boxes[:, 2:], size
 
     def pad(self, boxes: torch.Tensor, size: tuple[int, int] | None, padding: str, fill: tuple[float, ...]) -> None:
         """A crop whose boxes may reach beyond the images."""
-        if len(fill) not in (1, self.channels):
-            raise ValueError(f"fill has {len(fill)} values, but the images have {self.channels} channels")
-        if self._padding or self._steps:
-            self._run()
-        self._views = ops().crop_views(self._current_views(), boxes, True)
-        self.sizes, self.size, self._padding, self._fill = boxes[:, 2:], size, padding, fill
+        last = self._passes[-1]
+        if len(fill) not in (1, last.channels):
+            raise ValueError(f"fill has {len(fill)} values, but the images have {last.channels} channels")
+        last = self._another_pass() if last.padding or last.steps else last
+        last.views, last.sizes, last.size = ops().crop_views(last.current_views(), boxes, True), boxes[:, 2:], size
+        last.padding, last.fill = padding, fill
 
     def flip(self, where: torch.Tensor, *, horizontal: bool) -> None:
-        self._views = ops().flip_views(self._current_views(), where, horizontal)
+        last = self._passes[-1]
+        last.views = ops().flip_views(last.current_views(), where, horizontal)
 
     def resize(self, sizes: torch.Tensor, size: tuple[int, int] | None, filter_name: str) -> None:
-        if self._filter or self._padding or self._steps:
-            self._run()
-        self._views = ops().resize_views(self._current_views(), sizes)
-        self.sizes, self.size, self._filter = sizes, size, filter_name
+        last = self._passes[-1]
+        last = self._another_pass() if last.filter or last.padding or last.steps else last
+        last.views, last.sizes, last.size = ops().resize_views(last.current_views(), sizes), sizes, size
+        last.filter = filter_name
 
     def map(self, function: Callable[..., torch.Tensor], *arguments: object) -> None:
-        step: Pointwise = (function, arguments)
-        # On 8-bit images any number of steps are one table, which the pass looks its results up in.
-        if self._dtype == torch.uint8 and _levels((*self._steps, step), self.channels).dtype in RESAMPLED_DTYPES:
-            self._steps += (step,)
-            return
-        images = self.finish()
-        if isinstance(images, ImageBatch):
-            self.restart(ImageBatch(function(images._data.t()[:, None], *arguments)[:, 0].t(), images._layout))
-        else:
-            self.restart(function(images, *arguments))
+        self._passes[-1].add_step((function, arguments))
 
     def finish(self) -> Images:
         """The images after all steps: a tensor if their size is fixed."""
-        if self._views is not None or self._steps or not isinstance(self._source, torch.Tensor | ImageBatch):
-            self._run()
-        assert isinstance(self._source, torch.Tensor | ImageBatch)
-        return self._source
-
-    def _current_views(self) -> torch.Tensor:
-        return ops().whole_views(self.sizes) if self._views is None else self._views
-
-    def _levels(self) -> torch.Tensor:
-        return _levels(self._steps, self.channels)
-
-    def _run(self) -> None:
-        if self._dtype not in RESAMPLED_DTYPES:
-            raise TypeError(f"geometric transforms take uint8, float16, bfloat16 or float32 images, not {self._dtype}")
-        source, views, dtype = self._source, self._current_views(), self.dtype
-        leading = tuple(source.shape[:-3]) if isinstance(source, torch.Tensor) else (len(self),)
-        if isinstance(source, torch.Tensor) and source.dim() > 4:
-            views = views.repeat_interleave(source.shape[1], dim=0)  # The frames of a clip share a view.
-        output, output_layout = self._allocate(views.shape[0], dtype if self._dtype == torch.uint8 else torch.float32)
-
-        options = (self._filter or "nearest", self._padding or "constant")
-        fill = list(self._fill * (self.channels // len(self._fill)))
-        levels = self._levels() if self._steps else None
-        resample = ops(source.device).resample
-        if isinstance(source, ImageBatch):
-            resample(_resamplable(source._data), source._layout, views, *options, fill, levels, output, output_layout)
-        elif isinstance(source, torch.Tensor):
-            pixels = _resamplable(source).reshape(views.shape[0], *source.shape[-3:])
-            resample(pixels, None, views, *options, fill, levels, output, output_layout)
-        else:
-            for rows, pixels, layout in source.decode(ops().view_footprints(views, *options), output.nbytes):
-                if rows.stop - rows.start == len(self):
-                    resample(pixels, layout, views, *options, fill, levels, output, output_layout)
-                elif output_layout is None:
-                    resample(pixels, layout, views[rows], *options, fill, levels, output[rows], None)
-                else:
-                    resample(pixels, layout, views[rows], *options, fill, levels, output, output_layout[rows])
-
-        output = output if output.dtype == dtype else output.to(dtype)
-        if output_layout is not None:
-            self.restart(ImageBatch(output, output_layout))
-        else:
-            self.restart(output if len(leading) == 1 else output.view(*leading, *output.shape[1:]))
-
-    def _allocate(self, count: int, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor | None]:
         source = self._source
-        if self.size is not None:
-            shape = (count, self.channels, *self.size)
-            memory_format = self._memory_format or _memory_format_of(source)
-            return torch.empty(shape, dtype=dtype, device=source.device, memory_format=memory_format), None
-        heights, widths = self.sizes.unbind(1)
-        areas = heights * widths
-        layout = torch.stack([areas.cumsum(0) - areas, heights, widths, widths, torch.ones_like(widths)], dim=1)
-        lanes = 4 if (dtype, self.channels) == (torch.uint8, 3) else self.channels  # The next pass reads whole words.
-        data = torch.empty((int(areas.sum().item()), lanes), dtype=dtype, device=source.device)
-        return data[:, : self.channels], layout
+        if isinstance(source, torch.Tensor):
+            return self._finish_dense(source)
+        memory_format = self._wanted_format or torch.contiguous_format
+        if isinstance(source, ImageBatch):
+            return _run_all(self._passes, source, memory_format)
+        return self._finish_encoded(source, memory_format)
+
+    def _another_pass(self) -> Pass:
+        last = self._passes[-1]
+        self._passes.append(Pass(last.sizes, last.size, last.channels, last.dtype))
+        return self._passes[-1]
+
+    def _finish_dense(self, source: torch.Tensor) -> Images:
+        if source.dim() == 4:
+            channels_last = not source.is_contiguous() and source.is_contiguous(memory_format=torch.channels_last)
+            own_format = torch.channels_last if channels_last else torch.contiguous_format
+            return _run_all(self._passes, source, self._wanted_format or own_format)
+        if source.dim() == 3:
+            result = _run_all(self._passes, source[None], torch.contiguous_format)
+            return result[0]
+        if self.size is None:
+            raise ValueError("clips must all come out at one size")
+        # The frames of a clip share a view.
+        passes = [each.select(lambda rows: rows.repeat_interleave(source.shape[1], dim=0)) for each in self._passes]
+        frames = _run_all(passes, source.flatten(0, 1), torch.contiguous_format)
+        assert isinstance(frames, torch.Tensor)
+        return frames.unflatten(0, source.shape[:2])
+
+    def _finish_encoded(self, source: Encoded, memory_format: torch.memory_format) -> Images:
+        """All passes run on one part before the next is decoded, so that large intermediates stay within the budget."""
+        first, last = self._passes[0], self._passes[-1]
+        is_direct = first is last and first.is_one_kernel
+        extra_bytes = None
+        if not is_direct:
+            areas = np.sum([each.sizes.numpy().prod(1) for each in self._passes], axis=0)
+            extra_bytes = areas * first.channels * _INTERMEDIATE_BYTES
+        output = last.allocate(source.device, memory_format, last.dtype)
+        for rows, part in source.decode(first.footprints(), parts_of(output)[0].nbytes, extra_bytes):
+            if is_direct and rows.stop - rows.start == len(self):
+                first.resample(part, output)
+                continue
+            passes = [each.select(lambda table, rows=rows: table[rows]) for each in self._passes]  # type: ignore[misc]
+            target = ImageBatch(output._data, output._layout[rows]) if isinstance(output, ImageBatch) else output[rows]
+            if is_direct:
+                passes[0].resample(part, target)
+            else:
+                _copy(_run_all(passes[1:], passes[0].run(part, memory_format, always_copy=True), memory_format), target)
+        return output
 
 
-@_cached_when_eager
-def repeat_row(row: tuple[int, ...], count: int) -> torch.Tensor:
-    """The result is shared, and must not be changed."""
-    return torch.tensor(row, dtype=torch.int64, device="cpu").repeat(count, 1)
+def _run_all(passes: list[Pass], images: Images, memory_format: torch.memory_format) -> Images:
+    for each in passes:
+        images = each.run(images, memory_format)
+    return images
 
 
-def _resamplable(pixels: torch.Tensor) -> torch.Tensor:
-    return pixels if pixels.dtype == torch.uint8 else pixels.float()
-
-
-def _memory_format_of(source: Images | Encoded) -> torch.memory_format:
-    dense = isinstance(source, torch.Tensor) and source.dim() == 4
-    if dense and not source.is_contiguous() and source.is_contiguous(memory_format=torch.channels_last):  # type: ignore[union-attr]
-        return torch.channels_last
-    return torch.contiguous_format
-
-
-@_cached_when_eager
-def _levels(steps: tuple[Pointwise, ...], channels: int) -> torch.Tensor:
-    """What `steps` make of each 8-bit level, as (C, 256)."""
-    values = torch.arange(256, dtype=torch.uint8, device="cpu").repeat(channels, 1, 1)
-    for function, arguments in steps:
-        values = function(values, *arguments)
-    return values[:, 0].contiguous()
+def _copy(images: Images, target: Images) -> None:
+    """Ragged images lie one after the other in both."""
+    pixels, (buffer, layout) = parts_of(images)[0], parts_of(target)
+    start = 0 if layout is None or not len(layout) else int(layout[0, 0])
+    buffer[start : start + len(pixels)].copy_(pixels)

@@ -169,3 +169,20 @@ def test_orientation_from_xmp_and_in_other_formats(device):
 def test_bad_arguments(images, options, error, message):
     with pytest.raises(error, match=message):
         decode(images, **options)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_fault_in_another_exif_tag_does_not_stop_the_turn(orientation):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x0128] = orientation, 0x4100
+    sound = exif.tobytes()
+    faulty = sound.replace(b"\x01\x28\x00\x03", b"\x01\x28\x00\x02")  # The resolution's unit, as text.
+    assert faulty != sound
+    files = [encode(picture(10, 20), "PNG", exif=data) for data in (sound, faulty)]
+    expected = pillow_pixels(files[0], turned=True)
+    assert_same(decode(files, device="cpu", apply_exif_orientation=True), [expected] * 2)
+
+
+def test_pillows_limit_may_be_infinite(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", float("inf"))
+    assert check_against_pillow([jpeg(8, 8)], "cpu") == (1, 0)

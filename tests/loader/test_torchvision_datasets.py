@@ -151,7 +151,5 @@ def test_the_dataset_is_read_again_at_each_epoch(root):
 
 def test_explain_lists_what_is_not_exact(root):
     dataset = datasets.ImageFolder(root, v1.Compose([v1.ToTensor(), v1.Resize((8, 8))]))
-    assert (
-        "Not exact (within one level of torchvision): Resize" in torch_rocal.DataLoader(dataset, device="cpu").explain()
-    )
+    assert "Not exactly torchvision's pixels: Resize" in torch_rocal.DataLoader(dataset, device="cpu").explain()
     assert "Not exact" not in torch_rocal.DataLoader(FAST["v1"](root), device="cpu").explain()

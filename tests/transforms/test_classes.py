@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 from pictures import assert_same, encode, picture, to_tensor
+from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -211,3 +212,30 @@ def test_transforms_survive_pickling_and_copying():
 def test_mistakes_get_a_clear_message(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("first", [T.Resize(40), T.Pad(3), T.ToDtype(torch.float16), T.ToDtype(torch.float32)])
+def test_a_ragged_pass_in_the_middle_keeps_the_inputs_shape_and_layout(device, first):
+    transform = T.Compose([first, T.RandomResizedCrop(16)])
+    image = torch.randint(256, (3, 50, 60), dtype=torch.uint8, device=device)
+    batch = image.repeat(2, 1, 1, 1).contiguous(memory_format=torch.channels_last)
+    results = []
+    for images in (image, batch, image.expand(2, 4, 3, 50, 60)):
+        torch.manual_seed(0)
+        results.append(transform(images))
+        assert results[-1].shape == (*images.shape[:-2], 16, 16)
+    assert results[1].is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(results[0], results[1][0]) and torch.equal(results[1][:, None].expand_as(results[2]), results[2])
+
+
+def test_antialias_none_means_yes_for_uint8_and_no_for_floats():
+    ours, theirs, floats = T.Resize(20, antialias=None), v2.Resize(20, antialias=None), torch.rand(3, 100, 100)
+    assert torch.equal(ours(to_tensor(PICTURES[1])), to_tensor(theirs(PICTURES[1])))
+    torch.testing.assert_close(ours(floats), theirs(floats))
+
+
+def test_fake_tensors_leave_nothing_behind():
+    transform = T.Compose([T.Resize((13, 11)), T.ToDtype(torch.float16, scale=True), T.Normalize([0.123], [1])])
+    with FakeTensorMode():
+        assert transform(torch.zeros(2, 1, 21, 23, dtype=torch.uint8)).shape == (2, 1, 13, 11)
+    assert (transform(torch.zeros(2, 1, 21, 23, dtype=torch.uint8)) == torch.tensor(-0.123).half()).all()

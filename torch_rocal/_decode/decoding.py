@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torch_rocal._batch import ImageBatch
 from torch_rocal._decode.staging import Staging
 from torch_rocal._ops import ops
-from torch_rocal._pending import Part
 
 DAMAGED = "damaged data"
 _ALIGNMENT = 128
@@ -42,7 +42,9 @@ class Decoding:
         self._staging, self._rows, self._memory = staging, rows, memory
         self._damaged: torch.Tensor | None = None
 
-    def decode(self, regions: torch.Tensor, reserved_bytes: int) -> Iterator[Part]:
+    def decode(
+        self, regions: torch.Tensor, reserved_bytes: int, extra_bytes: NDArray[np.int64] | None = None
+    ) -> Iterator[tuple[slice, ImageBatch]]:
         staging, native = self._staging, ops(self.device)
         options, offsets = staging.options, staging.offsets(self._rows)
         costs = native.measure_jpeg(staging.records, offsets, regions, options.mode).numpy()
@@ -51,15 +53,15 @@ class Decoding:
             costs[index, 1] = _aligned(crop.size)
         damaged = torch.zeros(len(offsets), dtype=torch.int32, device=self.device)
 
-        for rows, sizes in _split(costs, self._memory.budget(reserved_bytes)):
+        for rows, sizes in _split(costs, extra_bytes, self._memory.budget(reserved_bytes)):
             workspace, pixels = self._memory.take(*sizes)
             whole = rows.stop - rows.start == len(costs)
             places, boxes, flags = (each if whole else each[rows] for each in (offsets, regions, damaged))
             layout = native.decode_jpeg(staging.records, places, boxes, options.mode, workspace, pixels, flags)
             if own := {index - rows.start: crop for index, crop in crops.items() if rows.start <= index < rows.stop}:
-                self._upload(own, boxes.numpy(), self.sizes[rows].numpy(), pixels, layout.numpy())
+                self._upload(own, boxes.numpy(), self.sizes[rows].numpy(), pixels, layout.numpy(), pin=whole)
             step = options.pixel_bytes
-            yield rows, pixels.as_strided((pixels.numel() // step, self.channels), (step, 1)), layout
+            yield rows, ImageBatch(pixels.as_strided((pixels.numel() // step, self.channels), (step, 1)), layout)
         self._damaged = damaged.to("cpu", non_blocking=True)
 
     def leave_damage_to_pillow(self) -> bool:
@@ -84,11 +86,15 @@ class Decoding:
         sizes: NDArray[np.int64],
         pixels: torch.Tensor,
         layout: NDArray[np.int64],
+        pin: bool,
     ) -> None:
-        """Puts Pillow's pixels at the end of `pixels`, after our decoder's, and into the layout."""
+        """Puts Pillow's pixels at the end of `pixels`, after our decoder's, and into the layout.
+
+        Without `pin` the copy waits, which keeps the parts of a large batch from all being pinned at once.
+        """
         total = sum(_aligned(crop.size) for crop in crops.values())
         start, on_gpu = pixels.numel() - total, self.device.type != "cpu"
-        gathered = torch.empty(total, dtype=torch.uint8, device="cpu", pin_memory=True) if on_gpu else pixels[start:]
+        gathered = torch.empty(total, dtype=torch.uint8, device="cpu", pin_memory=pin) if on_gpu else pixels[start:]
         at = 0
         for row, crop in crops.items():
             np.copyto(gathered.numpy()[at : at + crop.size].reshape(crop.shape), crop)
@@ -103,13 +109,13 @@ def _aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def _split(costs: NDArray[np.int64], budget: int) -> Iterator[tuple[slice, list[int]]]:
+def _split(costs: NDArray[np.int64], extra: NDArray[np.int64] | None, budget: int) -> Iterator[tuple[slice, list[int]]]:
     """Runs of images that fit the budget, or are a single image, each with the sizes of its two buffers."""
     totals = costs.sum(0).tolist()
-    if sum(totals) <= budget:
+    if sum(totals) + (0 if extra is None else int(extra.sum())) <= budget:
         yield slice(0, len(costs)), totals
         return
-    start, ends = 0, costs.sum(1).cumsum()
+    start, ends = 0, (costs.sum(1) + (0 if extra is None else extra)).cumsum()
     while start < len(ends):
         done = int(ends[start - 1]) if start else 0
         stop = max(start + 1, int(np.searchsorted(ends, done + budget, side="right")))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_rocal._batch import ImageBatch, Images, merge
+from torch_rocal._batch import Images, merge
 from torch_rocal._decode.decoding import Decoding, Memory
 from torch_rocal._decode.encoded import EncodedImage, ImageLike
 from torch_rocal._decode.inputs import Options, as_source, gather
@@ -87,6 +87,5 @@ def _run(decoding: Decoding, images: Sequence[EncodedImage], *, turned: bool) ->
         for column in calls:
             column[0].transform._apply_deferred(pending, torch.tensor([call.key for call in column], device="cpu"), 0)
         return pending.finish()
-    [(_, pixels, layout)] = decoding.decode(torch.nn.functional.pad(decoding.sizes, (2, 0)), 0)
-    assert layout is not None
-    return ImageBatch(pixels, layout)
+    [(_, batch)] = decoding.decode(torch.nn.functional.pad(decoding.sizes, (2, 0)), 0)
+    return batch

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from torch_rocal._decode.errors import DecodeError, decode_error
 from torch_rocal._decode.inputs import Inputs, Options, Source, as_file
@@ -15,19 +15,32 @@ from torch_rocal._decode.inputs import Inputs, Options, Source, as_file
 MAX_PIXELS = 178_956_970
 _RAW_MODES = {"RGB": "RGBX", "BGR": "BGRX", "GRAY": "L"}
 
+# `ImageOps.exif_transpose` also writes the EXIF data anew, and so refuses files for faults in unrelated tags.
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
 
 def pixel_limit() -> int:
     """Ours, or Pillow's if the user has set that lower."""
-    return min(MAX_PIXELS, int(2 * Image.MAX_IMAGE_PIXELS)) if Image.MAX_IMAGE_PIXELS is not None else MAX_PIXELS
+    return int(min(MAX_PIXELS, 2 * Image.MAX_IMAGE_PIXELS)) if Image.MAX_IMAGE_PIXELS is not None else MAX_PIXELS
 
 
 def decode_on_host(inputs: Inputs, index: int, options: Options) -> NDArray[np.uint8] | DecodeError:
     """Returns (H, W, `options.pixel_bytes`), or why it cannot."""
     try:
         with open_image(inputs.source(index), inputs.name(index)) as opened:
-            if options.apply_exif_orientation:
-                ImageOps.exif_transpose(opened, in_place=True)
+            opened.load()  # Some formats keep their EXIF data after the pixels.
+            turn = _TURNS.get(opened.getexif().get(_ORIENTATION, 1)) if options.apply_exif_orientation else None
             image = _to_eight_bits(opened)
+            image = image if turn is None else image.transpose(turn)
             wanted = "L" if options.mode == "GRAY" else "RGB"
             image = image if image.mode == wanted else image.convert(wanted)
             data = image.tobytes("raw", _RAW_MODES[options.mode])

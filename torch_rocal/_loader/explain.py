@@ -20,7 +20,7 @@ def explain(
         lines.append(f"Samples: fast path. {thread_count()} native threads read the files; no worker process is used.")
         for transform, inexact in index.transforms.values():
             lines.append(f"Transform, on the device:\n{textwrap.indent(repr(transform), '    ')}")
-            lines += [f"Not exact (within one level of torchvision): {step}" for step in inexact]
+            lines += [f"Not exactly torchvision's pixels: {step}" for step in inexact]
     else:
         where = f"in {workers} worker processes" if workers else "in this process"
         lines.append(f"Samples: the dataset's own code runs {where}, because {index}.")

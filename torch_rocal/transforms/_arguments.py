@@ -79,10 +79,10 @@ def interpolation_mode(interpolation: Interpolation) -> InterpolationMode:
         raise ValueError(f"interpolation must be one of {known}, not {interpolation!r}") from None
 
 
-def antialiased(antialias: bool | None, interpolation: InterpolationMode) -> bool:
+def antialiased(antialias: bool | None, interpolation: InterpolationMode) -> bool | None:
     if antialias is False and interpolation.value in ("box", "hamming", "lanczos"):
         raise ValueError(f"{interpolation.value} interpolation always antialiases, so antialias cannot be False")
-    return antialias is not False
+    return None if antialias is None else bool(antialias)
 
 
 def padding_mode(mode: str) -> str:

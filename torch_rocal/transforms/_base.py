@@ -1,5 +1,7 @@
 """What all transforms share: finding the images in their input, and running in one pass."""
 
+import contextlib
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,8 @@ from torch_rocal._decode.encoded import Call, EncodedImage, draw_key
 from torch_rocal._decode.shipping import make_known
 from torch_rocal._pending import Pending
 from torch_rocal.transforms._random import Random
+
+_SNAPSHOT = "_snapshot"
 
 
 class Transform(torch.nn.Module):
@@ -25,13 +29,13 @@ class Transform(torch.nn.Module):
         Given an `EncodedImage`, it only notes that it was called, for the loader to run it on a whole batch.
         """
         if len(inputs) == 1 and isinstance(inputs[0], EncodedImage):
-            return inputs[0]._then(Call(self, draw_key()))
+            return inputs[0]._then(Call(self._as_it_is_now(), draw_key()))
         leaves, structure = pytree.tree_flatten(inputs[0] if len(inputs) == 1 else inputs, _is_image)
         positions = _find_images(leaves)
         if any(isinstance(leaves[position], EncodedImage) for position in positions):
             if not all(isinstance(leaves[position], EncodedImage) for position in positions):
                 raise TypeError("encoded and decoded images cannot share their draws; call .decode() on the former")
-            call = Call(self, draw_key())
+            call = Call(self._as_it_is_now(), draw_key())
             leaves = [leaf._then(call) if isinstance(leaf, EncodedImage) else leaf for leaf in leaves]
             return pytree.tree_unflatten(leaves, structure)
         keys = None  # Several images in one sample get the same draws.
@@ -48,7 +52,28 @@ class Transform(torch.nn.Module):
         raise NotImplementedError
 
     def _apply_deferred(self, images: Pending, keys: torch.Tensor, call: int) -> None:
-        self._apply_to(images, Random(len(images), keys, call))
+        """Users' steps see the same modes, whichever thread or part of the training loop this is called from."""
+        modes = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
+        with contextlib.ExitStack() as stack, torch.no_grad():
+            for kind in modes:
+                stack.enter_context(torch.autocast(kind, enabled=False))
+            self._apply_to(images, Random(len(images), keys, call))
+
+    def _as_it_is_now(self) -> "Transform":
+        """For a deferred call, since a dataset may change a transform from one sample to the next."""
+        if not type(self).__module__.startswith("torch_rocal."):
+            return self  # A user's class may hold anything, so it is not copied.
+        if _SNAPSHOT not in vars(self):
+            vars(self)[_SNAPSHOT] = copy.copy(self)
+        return vars(self)[_SNAPSHOT]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not torch.compiler.is_compiling():
+            vars(self).pop(_SNAPSHOT, None)
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != _SNAPSHOT}
 
     def extra_repr(self) -> str:
         shown = {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "training"}

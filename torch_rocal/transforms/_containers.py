@@ -7,7 +7,7 @@ import torch
 
 from torch_rocal._decode.shipping import make_known
 from torch_rocal._pending import Pending
-from torch_rocal.transforms._base import Transform, apply
+from torch_rocal.transforms._base import _SNAPSHOT, Transform, apply
 from torch_rocal.transforms._random import Random
 
 
@@ -37,6 +37,15 @@ class Compose(Transform):
     def _apply_to(self, images: Pending, random: Random) -> None:
         for step in self.transforms:
             apply(step, images, random)
+
+    def _as_it_is_now(self) -> Transform:
+        steps = [step._as_it_is_now() if isinstance(step, Transform) else step for step in self.transforms]
+        snapshot: Any = super()._as_it_is_now()
+        if snapshot is not self and (snapshot.transforms is self.transforms or snapshot.transforms != steps):
+            del vars(self)[_SNAPSHOT]
+            snapshot = super()._as_it_is_now()
+            vars(snapshot).update(transforms=steps, _modules={})
+        return snapshot
 
     def __repr__(self) -> str:
         return "Compose([\n" + "".join(f"    {step!r},\n" for step in self.transforms) + "])"

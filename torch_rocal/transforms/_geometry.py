@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from torch_rocal._pending import Pending, repeat_row
+from torch_rocal._passes import repeat_row
+from torch_rocal._pending import Pending
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Fill, Interpolation, Size
@@ -14,12 +15,18 @@ from torch_rocal.transforms._random import Random
 
 class _Resizing(Transform):
     interpolation: arguments.InterpolationMode
-    antialias: bool
+    antialias: bool | None
     _tensor_rules = False  # Set where torchvision would have had a tensor, not a PIL image.
+    _in_float = False  # Version 1 resizes uint8 tensors in floating point, and rounds once.
 
-    def _filter(self, images: Pending) -> str:
+    def _resize(self, images: Pending, target: tuple[int, ...] | None, max_size: int | None) -> None:
         mode = arguments.interpolation_mode(self.interpolation)
-        return steps.choose_filter(images, mode, self.antialias, self._tensor_rules)
+        in_float = self._in_float and images.dtype == torch.uint8
+        if in_float:
+            images.map(steps.cast, torch.float32, False)
+        steps.resize(images, target, max_size, steps.choose_filter(images, mode, self.antialias, self._tensor_rules))
+        if in_float:
+            images.map(steps.round_to_levels)
 
 
 class Resize(_Resizing):
@@ -42,8 +49,7 @@ class Resize(_Resizing):
         self.antialias = arguments.antialiased(antialias, self.interpolation)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        target = arguments.resize_target(self.size, self.max_size)
-        steps.resize(images, target, self.max_size, self._filter(images))
+        self._resize(images, arguments.resize_target(self.size, self.max_size), self.max_size)
 
 
 class RandomResizedCrop(_Resizing):
@@ -66,7 +72,7 @@ class RandomResizedCrop(_Resizing):
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         images.crop(random.crop_boxes(images.sizes, self.scale, self.ratio), None)
-        steps.resize_to(images, arguments.height_and_width(self.size), self._filter(images))
+        self._resize(images, arguments.height_and_width(self.size), None)
 
 
 class CenterCrop(Transform):

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from torch_rocal._pending import Pending, repeat_row
+from torch_rocal._passes import repeat_row
+from torch_rocal._pending import Pending
 from torch_rocal.transforms._arguments import InterpolationMode, check_dtype
 
 Length = TypeVar("Length", int, torch.Tensor)
@@ -70,12 +71,14 @@ def _keep_aspect(
 
 
 def choose_filter(
-    images: Pending, interpolation: InterpolationMode, antialias: bool, tensor_rules: bool = False
+    images: Pending, interpolation: InterpolationMode, antialias: bool | None, tensor_rules: bool = False
 ) -> str:
     """Pillow's filter, or torch's "plain" one where torchvision has no use for Pillow's."""
     name = interpolation.value
     if name.startswith("nearest"):
         return "nearest" if images.dtype == torch.uint8 and not tensor_rules else f"plain {name}"
+    if antialias is None:  # Torchvision then antialiases PIL images, but not tensors.
+        antialias = images.dtype == torch.uint8 or name not in ("bilinear", "bicubic")
     return name if antialias else f"plain {name}"
 
 
@@ -88,6 +91,10 @@ def cast(images: torch.Tensor, dtype: torch.dtype, scale: bool) -> torch.Tensor:
         return images.to(dtype) * (1 / 255)
     # Just under 256, so that each level gets an equal share of [0, 1]. Half precision would round that up.
     return (images.to(torch.promote_types(images.dtype, torch.float32)) * (256 - 1e-3)).to(dtype)
+
+
+def round_to_levels(images: torch.Tensor) -> torch.Tensor:
+    return images.clamp(0, 255).round().to(torch.uint8)
 
 
 def to_unit_range(images: torch.Tensor) -> torch.Tensor:

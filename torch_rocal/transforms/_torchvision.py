@@ -1,13 +1,13 @@
 """Translates torchvision's transforms into ours, without importing torchvision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from torch_rocal.transforms import _geometry as geometry
 from torch_rocal.transforms import _values as values
-from torch_rocal.transforms._arguments import for_images, interpolation_mode
+from torch_rocal.transforms._arguments import interpolation_mode
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._containers import Compose
 
@@ -26,16 +26,18 @@ _NAMESAKES: dict[str, tuple[Callable[..., Transform], str]] = {
     "ToImage": (values.ToImage, ""),
     "ToTensor": (values.ToTensor, ""),
 }
-_TO_TENSOR = ("PILToTensor", "ToImage", "ToTensor")
+# The types that torchvision would have at a step, by package and name.
+_PIL, _TENSOR, _IMAGE = ("PIL", "Image"), ("torch", "Tensor"), ("torchvision", "Image")
+_CONVERSIONS = {"PILToTensor": _TENSOR, "ToImage": _IMAGE, "ToTensor": _TENSOR}
 
 
 class Translation:
     """A pipeline that starts from PIL images, as a dataset's does. Raises TypeError if a step has no translation."""
 
     def __init__(self, transform: object) -> None:
-        self.inexact: list[str] = []  # The steps whose results may be a level off torchvision's.
+        self.inexact: list[str] = []  # The steps whose results may differ a little from torchvision's.
         self.gives_tensors = False
-        self._converted = False  # By a step of torchvision's; ours take what it would have as a PIL image.
+        self._type = _PIL  # Our own steps leave it as it is.
         self._steps: list[Transform] = []
         self._add(transform)
         self.transform = Compose(self._steps or [values.ToImage()])
@@ -69,14 +71,29 @@ class Translation:
             self._steps += [values.ToTensor()] * divides + [values.ToDtype(step.dtype, scale=True)]
         elif name in _NAMESAKES:
             self._add_namesake(name, step)
-        elif name not in ("Identity", "ToPureTensor"):
+        elif name == "ToPureTensor":
+            self._type = _TENSOR if self._type == _IMAGE else self._type
+        elif name != "Identity":
             raise TypeError(f"torch_rocal has no {name}")
 
     def _passes_through(self, name: str, step: Any) -> bool:
         """Version 2 leaves alone what a step is not meant for."""
         if name == "ToDtype":
-            return not self.gives_tensors or for_images(step.dtype, "dtype") is None
-        return (name == "ConvertImageDtype" and not self.gives_tensors) or (name == "ToTensor" and self._converted)
+            return not self.gives_tensors or self._entry(step.dtype, "dtype") is None
+        return (name == "ConvertImageDtype" and not self.gives_tensors) or (
+            name in ("ToTensor", "PILToTensor") and self._type != _PIL
+        )
+
+    def _entry(self, value: Any, name: str) -> Any:
+        """`value`, or its entry for the present type if it maps types to values."""
+        if not isinstance(value, Mapping):
+            return value
+        for key, entry in value.items():
+            if isinstance(key, type) and (key.__module__.split(".")[0], key.__name__) == self._type:
+                return entry
+        if "others" not in value:
+            raise TypeError(f"{name} has no entry for a {'.'.join(self._type)}")
+        return value["others"]
 
     def _add_all(self, steps: Any) -> None:
         for step in steps:
@@ -84,10 +101,13 @@ class Translation:
 
     def _add_namesake(self, name: str, step: Any) -> None:
         make, names = _NAMESAKES[name]
-        arguments = {key: getattr(step, key) for key in names.split()}
+        arguments = {key: self._entry(getattr(step, key), key) for key in names.split()}
         if name == "RandomCrop" and _is_v2(step) and step.padding is not None:
             left, right, top, bottom = step.padding
             arguments["padding"] = (left, top, right, bottom)
+        elif name == "RandomCrop" and step.padding is not None and step.pad_if_needed:
+            # Version 1 pads twice, so that its second reflection sees the first.
+            self._steps.append(geometry.Pad(arguments.pop("padding"), step.fill, step.padding_mode))
         if "antialias" in arguments:  # Pillow always antialiases. On a tensor, None means not to.
             arguments["antialias"] = not self.gives_tensors or bool(step.antialias)
         try:
@@ -97,10 +117,11 @@ class Translation:
         if isinstance(ours, geometry._Resizing) and self.gives_tensors:
             ours._tensor_rules = True
             if not interpolation_mode(ours.interpolation).value.startswith("nearest"):
+                ours._in_float = not _is_v2(step)
                 self.inexact.append(f"{name}, which comes after the conversion to a tensor")
         self._steps.append(ours)
-        self._converted |= name in _TO_TENSOR
-        self.gives_tensors |= self._converted
+        self._type = _CONVERSIONS.get(name, self._type)
+        self.gives_tensors |= self._type != _PIL
 
     def _add_preset(self, preset: Any) -> None:
         if self.gives_tensors:
@@ -111,7 +132,7 @@ class Translation:
             values.ToTensor(),
             values.Normalize(preset.mean, preset.std),
         ]
-        self.gives_tensors = True
+        self.gives_tensors, self._type = True, _TENSOR
 
 
 def is_torchvisions(step: object) -> bool:
