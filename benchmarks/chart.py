@@ -26,14 +26,13 @@ def comparisons(results: dict[str, Any]) -> dict[str, dict[str, float]]:
 
 
 def draw(rows: dict[str, dict[str, float]], machine: dict[str, Any]) -> Figure:
-    """Rates differ a hundredfold between rows, so a bar's length is relative to its row's first peer."""
     slots = sum(len(rates) + 1 for rates in rows.values())
     figure = Figure(figsize=(9, 0.9 + INCHES_PER_BAR * slots), layout="constrained")
     axes = figure.subplots()
     top, centres, longest = 0, [], 1.0
     for rates in rows.values():
         ours, reference, *_ = rates.values()
-        lengths = [rate / reference for rate in rates.values()]
+        lengths = list(rates.values())
         colours = [OURS_COLOUR] + [PEER_COLOUR] * (len(rates) - 1)
         bars = axes.barh(range(top, top + len(rates)), lengths, height=0.85, color=colours)
         labels = [f"{name}  {rate:,.0f}" for name, rate in rates.items()]
@@ -44,7 +43,8 @@ def draw(rows: dict[str, dict[str, float]], machine: dict[str, Any]) -> Figure:
         top += len(rates) + 1
 
     axes.set_yticks(centres, list(rows))
-    axes.set(xlim=(0, 1.45 * longest), ylim=(top - 1, -1), xlabel="Speed relative to the first peer in the row")
+    axes.set(xlim=(0, 1.45 * longest), ylim=(top - 1, -1))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
     hardware = ", ".join(filter(None, [machine["gpu"], f"{machine['cores']} cores"]))

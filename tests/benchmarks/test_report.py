@@ -50,4 +50,4 @@ def test_the_table_shows_a_least_rate():
 def test_the_chart_has_a_bar_for_each_rate_that_has_a_comparison():
     rows = {"a": make_row(rate(3000), rate(1000), FAILED, rate(500)), "b": make_row(rate(1)) | {"title": "Alone"}}
     (axes,) = chart.draw(chart.comparisons({"rows": rows}), {"gpu": None, "cores": 2}).axes
-    assert [bar.get_width() for bar in axes.patches] == [3, 1, 0.5]
+    assert [bar.get_width() for bar in axes.patches] == [3000, 1000, 500]
