@@ -1,41 +1,19 @@
-// The operator of the fused pass. Its source and its output are each dense, (N, C, H, W) with any strides, or ragged:
-// (pixels, C) with a layout.
+// The operator that crops, flips, resizes and pads in one pass.
 #include "host/pool.h"
 #include "host/resample/planner.h"
 #include "ops/backend.h"
+#include "ops/images.h"
 #include "ops/views.h"
 
 namespace torch_rocal::resample {
 namespace {
 
-// Samples from the tensor's first to the end of its storage.
-int64_t extent_of(const Tensor& tensor) {
-  int64_t bytes;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &bytes));
-  return bytes / int64_t(tensor.element_size()) - tensor.storage_offset();
-}
-
 // `length(axis)` is what the views expect of the images.
 template <class Length>
-Images locate(const Tensor& tensor, const std::optional<Tensor>& layout_tensor, const Views& views, Length length) {
-  require(layout_tensor ? tensor.dim() == 2 : tensor.dim() == 4 && tensor.size(0) == views.size(),
-          "images must be (N, C, H, W), or (pixels, C) with a layout");
-  Images images{std::vector<Placement>(views.size()), extent_of(tensor)};
-  const auto sizes = tensor.sizes(), strides = tensor.strides();
-  std::optional<PerImage<Layout>> layout;
-  if (layout_tensor) layout.emplace(*layout_tensor, "layout", views.size());
+Images locate_viewed(const Tensor& tensor, const std::optional<Tensor>& layout, const Views& views, Length length) {
+  Images images = locate(tensor, layout, views.size());
   for (int64_t i = 0; i < views.size(); ++i) {
-    Size size;
-    if (layout) {
-      const Layout& row = (*layout)[i];
-      size = {row.height, row.width};
-      images.placements[i] = {
-          row.offset * strides[0], {row.strides[0] * strides[0], row.strides[1] * strides[0]}, strides[1]};
-    } else {
-      size = {sizes[2], sizes[3]};
-      images.placements[i] = {i * strides[0], {strides[2], strides[3]}, strides[1]};
-    }
-    if (size.height != length(views[i].axes[kDown]) || size.width != length(views[i].axes[kAcross])) {
+    if (images.sizes[i] != Size{length(views[i].axes[kDown]), length(views[i].axes[kAcross])}) {
       refuse_image(i, "does not have the size that its view expects");
     }
   }
@@ -80,8 +58,8 @@ void resample(const Tensor& source, std::optional<Tensor> layout, const Tensor& 
               std::string padding, std::vector<double> fill, std::optional<Tensor> given_levels, Tensor output,
               std::optional<Tensor> output_layout) {
   const Views views = checked_views(views_tensor);
-  Images from = locate(source, layout, views, [](const Axis& axis) { return axis.source; });
-  Images to = locate(output, output_layout, views, [](const Axis& axis) { return axis.output.length; });
+  Images from = locate_viewed(source, layout, views, [](const Axis& axis) { return axis.source; });
+  Images to = locate_viewed(output, output_layout, views, [](const Axis& axis) { return axis.output.length; });
   const int64_t channels = source.size(1);
   require(output.size(1) == channels && int64_t(fill.size()) == channels,
           "source, fill and output must have the same count of channels");

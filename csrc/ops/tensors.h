@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "host/errors.h"
+#include "host/images.h"
 
 namespace torch_rocal {
 
@@ -60,10 +61,6 @@ class PerImage {
   Tensor tensor_;
   Row* rows_;
   int64_t size_;
-};
-
-struct Size {
-  int64_t height, width;
 };
 
 inline uint8_t* bytes_of(const Tensor& tensor) { return static_cast<uint8_t*>(tensor.data_ptr()); }

@@ -46,8 +46,8 @@ Memory resample_pixels(resample::Plan plan, const resample::View& view, const jp
   request.write_layout(layout);
   const int64_t height = view.axes[0].output.length, width = view.axes[1].output.length;
   Memory output(3 * height * width);
-  const resample::Images from{{{4 * layout[0], {4 * layout[3], 4 * layout[4]}, 1}}, int64_t(pixels.size())};
-  const resample::Images to{{{0, {width, 1}, height * width}}, int64_t(output.size())};
+  const Images from{{{4 * layout[0], {4 * layout[3], 4 * layout[4]}, 1}}, {}, int64_t(pixels.size())};
+  const Images to{{{0, {width, 1}, height * width}}, {}, int64_t(output.size())};
   std::vector<resample::ImageJob> images = resample::plan_images(plan, &view, from, to, true);
   std::vector<uint32_t> levels(3 * resample::kLevels);
   for (size_t i = 0; i < levels.size(); ++i) levels[i] = i % resample::kLevels;

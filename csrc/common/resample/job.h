@@ -11,13 +11,6 @@ constexpr int32_t kTapsPerBlock = 256;  // Outputs whose weights one thread bloc
 constexpr int kMaxChannels = 3;         // A plan has one or three; other images go a channel at a time.
 constexpr int kLevels = 256;
 
-// Where an image's samples lie in a buffer, counted in samples.
-struct Placement {
-  int64_t offset;
-  int64_t strides[2];  // Down and across.
-  int64_t channel_stride;
-};
-
 struct AxisJob {
   Axis axis;
   int32_t max_taps;

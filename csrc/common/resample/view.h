@@ -2,7 +2,7 @@
 // output pixels to source pixels. Python holds views as opaque rows of a tensor.
 #pragma once
 
-#include "common/base.h"
+#include "common/placement.h"
 
 namespace torch_rocal::resample {
 
@@ -36,8 +36,6 @@ struct Axis {
   int32_t low, high;  // The resized indices in [low, high) are image; the others are padding.
   Window output;      // Over the resized indices.
 };
-
-constexpr int kDown = 0, kAcross = 1;
 
 struct View {
   Axis axes[2];

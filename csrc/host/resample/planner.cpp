@@ -9,18 +9,6 @@ namespace {
 
 constexpr int kPackedBytes = 4;
 
-// Whether `channels` samples of every pixel in `rect` lie in the buffer.
-bool is_inside(const Placement& placement, const Rect& rect, int channels, int64_t extent) {
-  const int64_t ranges[3][2] = {{rect.top, rect.bottom() - 1}, {rect.left, rect.right() - 1}, {0, channels - 1}};
-  const int64_t strides[3] = {placement.strides[kDown], placement.strides[kAcross], placement.channel_stride};
-  __int128 low = placement.offset, high = placement.offset;
-  for (int i = 0; i < 3; ++i) {
-    low += __int128{strides[i]} * ranges[i][strides[i] < 0];
-    high += __int128{strides[i]} * ranges[i][strides[i] >= 0];
-  }
-  return low >= 0 && high < extent;
-}
-
 int32_t length_of(const ImageJob& image, int axis) { return image.axes[axis].axis.output.length; }
 
 // Pillow 13 starts with the pass that leaves the other less to do, by this measure. Torch always starts across.

@@ -5,14 +5,9 @@
 
 #include "common/resample/job.h"
 #include "host/bytes.h"
+#include "host/images.h"
 
 namespace torch_rocal::resample {
-
-// A batch of images in one buffer, counted in samples.
-struct Images {
-  std::vector<Placement> placements;
-  int64_t extent;  // No access may reach this far.
-};
 
 // `plan` has the settings. Throws if a view would read or write outside its buffer.
 std::vector<ImageJob> plan_images(const Plan& plan, const View* views, const Images& source, const Images& output,
