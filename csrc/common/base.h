@@ -33,7 +33,7 @@ TR_INLINE constexpr T greater(T a, T b) {
 
 template <class T>
 TR_INLINE constexpr T clamp(T value, T low, T high) {
-  return lesser(greater(value, low), high);
+  return greater(lesser(value, high), low);  // In this order, a clamp from zero is one instruction on an H100.
 }
 
 template <class T, class U>

@@ -1,6 +1,7 @@
 // What a kernel library (for a GPU, or the emulator) offers to the host library. Each call only queues work.
 #pragma once
 
+#include "common/compress/job.h"
 #include "common/jpeg/job.h"
 #include "common/resample/job.h"
 
@@ -10,6 +11,8 @@ struct Kernels {
   // Sets `damaged[i]`, which must be zero, for each sample whose pixels may differ from Pillow's.
   void (*decode_jpeg)(const jpeg::Plan& plan, uint8_t* workspace, uint8_t* pixels, int32_t* damaged, void* stream);
   void (*resample)(const resample::Plan& plan, uint8_t* workspace, const void* source, void* output, void* stream);
+  void (*compress_jpeg)(const compress::Plan& plan, uint8_t* workspace, const uint8_t* source, uint8_t* output,
+                        void* stream);
 };
 
 TR_EXPORT const Kernels* torch_rocal_kernels();

@@ -60,6 +60,24 @@ TR_DEVICE uint32_t swap_bytes(uint32_t word) {
 #endif
 }
 
+// HIP's `__byte_perm` goes through arrays, which can end up in scratch memory.
+TR_DEVICE int32_t byte_of(uint32_t word, int index) {
+#ifdef __HIP__
+  return (word >> 8 * index) & 255;
+#else
+  return __byte_perm(word, 0, 0x4440 + index);
+#endif
+}
+
+// Of four values under 256, the lowest first.
+TR_DEVICE uint32_t word_of(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+#ifdef __HIP__
+  return a | b << 8 | c << 16 | d << 24;
+#else
+  return __byte_perm(__byte_perm(a, b, 0x40), __byte_perm(c, d, 0x40), 0x5410);
+#endif
+}
+
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared_bytes, hipStream_t stream,
             const Arguments&... arguments) {

@@ -1,5 +1,6 @@
 // The entry point of a kernel library.
 #include "common/kernels.h"
+#include "hip/compress/stages.h"
 #include "hip/jpeg/stages.h"
 #include "hip/resample/stages.h"
 
@@ -25,10 +26,17 @@ void resample_images(const resample::Plan& plan, uint8_t* workspace, const void*
   resample::convolve_tiles(plan, workspace, source, output, stream);
 }
 
+void compress_jpeg(const compress::Plan& plan, uint8_t* workspace, const uint8_t* source, uint8_t* output,
+                   void* handle) {
+  const auto stream = static_cast<hipStream_t>(handle);
+  compress::quantize_tiles(plan, workspace, source, stream);
+  compress::restore_tiles(plan, workspace, source, output, stream);
+}
+
 }  // namespace
 
 const Kernels* torch_rocal_kernels() {
-  static const Kernels kernels{decode_jpeg, resample_images};
+  static const Kernels kernels{decode_jpeg, resample_images, compress_jpeg};
   return &kernels;
 }
 

@@ -39,6 +39,7 @@ def calls(device):
         "resize_views": (views, boxes[:, 2:]),
         "view_footprints": (views, "bicubic", "constant"),
         "resample": (dense, None, shrunk, "bilinear", "constant", [0.0] * 3, levels, output, None),
+        "compress_jpeg": (dense, None, torch.tensor([0, 40]), zeros(2, 3, 20, 30), None),
         "draw": (keys, 1, 3),
         "draw_choices": (keys, 1, 0.5),
         "draw_crop_boxes": (keys, 1, sizes, 0.1, 1.0, 0.5, 2.0),

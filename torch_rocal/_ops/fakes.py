@@ -27,6 +27,7 @@ _FAKES: dict[str, Callable[..., torch.Tensor | None]] = {
     "resize_views": _table(VIEW_COLUMNS, torch.int32),
     "view_footprints": _table(4),
     "resample": lambda *arguments: None,
+    "compress_jpeg": lambda *arguments: None,
     "draw": lambda keys, number, count: keys.new_empty((keys.shape[0], count), dtype=torch.float64),
     "draw_choices": lambda keys, number, p: keys.new_empty(keys.shape, dtype=torch.bool),
     "draw_crop_boxes": _table(4),

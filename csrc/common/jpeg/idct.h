@@ -26,22 +26,35 @@ TR_INLINE constexpr int zigzag_index(int row, int column) {
   return kBlockSize - left * (left + 1) / 2 + along - (diagonal - kBlockSide + 1);
 }
 
-// One pass over `v[0]`, `v[kStep]`, ... in place, scaled by 2^13 and with `bias` added. `T` is `uint32_t` or a vector
-// of them: unsigned, so that a damaged file's overflow is defined.
+// The products that make the even and the odd half of a pass. Both matrices are symmetric, so the forward DCT has the
+// same. `T` is `uint32_t` or a vector of them: unsigned, so that a damaged file's overflow is defined.
+template <class T>
+TR_INLINE void rotate_even(T a, T b, T& outer, T& inner) {
+  const T turn = (a + b) * 4433u;
+  outer = turn + a * 6270u;
+  inner = turn - b * 15137u;
+}
+
+template <class T>
+TR_INLINE void rotate_odd(T a, T b, T c, T d, T (&odd)[4]) {
+  const T all = (a + b + c + d) * 9633u;
+  const T ac = all - (a + c) * 3196u, bd = all - (b + d) * 16069u;
+  const T ad = (a + d) * 7373u, bc = (b + c) * 20995u;
+  odd[0] = a * 12299u + ac - ad;
+  odd[1] = b * 25172u + bd - bc;
+  odd[2] = c * 16819u + ac - bc;
+  odd[3] = d * 2446u + bd - ad;
+}
+
+// One pass over `v[0]`, `v[kStep]`, ... in place, scaled by 2^13 and with `bias` added.
 template <int kStep, class T>
 TR_INLINE void idct_pass(T* v, uint32_t bias) {
   const T sum = ((v[0] + v[4 * kStep]) << kIdctConstantBits) + bias;
   const T difference = ((v[0] - v[4 * kStep]) << kIdctConstantBits) + bias;
-  const T turn = (v[2 * kStep] + v[6 * kStep]) * 4433u;
-  const T outer = turn + v[2 * kStep] * 6270u;
-  const T inner = turn - v[6 * kStep] * 15137u;
+  T outer, inner, odd[4];
+  rotate_even(v[2 * kStep], v[6 * kStep], outer, inner);
   const T even[4] = {sum + outer, difference + inner, difference - inner, sum - outer};
-
-  const T a = v[kStep], b = v[3 * kStep], c = v[5 * kStep], d = v[7 * kStep];
-  const T all = (a + b + c + d) * 9633u;
-  const T ac = all - (a + c) * 3196u, bd = all - (b + d) * 16069u;
-  const T ad = (a + d) * 7373u, bc = (b + c) * 20995u;
-  const T odd[4] = {a * 12299u + ac - ad, b * 25172u + bd - bc, c * 16819u + ac - bc, d * 2446u + bd - ad};
+  rotate_odd(v[kStep], v[3 * kStep], v[5 * kStep], v[7 * kStep], odd);
 
   TR_UNROLL
   for (int i = 0; i < 4; ++i) {

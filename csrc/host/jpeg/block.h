@@ -27,6 +27,27 @@ TR_INLINE Row shuffle(Row a, Row b) {
 #endif
 }
 
+// Each of these shuffles is one AVX2 instruction.
+TR_INLINE void transpose(Row (&rows)[kBlockSide]) {
+  Row twos[kBlockSide], fours[kBlockSide];
+  TR_UNROLL
+  for (int i = 0; i < kBlockSide; i += 2) {
+    twos[i] = shuffle<0, 8, 1, 9, 4, 12, 5, 13>(rows[i], rows[i + 1]);
+    twos[i + 1] = shuffle<2, 10, 3, 11, 6, 14, 7, 15>(rows[i], rows[i + 1]);
+  }
+  TR_UNROLL
+  for (int i = 0; i < kBlockSide; i += 2) {
+    const int first = i / 4 * 4 + i % 4 / 2;
+    fours[i] = shuffle<0, 1, 8, 9, 4, 5, 12, 13>(twos[first], twos[first + 2]);
+    fours[i + 1] = shuffle<2, 3, 10, 11, 6, 7, 14, 15>(twos[first], twos[first + 2]);
+  }
+  TR_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    rows[i] = shuffle<0, 1, 2, 3, 8, 9, 10, 11>(fours[i], fours[i + 4]);
+    rows[i + 4] = shuffle<4, 5, 6, 7, 12, 13, 14, 15>(fours[i], fours[i + 4]);
+  }
+}
+
 // Takes dequantised coefficients as a `Sink`, and is empty again after `transform`.
 class Block {
  public:
@@ -34,6 +55,7 @@ class Block {
   TR_INLINE void set(uint32_t index, int32_t value) {
     values_[kNaturalPlaces[index]] = uint32_t(value) * quantizers_[index];
   }
+  TR_INLINE void set_all(const uint32_t (&natural)[kBlockSize]) { std::memcpy(values_, natural, sizeof(natural)); }
 
   // Returns false if the block leaves the range in which all versions of libjpeg agree.
   bool transform(uint8_t* samples, int32_t pitch) {
@@ -70,27 +92,6 @@ class Block {
   }
 
  private:
-  // Each of these shuffles is one AVX2 instruction.
-  TR_INLINE static void transpose(Row (&rows)[kBlockSide]) {
-    Row twos[kBlockSide], fours[kBlockSide];
-    TR_UNROLL
-    for (int i = 0; i < kBlockSide; i += 2) {
-      twos[i] = shuffle<0, 8, 1, 9, 4, 12, 5, 13>(rows[i], rows[i + 1]);
-      twos[i + 1] = shuffle<2, 10, 3, 11, 6, 14, 7, 15>(rows[i], rows[i + 1]);
-    }
-    TR_UNROLL
-    for (int i = 0; i < kBlockSide; i += 2) {
-      const int first = i / 4 * 4 + i % 4 / 2;
-      fours[i] = shuffle<0, 1, 8, 9, 4, 5, 12, 13>(twos[first], twos[first + 2]);
-      fours[i + 1] = shuffle<2, 3, 10, 11, 6, 7, 14, 15>(twos[first], twos[first + 2]);
-    }
-    TR_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      rows[i] = shuffle<0, 1, 2, 3, 8, 9, 10, 11>(fours[i], fours[i + 4]);
-      rows[i + 4] = shuffle<4, 5, 6, 7, 12, 13, 14, 15>(fours[i], fours[i + 4]);
-    }
-  }
-
   alignas(Row) uint32_t values_[kBlockSize] = {};
   const uint16_t* quantizers_ = nullptr;
 };
