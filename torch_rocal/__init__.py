@@ -1,6 +1,6 @@
 """Image loading for PyTorch: JPEG decoding and augmentation on the GPU, with Pillow's pixels."""
 
-from torch_rocal import readers, transforms
+from torch_rocal import detection, readers, transforms
 from torch_rocal._batch import ImageBatch
 from torch_rocal._decode import DecodeError, EncodedImage, collate, decode, read_image
 from torch_rocal._loader import DataLoader
@@ -12,6 +12,7 @@ __all__ = [
     "ImageBatch",
     "collate",
     "decode",
+    "detection",
     "read_image",
     "readers",
     "transforms",

@@ -3,6 +3,7 @@
 
 #include "common/compress/job.h"
 #include "common/jpeg/job.h"
+#include "common/matching/job.h"
 #include "common/resample/job.h"
 
 namespace torch_rocal {
@@ -13,6 +14,7 @@ struct Kernels {
   void (*resample)(const resample::Plan& plan, uint8_t* workspace, const void* source, void* output, void* stream);
   void (*compress_jpeg)(const compress::Plan& plan, uint8_t* workspace, const uint8_t* source, uint8_t* output,
                         void* stream);
+  void (*match_anchors)(const matching::Job& job, void* stream);
 };
 
 TR_EXPORT const Kernels* torch_rocal_kernels();

@@ -2,6 +2,7 @@
 #include "common/kernels.h"
 #include "hip/compress/stages.h"
 #include "hip/jpeg/stages.h"
+#include "hip/matching/stages.h"
 #include "hip/resample/stages.h"
 
 namespace torch_rocal {
@@ -33,10 +34,16 @@ void compress_jpeg(const compress::Plan& plan, uint8_t* workspace, const uint8_t
   compress::restore_tiles(plan, workspace, source, output, stream);
 }
 
+void match_anchors(const matching::Job& job, void* handle) {
+  const auto stream = static_cast<hipStream_t>(handle);
+  matching::find_best_anchors(job, stream);
+  matching::assign_boxes(job, stream);
+}
+
 }  // namespace
 
 const Kernels* torch_rocal_kernels() {
-  static const Kernels kernels{decode_jpeg, resample_images, compress_jpeg};
+  static const Kernels kernels{decode_jpeg, resample_images, compress_jpeg, match_anchors};
   return &kernels;
 }
 

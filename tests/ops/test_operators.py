@@ -30,6 +30,7 @@ def calls(device):
     dense = torch.randint(256, (2, 3, 20, 30), dtype=torch.uint8, device=device)
     shrunk = native.resize_views(native.whole_views(sizes[[0, 0]]), boxes[:, 2:])
     levels, output = torch.rand(3, 256).half(), zeros(2, 3, 5, 6, dtype=torch.float16)
+    corners = torch.rand(7, 2, 2, device=device).cumsum(1).flatten(1)
     return {
         "measure_jpeg": request,
         "decode_jpeg": (*request, zeros(workspace_bytes), zeros(pixel_bytes), zeros(2, dtype=torch.int32)),
@@ -40,6 +41,7 @@ def calls(device):
         "view_footprints": (views, "bicubic", "constant"),
         "resample": (dense, None, shrunk, "bilinear", "constant", [0.0] * 3, levels, output, None),
         "compress_jpeg": (dense, None, torch.tensor([0, 40]), zeros(2, 3, 20, 30), None),
+        "match_anchors": (corners, corners[1:], torch.tensor([2, 0, 4]), 0.4, 0.5, "ties"),
         "draw": (keys, 1, 3),
         "draw_choices": (keys, 1, 0.5),
         "draw_crop_boxes": (keys, 1, sizes, 0.1, 1.0, 0.5, 2.0),
@@ -69,6 +71,11 @@ def test_every_operator_passes_opcheck(calls):
         ("resample", 0, lambda source: source[..., :-1], "size that its view expects"),
         ("resample", 3, lambda _: "cubic", 'unknown option "cubic"'),
         ("resample", 7, lambda output: output.float(), "levels must be"),
+        ("match_anchors", 0, lambda anchors: anchors.double(), "must be float32"),
+        ("match_anchors", 1, lambda boxes: boxes[1:], "counts must add up"),
+        ("match_anchors", 2, lambda counts: counts[:2], "counts must add up"),
+        ("match_anchors", 2, lambda counts: counts + torch.tensor([1, -1, 0]), "counts must add up"),
+        ("match_anchors", 3, lambda _: 0.6, "low <= high"),
     ],
 )
 def test_arguments_are_checked_before_memory_is_touched(calls, name, position, spoil, message):

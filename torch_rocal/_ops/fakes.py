@@ -18,7 +18,14 @@ def _table(columns: int, dtype: torch.dtype = torch.int64, *, like: int = 0) -> 
     return fake
 
 
-_FAKES: dict[str, Callable[..., torch.Tensor | None]] = {
+def _match_anchors(
+    anchors: torch.Tensor, boxes: torch.Tensor, counts: torch.Tensor, *rule: Any
+) -> tuple[torch.Tensor, ...]:
+    shapes = (counts.shape[0], anchors.shape[0]), (counts.shape[0] + 1,)
+    return tuple(anchors.new_empty(shape, dtype=torch.int64) for shape in shapes)
+
+
+_FAKES: dict[str, Callable[..., Any]] = {
     "measure_jpeg": _table(2, like=1),
     "decode_jpeg": _table(LAYOUT_COLUMNS, like=1),
     "whole_views": _table(VIEW_COLUMNS, torch.int32),
@@ -28,6 +35,7 @@ _FAKES: dict[str, Callable[..., torch.Tensor | None]] = {
     "view_footprints": _table(4),
     "resample": lambda *arguments: None,
     "compress_jpeg": lambda *arguments: None,
+    "match_anchors": _match_anchors,
     "draw": lambda keys, number, count: keys.new_empty((keys.shape[0], count), dtype=torch.float64),
     "draw_choices": lambda keys, number, p: keys.new_empty(keys.shape, dtype=torch.bool),
     "draw_crop_boxes": _table(4),
