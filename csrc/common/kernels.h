@@ -1,6 +1,7 @@
 // What a kernel library (for a GPU, or the emulator) offers to the host library. Each call only queues work.
 #pragma once
 
+#include "common/augment/job.h"
 #include "common/compress/job.h"
 #include "common/jpeg/job.h"
 #include "common/matching/job.h"
@@ -9,6 +10,7 @@
 namespace torch_rocal {
 
 struct Kernels {
+  void (*augment)(const augment::Batch& batch, const augment::Round& round, void* stream);
   // Sets `damaged[i]`, which must be zero, for each sample whose pixels may differ from Pillow's.
   void (*decode_jpeg)(const jpeg::Plan& plan, uint8_t* workspace, uint8_t* pixels, int32_t* damaged, void* stream);
   void (*resample)(const resample::Plan& plan, uint8_t* workspace, const void* source, void* output, void* stream);

@@ -1,5 +1,6 @@
 // The entry point of a kernel library.
 #include "common/kernels.h"
+#include "hip/augment/stages.h"
 #include "hip/compress/stages.h"
 #include "hip/jpeg/stages.h"
 #include "hip/matching/stages.h"
@@ -7,6 +8,14 @@
 
 namespace torch_rocal {
 namespace {
+
+void augment_images(const augment::Batch& batch, const augment::Round& round, void* handle) {
+  const auto stream = static_cast<hipStream_t>(handle);
+  augment::summarize(batch, round, stream);
+  augment::run_filters(batch, round.tiles[augment::kFilter], stream);
+  augment::run_warps(batch, round.tiles[augment::kWarp], stream);
+  augment::run_plain(batch, round.tiles[augment::kPlain], stream);
+}
 
 void decode_jpeg(const jpeg::Plan& plan, uint8_t* workspace, uint8_t* pixels, int32_t* damaged, void* handle) {
   const auto stream = static_cast<hipStream_t>(handle);
@@ -43,7 +52,7 @@ void match_anchors(const matching::Job& job, void* handle) {
 }  // namespace
 
 const Kernels* torch_rocal_kernels() {
-  static const Kernels kernels{decode_jpeg, resample_images, compress_jpeg, match_anchors};
+  static const Kernels kernels{augment_images, decode_jpeg, resample_images, compress_jpeg, match_anchors};
   return &kernels;
 }
 

@@ -17,6 +17,18 @@ class Random {
   double uniform(double low, double high) { return low + (high - low) * uniform(); }
   // In [0, count).
   int64_t below(int64_t count) { return int64_t(static_cast<unsigned __int128>(next()) * uint64_t(count) >> 64); }
+  // The logarithm of a Gamma(`shape`) variate, which a small shape would round to zero (Marsaglia and Tsang, 2000).
+  double log_gamma(double shape) {
+    constexpr double kTurn = 6.283185307179586;
+    const double boost = std::log(1 - uniform()) / shape, d = shape + 2. / 3;
+    while (true) {  // Over 95% of tries succeed.
+      const double radius = std::sqrt(-2 * std::log(1 - uniform())), normal = radius * std::cos(kTurn * uniform());
+      const double root = 1 + normal / std::sqrt(9 * d), cube = root * root * root;
+      if (root > 0 && std::log(1 - uniform()) <= normal * normal / 2 + d * (1 - cube + std::log(cube))) {
+        return std::log(d * cube) + boost;
+      }
+    }
+  }
 
  private:
   static constexpr uint64_t kStep = 0x9E3779B97F4A7C15;
@@ -57,6 +69,21 @@ inline Rect draw_crop_box(Random& random, int32_t height, int32_t width, Range s
     across = int32_t(greater(std::rint(height * ratio.high), 1.0));
   }
   return {(height - down) / 2, (width - across) / 2, down, across};
+}
+
+// As torchvision's `RandomErasing` draws it, whose ratio is height over width: ten tries, then an empty box.
+inline Rect draw_erased_box(Random& random, int32_t height, int32_t width, Range scale, Range ratio) {
+  constexpr int kTries = 10;
+  for (int i = 0; i < kTries; ++i) {
+    const double area = double(height) * width * random.uniform(scale.low, scale.high);
+    const double aspect = std::exp(random.uniform(std::log(ratio.low), std::log(ratio.high)));
+    const double down = std::rint(std::sqrt(area * aspect)), across = std::rint(std::sqrt(area / aspect));
+    if (down < height && across < width) {
+      const int64_t top = random.below(height - int32_t(down) + 1), left = random.below(width - int32_t(across) + 1);
+      return {int32_t(top), int32_t(left), int32_t(down), int32_t(across)};
+    }
+  }
+  return {0, 0, 0, 0};
 }
 
 }  // namespace torch_rocal

@@ -1,6 +1,8 @@
 // The operators that draw. Each is a pure function of its keys, one for each image, and of a draw number.
 #include "host/random.h"
 
+#include <algorithm>
+
 #include "host/resample/views.h"
 #include "ops/tensors.h"
 
@@ -28,8 +30,26 @@ Tensor draw_choices(const Tensor& keys_tensor, int64_t number, double p) {
   return result;
 }
 
-Tensor draw_crop_boxes(const Tensor& keys_tensor, int64_t number, const Tensor& sizes_tensor, double min_scale,
-                       double max_scale, double min_ratio, double max_ratio) {
+// `count` numbers that add up to one for each key, from the symmetric Dirichlet distribution.
+Tensor draw_shares(const Tensor& keys_tensor, int64_t number, int64_t count, double alpha) {
+  const PerImage<int64_t> keys(keys_tensor, "keys");
+  require(count >= 1 && alpha > 0 && std::isfinite(alpha), "count and alpha must be positive");
+  const Tensor result = torch::stable::new_empty(keys_tensor, {keys.size(), count}, ScalarType::Double);
+  auto* shares = static_cast<double*>(result.data_ptr());
+  for (int64_t i = 0; i < keys.size(); ++i, shares += count) {
+    Random random(keys[i], number);
+    std::generate_n(shares, count, [&] { return random.log_gamma(alpha); });
+    const double largest = *std::max_element(shares, shares + count);
+    double total = 0;
+    for (int64_t j = 0; j < count; ++j) total += shares[j] = std::exp(shares[j] - largest);
+    for (int64_t j = 0; j < count; ++j) shares[j] /= total;
+  }
+  return result;
+}
+
+template <Rect (*kDraw)(Random&, int32_t, int32_t, Range, Range)>
+Tensor draw_boxes(const Tensor& keys_tensor, int64_t number, const Tensor& sizes_tensor, double min_scale,
+                  double max_scale, double min_ratio, double max_ratio) {
   const PerImage<int64_t> keys(keys_tensor, "keys");
   const PerImage<Size> sizes(sizes_tensor, "sizes", keys.size());
   require(min_ratio > 0 && max_ratio > 0, "ratios must be positive");
@@ -37,8 +57,8 @@ Tensor draw_crop_boxes(const Tensor& keys_tensor, int64_t number, const Tensor& 
   for (int64_t i = 0; i < keys.size(); ++i) {
     check_size(i, sizes[i].height, sizes[i].width);
     Random random(keys[i], number);
-    const Rect box = draw_crop_box(random, int32_t(sizes[i].height), int32_t(sizes[i].width), {min_scale, max_scale},
-                                   {min_ratio, max_ratio});
+    const Rect box = kDraw(random, int32_t(sizes[i].height), int32_t(sizes[i].width), {min_scale, max_scale},
+                           {min_ratio, max_ratio});
     boxes[i] = {box.top, box.left, box.height, box.width};
   }
   return boxes.tensor();
@@ -62,13 +82,19 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torch_rocal, m) {
   m.def(
       "draw_crop_boxes(Tensor keys, int number, Tensor sizes, float min_scale, float max_scale, float min_ratio, "
       "float max_ratio) -> Tensor");
+  m.def(
+      "draw_erased_boxes(Tensor keys, int number, Tensor sizes, float min_scale, float max_scale, float min_ratio, "
+      "float max_ratio) -> Tensor");
+  m.def("draw_shares(Tensor keys, int number, int count, float alpha) -> Tensor");
   m.def("draw_choices(Tensor keys, int number, float p) -> Tensor");
   m.def("draw_order(int key, int count) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_rocal, CompositeExplicitAutograd, m) {
   m.impl("draw", TORCH_BOX(&draw));
-  m.impl("draw_crop_boxes", TORCH_BOX(&draw_crop_boxes));
+  m.impl("draw_crop_boxes", TORCH_BOX(&draw_boxes<draw_crop_box>));
+  m.impl("draw_erased_boxes", TORCH_BOX(&draw_boxes<draw_erased_box>));
+  m.impl("draw_shares", TORCH_BOX(&draw_shares));
   m.impl("draw_choices", TORCH_BOX(&draw_choices));
   m.impl("draw_order", TORCH_BOX(&draw_order));
 }

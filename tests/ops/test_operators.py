@@ -31,6 +31,9 @@ def calls(device):
     shrunk = native.resize_views(native.whole_views(sizes[[0, 0]]), boxes[:, 2:])
     levels, output = torch.rand(3, 256).half(), zeros(2, 3, 5, 6, dtype=torch.float16)
     corners = torch.rand(7, 2, 2, device=device).cumsum(1).flatten(1)
+    steps = [
+        torch.tensor(rows).double() for rows in ([[1, 0.5], [2, 0.25]], [[1, 3, 5], [0, 0, 0]], [[1, 0.5, 0.5]] * 2)
+    ]
     return {
         "measure_jpeg": request,
         "decode_jpeg": (*request, zeros(workspace_bytes), zeros(pixel_bytes), zeros(2, dtype=torch.int32)),
@@ -42,6 +45,9 @@ def calls(device):
         "resample": (dense, None, shrunk, "bilinear", "constant", [0.0] * 3, levels, output, None),
         "compress_jpeg": (dense, None, torch.tensor([0, 40]), zeros(2, 3, 20, 30), None),
         "match_anchors": (corners, corners[1:], torch.tensor([2, 0, 4]), 0.4, 0.5, "ties"),
+        "augment": (dense, None, "contrast hue\nbox_blur\nblend", steps, dense, None, 1, 1, zeros(2, 3, 20, 30), None),
+        "draw_shares": (keys, 1, 3, 0.2),
+        "draw_erased_boxes": (keys, 1, sizes, 0.1, 0.3, 0.5, 2.0),
         "draw": (keys, 1, 3),
         "draw_choices": (keys, 1, 0.5),
         "draw_crop_boxes": (keys, 1, sizes, 0.1, 1.0, 0.5, 2.0),

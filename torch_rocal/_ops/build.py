@@ -30,6 +30,8 @@ SOURCES = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent
 _CXX_FLAGS = ("-O3", "-fvisibility=hidden", "-ffp-contract=off")
 _NVCC_FLAGS = ("-O3", "--fmad=false", "-Xcompiler=-fvisibility=hidden")
 _STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
+# These change no result. The first two let loops over floats use vectors; the last lets pixels move as whole words.
+_LOOP_FLAGS = ("-fno-trapping-math", "-fno-math-errno", "-fno-strict-aliasing")
 _AVX2_FLAGS = ("-mavx2", "-mbmi", "-mbmi2")
 
 # In a process of its own, so that the user's environment is neither changed nor loaded with the build tools.
@@ -60,7 +62,7 @@ class Recipe:
 
 def host_recipe() -> Recipe:
     vector_flags = _AVX2_FLAGS if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") else ()
-    flags = (*_CXX_FLAGS, _STABLE_ABI, "-Wno-psabi", *vector_flags)
+    flags = (*_CXX_FLAGS, *_LOOP_FLAGS, _STABLE_ABI, "-Wno-psabi", *vector_flags)
     return Recipe("host", ("host/**/*.cpp", "ops/*.cpp"), ("common", "host", "ops"), flags)
 
 

@@ -1,0 +1,159 @@
+// Each image has a program of its own. The planner cuts it into stages, each of which reads an image once, through
+// a warp or a filter if its first step is one, takes the pixels through its other steps in registers, and writes them.
+#pragma once
+
+#include "common/augment/samples.h"
+#include "common/placement.h"
+
+namespace torch_rocal::augment {
+
+constexpr int kChannels = 3;  // In registers. An image with fewer repeats its last.
+constexpr int kLevels = 256;
+constexpr int kQuad = 4;             // Pixels in a row that one GPU thread makes.
+constexpr int32_t kTileSide = 32;    // Of the square that a thread block makes at a time.
+constexpr uint32_t kBlockTiles = 4;  // How many it makes in turn.
+
+enum class Op : int32_t {
+  // Warps.
+  kProject,
+  kDisplace,
+  kFisheye,
+  kLens,
+  kPixelate,
+  kJitter,
+  // Filters.
+  kConvolve,
+  kSharpen,
+  // Steps that need a summary of the image that the stage reads.
+  kContrast,
+  kAutocontrast,
+  kEqualize,
+  // Steps on each pixel by itself.
+  kLinear,
+  kNormalize,
+  kGray,
+  kSaturation,
+  kHsv,
+  kGamma,
+  kPosterize,
+  kSolarize,
+  kPermute,
+  kVignette,
+  kErase,
+  kEraseWithNoise,
+  kPaste,
+  kBlend,
+  kGaussianNoise,
+  kUniformNoise,
+  kSaltAndPepper,
+  kSnow,
+  kRain,
+  kFog,
+};
+
+// How a stage gets its pixels. Each has a kernel.
+enum Family { kPlain, kWarp, kFilter, kFamilies };
+
+TR_INLINE constexpr Family family_of(Op op) {
+  return op <= Op::kJitter ? kWarp : op <= Op::kSharpen ? kFilter : kPlain;
+}
+TR_INLINE constexpr bool needs_summary(Op op) { return op >= Op::kContrast && op <= Op::kEqualize; }
+TR_INLINE constexpr bool starts_stage(Op op) { return op <= Op::kEqualize; }
+
+enum class Rounding : int32_t { kNone, kDown, kNearest, kWrap, kFloat16, kBfloat16 };
+enum class Interpolation : int32_t { kNearest, kBilinear, kBicubic };
+// Beyond the source lies zero; or a fill that the image fades into as in torchvision; or its edge.
+enum class Border : int32_t { kZero, kFill, kEdge };
+
+struct WarpArguments {
+  float map[9];  // Its places count from the first pixel's middle.
+  Interpolation interpolation;
+  Border border;
+  float fill[kChannels];
+};
+
+struct FilterArguments {
+  int32_t taps[2];
+  uint32_t weights[2];  // Where each axis's begin in `Batch::weights`.
+  int32_t reflects;     // Or else the edge repeats.
+  float sharpness;
+};
+
+struct ChannelArguments {
+  float a[kChannels], b[kChannels];
+};
+
+struct BoxArguments {
+  Rect box;
+  float values[kChannels];
+};
+
+struct Step {
+  Op op;
+  // After the operation, values are held to [0, white] if it `clamps`, and rounded.
+  int32_t clamps;
+  Rounding rounding;
+  float white;
+  uint32_t seed;
+  union {
+    float numbers[6];
+    ChannelArguments channels;
+    BoxArguments region;
+    WarpArguments warp;
+    FilterArguments filter;
+  };
+};
+
+// What is known of every quad, which lets it be moved in whole words.
+enum class Arrangement : int32_t { kAny, kPlanar, kThreeAPixel, kFourAPixel };
+
+struct Image {
+  uint8_t* buffer;
+  Placement placement;
+  int32_t height, width, channels;
+  Type type;
+  Arrangement arrangement;
+};
+
+struct Stage {
+  Image source, output;
+  Image other;  // What a blend, a paste or a displacement reads.
+  uint32_t first_step, steps;
+  uint32_t first_summary, summaries;  // One for each part of the image.
+};
+
+struct Totals {
+  double brightness;
+  float least[kChannels], most[kChannels];
+};
+
+struct Summary {
+  Totals totals;
+  uint32_t counts[kChannels][kLevels];
+  uint8_t equalized[kChannels][kLevels];  // In a stage's first summary.
+};
+
+struct Batch {
+  const Stage* stages;
+  Step* steps;  // Those that need a summary get their arguments from it.
+  const float* weights;
+  Summary* summaries;
+};
+
+struct Tasks {
+  const Task* items;
+  int64_t count;
+};
+
+// One stage of each image that has any left. Every task's job is a stage.
+struct Round {
+  Tasks parts;             // y: the part of the source to summarise.
+  Tasks wholes;            // Joins those.
+  Tasks tiles[kFamilies];  // y: the first tile, counted along the rows.
+};
+
+TR_INLINE uint32_t tiles_in(const Image& image) {
+  return uint32_t(ceil_div(image.height, kTileSide)) * uint32_t(ceil_div(image.width, kTileSide));
+}
+
+}  // namespace torch_rocal::augment

@@ -1,0 +1,203 @@
+#include "host/augment/planner.h"
+
+#include <cmath>
+
+#include "host/errors.h"
+#include "host/tasks.h"
+
+namespace torch_rocal::augment {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+
+Arrangement arrangement_of(const Operand& operand, const Placement& placement, const Rect& whole, bool is_written) {
+  const int bytes = bytes_in(operand.type);
+  const uintptr_t first = reinterpret_cast<uintptr_t>(operand.buffer) + uintptr_t(placement.offset * bytes);
+  if (first % (kQuad * bytes) != 0 || placement.strides[kDown] % kQuad != 0) return Arrangement::kAny;
+  const int64_t pitch = placement.strides[kAcross];
+  if (pitch == 1 && (operand.channels == 1 || placement.channel_stride % kQuad == 0)) return Arrangement::kPlanar;
+  if (operand.channels != kChannels || placement.channel_stride != 1) return Arrangement::kAny;
+  if (pitch == 3) return Arrangement::kThreeAPixel;
+  // Only in a ragged batch is the fourth byte known to be spare.
+  const bool has_four = pitch == 4 && bytes == 1 && (operand.is_ragged || !is_written);
+  return has_four && is_inside(placement, whole, 4, operand.images.extent) ? Arrangement::kFourAPixel
+                                                                           : Arrangement::kAny;
+}
+
+Image image_in(const Operand& operand, int64_t index, int64_t sample, bool is_written = false) {
+  const auto [height, width] = operand.images.sizes[index];
+  check_size(sample, height, width);
+  const Placement& placement = operand.images.placements[index];
+  const Rect whole{0, 0, int32_t(height), int32_t(width)};
+  if (!is_inside(placement, whole, operand.channels, operand.images.extent)) {
+    refuse_image(sample, "lies outside its buffer");
+  }
+  return {operand.buffer,
+          placement,
+          whole.height,
+          whole.width,
+          operand.channels,
+          operand.type,
+          arrangement_of(operand, placement, whole, is_written)};
+}
+
+// It has no memory yet.
+Image scratch_image(const Context& context) {
+  const int64_t pitch = round_up(context.size.width, kQuad);
+  return {nullptr,
+          {0, {pitch, 1}, pitch * context.size.height},
+          int32_t(context.size.height),
+          int32_t(context.size.width),
+          context.channels,
+          context.type,
+          Arrangement::kPlanar};
+}
+
+int64_t bytes_of(const Image& scratch) {
+  return round_up(scratch.channels * scratch.placement.channel_stride * bytes_in(scratch.type), kAlignment);
+}
+
+uint32_t parts_of(const Image& image) {
+  constexpr uint32_t kTilesInPart = 12, kMostParts = 128;
+  return lesser(ceil_div(tiles_in(image), kTilesInPart), kMostParts);
+}
+
+Image other_image(const Request& request, int64_t index, const Context& context) {
+  require(request.other != nullptr, "a step needs a second batch, and none was given");
+  const int64_t count = int64_t(request.other->images.sizes.size());
+  const int64_t partner = (index - request.shift % count * request.frames % count + count) % count;
+  const Size size = request.other->images.sizes[partner];
+  if (size != context.size) {
+    refuse_image(context.image, "has " + size_text(context.size.height, context.size.width) +
+                                    " pixels, but the one to combine it with has " +
+                                    size_text(size.height, size.width));
+  }
+  return image_in(*request.other, partner, context.image);
+}
+
+// Returns false if the row changes nothing.
+bool lower(const Table& table, int64_t index, Context& context, Step& step) {
+  const double* row = table.rows + index * table.columns;
+  if (row[0] == 0) return false;
+  require(row[0] >= 1 && row[0] <= double(table.choices.size()), "a step's choice is out of range");
+  double arguments[kMaxArguments] = {};
+  for (int64_t i = 1; i < table.columns; ++i) {
+    // They become floats, and are multiplied by levels.
+    if (!(std::abs(arguments[i - 1] = row[i]) <= 1e30))
+      refuse_image(context.image, "has a parameter that is not finite");
+  }
+  std::memset(&step, 0, sizeof(step));
+  step.white = white_in(context.type);
+  return table.choices[size_t(row[0]) - 1](arguments, context, step);
+}
+
+void plan_program(const Request& request, int64_t index, Plan& plan) {
+  const int64_t sample = index / request.frames;
+  const Image source = image_in(request.source, index, sample), output = image_in(request.output, index, sample, true);
+  Context context{sample,
+                  int32_t(index % request.frames),
+                  request.source.images.sizes[index],
+                  request.output.images.sizes[index],
+                  source.channels,
+                  source.type,
+                  plan.weights};
+  Program program{uint32_t(plan.stages.size()), 1, 0};
+  Stage stage{source, output, {}, uint32_t(plan.steps.size()), 0, 0, 0};
+  for (const Table& table : request.tables) {
+    const Image before = scratch_image(context);
+    Step step;
+    if (!lower(table, index, context, step)) continue;
+    if (context.source_size != context.size && step.op != Op::kProject) break;
+    context.source_size = context.size;
+    // A cast that changes no value has no step, but a stage's first step goes by the type of its source.
+    const bool reads_source = stage.steps == 0 && before.type == stage.source.type;
+    if (starts_stage(step.op) && !reads_source) {
+      stage.output = before;
+      plan.stages.push_back(stage);
+      stage = {before, output, {}, uint32_t(plan.steps.size()), 0, 0, 0};
+      program.scratch_bytes = greater(program.scratch_bytes, bytes_of(before));
+      ++program.stages;
+    }
+    if (needs_summary(step.op)) {
+      stage.first_summary = plan.summaries;
+      plan.summaries += stage.summaries = parts_of(stage.source);
+    }
+    if (step.op == Op::kDisplace || step.op == Op::kPaste || step.op == Op::kBlend) {
+      stage.other = other_image(request, index, context);
+    }
+    plan.steps.push_back(step);
+    ++stage.steps;
+  }
+  if (context.source_size != context.size) refuse_image(sample, "changes its size, but does not start with a warp");
+  require(context.type == output.type || output.type == Type::kFloat32, "the steps do not end in the output's type");
+  plan.stages.push_back(stage);
+  program.scratch_bytes *= lesser(program.stages - 1, 2u);
+  plan.programs.push_back(program);
+}
+
+}  // namespace
+
+Plan make_plan(const Request& request) {
+  const size_t count = request.source.images.sizes.size();
+  Plan plan;
+  plan.programs.reserve(count);
+  plan.stages.reserve(2 * count);
+  plan.steps.reserve(count * request.tables.size());
+  for (size_t index = 0; index < count; ++index) plan_program(request, int64_t(index), plan);
+  return plan;
+}
+
+void Plan::bind(const Program& program, uint8_t* scratch) {
+  for (uint32_t i = 0; i + 1 < program.stages; ++i) {
+    Stage* stage = &stages[program.first_stage + i];
+    stage[0].output.buffer = stage[1].source.buffer = scratch + i % 2 * program.scratch_bytes / 2;
+  }
+}
+
+Schedule::Schedule(Plan& plan, Buffer& lists) : plan_(plan), lists_(lists) {
+  lists.reset();
+  stages_ = lists.add<Stage>(plan.stages.size());
+  steps_ = lists.append(plan.steps.data(), plan.steps.size());
+  weights_ = lists.append(plan.weights.data(), plan.weights.size());
+  uint32_t depth = 0;
+  int64_t scratch_bytes = 0;
+  for (const Program& program : plan.programs) {
+    depth = greater(depth, program.stages);
+    scratch_bytes += program.scratch_bytes;
+  }
+  for (uint32_t round = 0; round < depth; ++round) {
+    TaskList parts, wholes, tiles[kFamilies];
+    for (const Program& program : plan.programs) {
+      if (round >= program.stages) continue;
+      const uint32_t number = program.first_stage + round;
+      const Stage& stage = plan.stages[number];
+      const Family family = stage.steps == 0 ? kPlain : family_of(plan.steps[stage.first_step].op);
+      tiles[family].add({number, 0, 0}, tiles_in(stage.output), kBlockTiles);
+      if (stage.summaries == 0) continue;
+      parts.add({number, 0, 0}, stage.summaries, 1);
+      wholes.add({number, 0, 0});
+    }
+    RoundLists& written = rounds_.emplace_back(RoundLists{parts.write(lists, 0), wholes.write(lists, 0), {}});
+    for (int family = 0; family < kFamilies; ++family) written.tiles[family] = tiles[family].write(lists, 0);
+  }
+  summaries_ = {round_up(int64_t(lists.size()), kAlignment)};
+  scratch_ = round_up(summaries_.bytes + plan.summaries * int64_t(sizeof(Summary)), kAlignment);
+  workspace_bytes_ = scratch_ + scratch_bytes;
+}
+
+Batch Schedule::bind(uint8_t* workspace, std::vector<Round>& rounds) {
+  uint8_t* scratch = workspace + scratch_;
+  for (const Program& program : plan_.programs) {
+    plan_.bind(program, scratch);
+    scratch += program.scratch_bytes;
+  }
+  std::copy(plan_.stages.begin(), plan_.stages.end(), stages_.in(lists_.data()));
+  const auto tasks = [&](const List<Task>& list) { return Tasks{list.items.in(workspace), list.count}; };
+  for (const RoundLists& lists : rounds_) {
+    Round& round = rounds.emplace_back(Round{tasks(lists.parts), tasks(lists.wholes), {}});
+    std::transform(lists.tiles, lists.tiles + kFamilies, round.tiles, tasks);
+  }
+  return {stages_.in(workspace), steps_.in(workspace), weights_.in(workspace), summaries_.in(workspace)};
+}
+
+}  // namespace torch_rocal::augment

@@ -1,0 +1,77 @@
+// Cuts each image's program into stages, and orders those into rounds for the kernels.
+#pragma once
+
+#include "host/augment/lowering.h"
+#include "host/bytes.h"
+
+namespace torch_rocal::augment {
+
+struct Operand {
+  uint8_t* buffer;
+  Images images;
+  int32_t channels;
+  Type type;
+  bool is_ragged;
+};
+
+// One step for all images. Each row is a choice, counted from one with zero for none, and then its arguments.
+struct Table {
+  std::vector<Lowering> choices;
+  const double* rows;
+  int64_t columns;
+};
+
+struct Request {
+  Operand source, output;
+  const Operand* other;  // May be null.
+  int64_t shift;         // Sample `i` reads sample `i - shift` of `other`, counted around.
+  int64_t frames;        // Images in a row that are one sample.
+  std::vector<Table> tables;
+};
+
+struct Program {
+  uint32_t first_stage, stages;  // At least one.
+  int64_t scratch_bytes;         // For the images between them.
+};
+
+struct Plan {
+  std::vector<Program> programs;
+  std::vector<Stage> stages;
+  std::vector<Step> steps;
+  std::vector<float> weights;
+  uint32_t summaries = 0;
+
+  // Gives the images between a program's stages their memory, which must be aligned as by `malloc`.
+  void bind(const Program& program, uint8_t* scratch);
+};
+
+// Throws if any step would read or write outside its buffer.
+Plan make_plan(const Request& request);
+
+// The kernels' part of a plan: what goes to the start of their workspace, and what follows it there.
+class Schedule {
+ public:
+  Schedule(Plan& plan, Buffer& lists);
+
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+  // Completes the lists, which are then ready to be copied to `workspace`.
+  Batch bind(uint8_t* workspace, std::vector<Round>& rounds);
+
+ private:
+  struct RoundLists {
+    List<Task> parts, wholes, tiles[kFamilies];
+  };
+
+  Plan& plan_;
+  Buffer& lists_;
+  std::vector<RoundLists> rounds_;
+  Offset<Stage> stages_;
+  Offset<Step> steps_;
+  Offset<float> weights_;
+  Offset<Summary> summaries_;
+  int64_t scratch_, workspace_bytes_;
+};
+
+void run_on_cpu(Plan& plan, const Program& program);
+
+}  // namespace torch_rocal::augment
