@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from torch_rocal._ops import ops
 
-RESAMPLED_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
+NATIVE_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
 
 
 class ImageBatch:
@@ -60,7 +60,7 @@ class ImageBatch:
         """An (N, C, H, W) tensor of the largest height and width, with zeros below and to the right of each image."""
         sizes, channels = self.sizes, self._data.shape[1]
         height, width = sizes.amax(0).tolist() if len(self) else (0, 0)
-        if self.dtype not in RESAMPLED_DTYPES:
+        if self.dtype not in NATIVE_DTYPES:
             padded = self._data.new_zeros((len(self), channels, height, width))
             for target, image in zip(padded, self, strict=True):
                 target[:, : image.shape[1], : image.shape[2]] = image
@@ -77,6 +77,23 @@ class ImageBatch:
 Images = torch.Tensor | ImageBatch
 
 
+def parts_of(images: Images) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The pixels and the layout, as operators take them."""
+    return (images._data, images._layout) if isinstance(images, ImageBatch) else (images, None)
+
+
+def from_list(images: Sequence[torch.Tensor]) -> ImageBatch:
+    """Takes at least one (C, H, W) tensor."""
+    if any(image.dim() != 3 for image in images):
+        raise ValueError("clips must all come out at one size")
+    _check_alike([f"{image.shape[0]}-channel {image.dtype}" for image in images])
+    rows, start = [], 0
+    for _, height, width in (image.shape for image in images):
+        rows.append([start, height, width, width, 1])
+        start += height * width
+    return ImageBatch(torch.cat([image.flatten(1).t() for image in images]), torch.tensor(rows, device="cpu"))
+
+
 def merge(parts: Sequence[tuple[NDArray[np.int64], Images]]) -> Images:
     """Joins batches into one. Each comes with the places, in rising order, that its images take there."""
     if len(parts) == 1:
@@ -86,7 +103,7 @@ def merge(parts: Sequence[tuple[NDArray[np.int64], Images]]) -> Images:
     if len(dense) == len(parts):
         _check_alike([f"{tuple(images.shape[1:])} {images.dtype}" for images in dense])
         return torch.cat(dense)[order.to(dense[0].device, non_blocking=True)]
-    ragged = [images if isinstance(images, ImageBatch) else _as_ragged(images) for _, images in parts]
+    ragged = [images if isinstance(images, ImageBatch) else as_ragged(images) for _, images in parts]
     _check_alike([f"{batch._data.shape[1]}-channel {batch.dtype}" for batch in ragged])
     layouts, start = [batch._layout.clone() for batch in ragged], 0
     for layout, batch in zip(layouts, ragged, strict=True):
@@ -100,9 +117,10 @@ def _check_alike(kinds: list[str]) -> None:
         raise ValueError(f"one batch cannot hold {' and '.join(sorted(set(kinds)))} images")
 
 
-def _as_ragged(images: torch.Tensor) -> ImageBatch:
+def as_ragged(images: torch.Tensor) -> ImageBatch:
     count, channels, height, width = images.shape
-    layout = torch.tensor([[index * height * width, height, width, width, 1] for index in range(count)], device="cpu")
+    layout = torch.tensor([0, height, width, width, 1], device="cpu").repeat(count, 1)
+    layout[:, 0] = torch.arange(count, device="cpu") * (height * width)
     return ImageBatch(images.permute(0, 2, 3, 1).reshape(-1, channels), layout)
 
 

@@ -6,7 +6,8 @@ from pictures import assert_same, encode, jpeg, picture, pillow_pixels, write_fo
 
 from torch_rocal import DataLoader, decode, read_image, readers
 from torch_rocal import transforms as T
-from torch_rocal._passes import Pass, parts_of
+from torch_rocal._batch import parts_of
+from torch_rocal._plan.passes import Pass
 
 
 class ChangesItsTransform(torch.utils.data.Dataset):

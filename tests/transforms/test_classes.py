@@ -53,7 +53,7 @@ def largest_gap_between_distributions(a, b):
     return ((a[:, None] <= points).float().mean(0) - (b[:, None] <= points).float().mean(0)).abs().max()
 
 
-@pytest.mark.parametrize("name", CLASSES)
+@pytest.mark.parametrize("name", [name for name in CLASSES if hasattr(v2, name)])
 def test_signatures_are_torchvisions(name):
     def parameters(module):
         found = inspect.signature(getattr(module, name).__init__).parameters.values()

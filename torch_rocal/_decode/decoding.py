@@ -40,7 +40,7 @@ class Decoding:
         self.channels = staging.options.channels
         self.sizes = staging.sizes(rows)
         self._staging, self._rows, self._memory = staging, rows, memory
-        self._damaged: torch.Tensor | None = None
+        self._damaged: list[torch.Tensor] = []  # The flags of each time that it was decoded.
 
     def decode(
         self, regions: torch.Tensor, reserved_bytes: int, extra_bytes: NDArray[np.int64] | None = None
@@ -62,11 +62,11 @@ class Decoding:
                 self._upload(own, boxes.numpy(), self.sizes[rows].numpy(), pixels, layout.numpy(), pin=whole)
             step = options.pixel_bytes
             yield rows, ImageBatch(pixels.as_strided((pixels.numel() // step, self.channels), (step, 1)), layout)
-        self._damaged = damaged.to("cpu", non_blocking=True)
+        self._damaged.append(damaged.to("cpu", non_blocking=True))
 
     def leave_damage_to_pillow(self) -> bool:
         """Returns whether there was any. The work queued on the device must be done."""
-        damaged = set() if self._damaged is None else set(self._rows[self._damaged.numpy() != 0].tolist())
+        damaged = {row for flags in self._damaged for row in self._rows[flags.numpy() != 0].tolist()}
         for index in damaged:
             self._staging.leave_to_pillow(index, DAMAGED)
         return bool(damaged)

@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 from torch_rocal._decode.inputs import Source, as_source
 from torch_rocal._decode.pillow import open_image
 from torch_rocal._device import DeviceLike
-from torch_rocal._pending import Pending
+from torch_rocal._plan.pending import Pending
 
 ImageLike = bytes | bytearray | memoryview | str | os.PathLike[str] | torch.Tensor
 
@@ -17,7 +17,7 @@ _MODES = {"RGB": "RGB", "BGR": "BGR", "L": "GRAY", "GRAY": "GRAY"}
 
 
 class Deferrable(Protocol):
-    def _apply_deferred(self, images: Pending, keys: torch.Tensor, call: int) -> None: ...
+    def _apply_deferred(self, images: Pending, keys: torch.Tensor, call: int, view: int | None) -> None: ...
 
 
 class Call(NamedTuple):
@@ -25,6 +25,7 @@ class Call(NamedTuple):
 
     transform: Deferrable
     key: int
+    view: int | None = None  # Which of its results this is, if it has several.
 
 
 def draw_key() -> int:

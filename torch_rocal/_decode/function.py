@@ -15,7 +15,7 @@ from torch_rocal._decode.encoded import EncodedImage, ImageLike
 from torch_rocal._decode.inputs import Options, as_source, gather
 from torch_rocal._decode.staging import TYPICAL_FILE_BYTES, Staging
 from torch_rocal._device import DeviceLike, resolve_device
-from torch_rocal._pending import Pending
+from torch_rocal._plan.pending import Pending
 
 _RECORD_OVERHEAD = 4096
 
@@ -50,7 +50,7 @@ def decode(
     for index, image in enumerate(images):
         if not isinstance(image, EncodedImage):
             image = EncodedImage(as_source(image, f"image {index} of the batch"), None)
-        groups[(image._mode or mode, *(id(call.transform) for call in image._calls))][index] = image
+        groups[(image._mode or mode, *((id(call.transform), call.view) for call in image._calls))][index] = image
     return merge(
         [
             (np.array(list(group)), _decode_alike(group, Options(key[0], apply_exif_orientation), target))
@@ -85,7 +85,8 @@ def _run(decoding: Decoding, images: Sequence[EncodedImage], *, turned: bool) ->
     if calls or turned:  # The decoder turns an image by giving it negative strides, which a tensor cannot have.
         pending = Pending(decoding)
         for column in calls:
-            column[0].transform._apply_deferred(pending, torch.tensor([call.key for call in column], device="cpu"), 0)
+            keys = torch.tensor([call.key for call in column], device="cpu")
+            column[0].transform._apply_deferred(pending, keys, 0, column[0].view)
         return pending.finish()
     [(_, batch)] = decoding.decode(torch.nn.functional.pad(decoding.sizes, (2, 0)), 0)
     return batch

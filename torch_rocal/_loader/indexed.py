@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, default_collate
 
 from torch_rocal._decode.inputs import Inputs, concatenate, from_paths
-from torch_rocal._loader.work import Group, Slot, Work
+from torch_rocal._loader.work import Column, Group, Slot, Work
 from torch_rocal.readers._base import Joined, Reader, Stored, own_transform
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._torchvision import Translation
@@ -56,23 +56,25 @@ class Index:
             by_transform.setdefault(piece.transform, []).append(piece)
         groups = [
             Group(
-                0,
-                np.concatenate([p.places for p in alike]),
-                concatenate([p.inputs for p in alike]),
-                [(transform, 0)] if transform else [],
+                np.concatenate([p.places for p in alike]), concatenate([p.inputs for p in alike]), _columns(transform)
             )
             for transform, alike in by_transform.items()
         ]
+        views = {transform._views if transform else 0 for transform in by_transform} or {0}
+        if len(views) > 1:
+            raise ValueError("the parts of the dataset must all make the same number of views of an image")
+        slots = tuple(map(Slot, range(views.pop())))
+        images, columns = slots or Slot(0), list(slots) or Slot(0)
         if self._collates and len(pieces) == 1 and isinstance(pieces[0].targets, np.ndarray):
-            return Work([Slot(0), torch.from_numpy(pieces[0].targets)], count, groups)
+            return Work([columns, torch.from_numpy(pieces[0].targets)], count, groups)
         targets = [None] * count
         for piece in pieces:
             values = piece.targets.tolist() if isinstance(piece.targets, np.ndarray) else piece.targets
             for place, value in zip(piece.places.tolist(), values, strict=True):
                 targets[place] = piece.target_transform(value) if piece.target_transform else value
         if self._collates:
-            return Work([Slot(0), default_collate(targets)], count, groups)
-        return Work([(Slot(0), target) for target in targets], count, groups, collated=False)
+            return Work([columns, default_collate(targets)], count, groups)
+        return Work([(images, target) for target in targets], count, groups, collated=False)
 
     def _resolve(self, dataset: Any) -> Finder:
         folder = sys.modules.get("torchvision.datasets.folder")  # Not loaded means that this is none of its datasets.
@@ -138,6 +140,12 @@ class Index:
                 yield from finders[part](indices[parts == part] - starts[part], places[parts == part])
 
         return find
+
+
+def _columns(transform: Transform | None) -> list[Column]:
+    if transform is None:
+        return [Column(0, [])]
+    return [Column(view or 0, [(transform, 0, view)]) for view in transform._view_numbers()]
 
 
 def _check_not_overridden(dataset: object, base: type, *more: str) -> None:

@@ -17,7 +17,7 @@ from torch_rocal._loader.engine import History, Settings
 from torch_rocal._loader.order import Selection
 from torch_rocal._loader.policy import survivors
 from torch_rocal._loader.work import Group, Slot, Work, is_text_column, map_leaves, select_samples, to_device
-from torch_rocal._pending import Pending
+from torch_rocal._plan.pending import Pending, finish_together
 
 
 @dataclasses.dataclass
@@ -88,8 +88,9 @@ class Job:
             places, rows = self._members(group)
             if len(places):
                 outcome.decodings.append(Decoding(staging, rows, memory))
-                images = self._transform(group, outcome.decodings[-1], places, rows)
-                columns.setdefault(group.position, []).append((places, images))
+                results = self._transform(group, outcome.decodings[-1], places, rows)
+                for column, images in zip(group.columns, results, strict=True):
+                    columns.setdefault(column.position, []).append((places, images))
         (self._fill_batch if work.collated else self._fill_samples)(outcome, columns)
         return outcome
 
@@ -115,12 +116,14 @@ class Job:
 
     def _transform(
         self, group: Group, decoding: Decoding, places: NDArray[np.int64], rows: NDArray[np.int64]
-    ) -> Images:
+    ) -> list[Images]:
         try:
-            pending, keys = Pending(decoding, self._settings.memory_format), torch.from_numpy(self._keys[places])
-            for transform, call in group.calls:
-                transform._apply_deferred(pending, keys, call)
-            return pending.finish()
+            keys = torch.from_numpy(self._keys[places])
+            batches = [Pending(decoding, self._settings.memory_format) for _ in group.columns]
+            for pending, column in zip(batches, group.columns, strict=True):
+                for transform, call, view in column.calls:
+                    transform._apply_deferred(pending, keys, call, view)
+            return finish_together(batches, decoding)
         except ValueError as error:
             culprit = re.match(r"image (\d+) of the batch ", str(error))
             if not culprit:

@@ -21,7 +21,7 @@ from torch_rocal._decode.inputs import gather
 from torch_rocal._decode.pillow import describe
 from torch_rocal._loader.order import Selection
 from torch_rocal._loader.policy import survivors
-from torch_rocal._loader.work import Group, Slot, Work, map_leaves
+from torch_rocal._loader.work import Column, Group, Slot, Work, map_leaves
 
 # What Pillow and the file system raise for a bad file. Anything else is a fault in the dataset's code.
 _BAD_SAMPLE = (OSError, SyntaxError, Image.DecompressionBombError)
@@ -66,28 +66,33 @@ class Packer:
         members: dict[tuple[Any, ...], list[tuple[int, EncodedImage]]] = collections.defaultdict(list)
         for owner, own in enumerate(images):
             numbers: dict[int, int] = {}  # The sample's calls, in order of appearance.
+            by_source: dict[tuple[int, str | None], list[tuple[Any, ...]]] = {}
             for position, image in enumerate(own):
                 calls = []
-                for transform, key in image._calls:
+                for transform, key, view in image._calls:
                     if id(transform) not in packed:
                         packed[id(transform)] = shipping.pack(transform, self.receiver)
                         originals[packed[id(transform)]] = transform
-                    calls.append((packed[id(transform)], numbers.setdefault(key, len(numbers))))
-                members[position, image._mode, tuple(calls)].append((owner, image))
+                    calls.append((packed[id(transform)], numbers.setdefault(key, len(numbers)), view))
+                by_source.setdefault((id(image._source), image._mode), []).append((position, tuple(calls)))
+            for (_, mode), columns in by_source.items():
+                members[mode, tuple(columns)].append((owner, own[columns[0][0]]))
 
         def name(owner: int, image: EncodedImage) -> str:
             return image.name or (f"sample {names[owner]}" if names is not None else "")
 
-        travels = os.getpid() != self.receiver
+        def column(position: int, calls: Sequence[tuple[Any, int, int | None]]) -> Column:
+            travels = os.getpid() != self.receiver
+            return Column(position, [(each if travels else originals[each], *rest) for each, *rest in calls])  # type: ignore[misc]
+
         return [
             Group(
-                position,
                 np.array([owner for owner, _ in found]),
                 gather([image._source for _, image in found], [name(*member) for member in found]),
-                [(each if travels else originals[each], number) for each, number in calls],
+                [column(*each) for each in columns],
                 mode,
             )
-            for (position, mode, calls), found in members.items()
+            for (mode, columns), found in members.items()
         ]
 
 
@@ -228,6 +233,7 @@ def is_timeout(error: BaseException) -> bool:
 
 
 def _unpacked(work: Work) -> Work:
-    for group in work.groups:
-        group.calls = [(shipping.unpack(each) if isinstance(each, bytes) else each, n) for each, n in group.calls]
+    unpack = functools.cache(shipping.unpack)  # Views share their transform.
+    for column in (column for group in work.groups for column in group.columns):
+        column.calls = [(unpack(each) if isinstance(each, bytes) else each, n, view) for each, n, view in column.calls]
     return work

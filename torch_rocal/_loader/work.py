@@ -22,13 +22,22 @@ class Slot:
 
 
 @dataclasses.dataclass
-class Group:
-    """Images at one position of their samples, which take the same steps."""
+class Column:
+    """The images at one position of their samples, which take the same steps."""
 
     position: int
+    calls: list[
+        tuple[Deferrable, int, int | None]
+    ]  # Each transform, which of its sample's calls that was, and its view.
+
+
+@dataclasses.dataclass
+class Group:
+    """Images that are decoded together, once for all the columns that are made of them."""
+
     owners: NDArray[np.int64]  # Each one's sample.
     inputs: Inputs
-    calls: list[tuple[Deferrable, int]]  # Each transform, and which of its sample's calls that was.
+    columns: list[Column]
     mode: str | None = None
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from torch_rocal._plan.geometry import Fills
+
 
 class InterpolationMode(enum.Enum):
     """As torchvision's. Its members, their names as strings, and Pillow's constants are accepted too."""
@@ -23,7 +25,11 @@ class InterpolationMode(enum.Enum):
 
 Size = int | Sequence[int]
 Interpolation = str | int | enum.Enum
-Fill = float | Sequence[float] | Mapping[Any, Any] | None
+Fill = float | Sequence[float] | Mapping[Any, Any] | Fills | None
+Varied = float | Sequence[float]
+
+POSITIVE = 1e-30  # As a lower limit.
+LONGEST_KERNEL = 4095
 
 _PILLOW_FILTERS = dict(enumerate(("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")))
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
@@ -79,6 +85,13 @@ def interpolation_mode(interpolation: Interpolation) -> InterpolationMode:
         raise ValueError(f"interpolation must be one of {known}, not {interpolation!r}") from None
 
 
+def warp_interpolation(interpolation: Interpolation) -> InterpolationMode:
+    mode = interpolation_mode(interpolation)
+    if mode.value not in ("nearest", "bilinear", "bicubic"):
+        raise ValueError(f"a warp's interpolation must be 'nearest', 'bilinear' or 'bicubic', not {mode.value!r}")
+    return mode
+
+
 def antialiased(antialias: bool | None, interpolation: InterpolationMode) -> bool | None:
     if antialias is False and interpolation.value in ("box", "hamming", "lanczos"):
         raise ValueError(f"{interpolation.value} interpolation always antialiases, so antialias cannot be False")
@@ -110,9 +123,87 @@ def floats(value: Any, name: str) -> tuple[float, ...]:
     return tuple(float(item) for item in values)
 
 
-def fill_values(fill: Fill) -> tuple[float, ...]:
-    value = for_images(fill, "fill")
-    return floats(0 if value is None else value, "fill")
+def fills(fill: Fill) -> Fills:
+    if isinstance(fill, Fills):
+        return fill
+    entries = (fill, fill)
+    if isinstance(fill, Mapping):
+        by_name = {getattr(key, "__name__", key): entry for key, entry in fill.items()}
+        entries = (for_images({"others": None, **fill}, "fill"), by_name.get("Mask", by_name.get("others")))
+    return Fills(*[None if entry is None else floats(entry, "fill") for entry in entries])
+
+
+def _bounds(low: float, high: float) -> str:
+    limits = ["above 0"] if low == POSITIVE else [f"at least {low:g}"] if low > -math.inf else []
+    limits += [f"at most {high:g}"] if high < math.inf else []
+    return " that is " + " and ".join(limits) if limits else ""
+
+
+def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
+    if not isinstance(value, numbers.Real) or not low <= float(value) <= high or abs(float(value)) == math.inf:
+        raise ValueError(f"{name} must be a finite number{_bounds(low, high)}, not {value!r}")
+    return float(value)
+
+
+def integer(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+        raise ValueError(f"{name} must be an integer{_bounds(low, high)}, not {value!r}")
+    return int(value)
+
+
+def several(value: Any, name: str, count: int) -> tuple[float, ...]:
+    values = floats(value, name)
+    if len(values) != count:
+        raise ValueError(f"{name} must be {count} numbers, not {value!r}")
+    return values
+
+
+def pair(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
+    first, second = several(value, name, 2)
+    return number(first, name, low, high), number(second, name, low, high)
+
+
+def one_or_two(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
+    values = floats(value, name)
+    return pair(values * 2 if len(values) == 1 else value, name, low, high)
+
+
+def span(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
+    """A number, or a (min, max) pair to draw from."""
+    least, most = one_or_two(value, name, low, high)
+    if least > most:
+        raise ValueError(f"{name} must be a (min, max) pair, not {value!r}")
+    return least, most
+
+
+def integer_span(value: Size, name: str, low: int, high: int) -> tuple[int, int]:
+    values = [integer(item, name, low, high) for item in (value if isinstance(value, Sequence) else [value])]
+    least, most = span(values, name)
+    return int(least), int(most)
+
+
+def angles(value: Varied, name: str) -> tuple[float, float]:
+    """One number is the most to either side."""
+    return span(value if isinstance(value, Sequence) else (-number(value, name, 0), value), name)
+
+
+def kernel_sides(size: Size) -> tuple[int, int]:
+    values = sides(size, "kernel_size")
+    if any(side % 2 == 0 or side > LONGEST_KERNEL for side in values):
+        raise ValueError(f"kernel_size must be odd and at most {LONGEST_KERNEL}, not {size!r}")
+    return values[0], values[-1]
+
+
+def gray_channels(count: int) -> int:
+    if count not in (1, 3):
+        raise ValueError(f"num_output_channels must be 1 or 3, not {count!r}")
+    return count
+
+
+def erasing_value(value: Any, name: str) -> tuple[float, ...] | str:
+    if isinstance(value, str) and value != "random":
+        raise ValueError(f'{name} must be a number, one for each channel, or "random", not {value!r}')
+    return value if isinstance(value, str) else floats(value, name)
 
 
 def positive_range(value: Sequence[float], name: str, *, may_start_at_zero: bool = False) -> tuple[float, float]:

@@ -1,26 +1,25 @@
 """Transforms made of others."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from torch_rocal._decode.shipping import make_known
-from torch_rocal._pending import Pending
+from torch_rocal._plan.pending import Pending, Size
+from torch_rocal._plan.tables import repeat_row
+from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms._base import _SNAPSHOT, Transform, apply
 from torch_rocal.transforms._random import Random
 
+Step = Callable[[Any], Any]
 
-class Compose(Transform):
-    """Applies `transforms` in turn, in as few passes over the pixels as give the same result.
 
-    A step that is not one of torch_rocal's is called with the whole batch: a tensor, or an `ImageBatch` while the
-    sizes may differ.
-    """
-
-    def __init__(self, transforms: Sequence[Callable[[Any], Any]]) -> None:
+class Container(Transform):
+    def __init__(self, transforms: Sequence[Step] | torch.nn.ModuleList) -> None:
         super().__init__()
-        if not isinstance(transforms, Sequence) or not all(callable(step) for step in transforms):
+        if not isinstance(transforms, Sequence | torch.nn.ModuleList) or not all(map(callable, transforms)):
             raise TypeError(f"transforms must be a sequence of callables, not {transforms!r}")
         if not transforms:
             raise ValueError("transforms must not be empty")
@@ -32,11 +31,14 @@ class Compose(Transform):
                 make_known(step)
             if isinstance(step, torch.nn.Module):
                 self.add_module(str(number), step)  # So that `to` and `eval` reach it.
-        self.transforms = list(transforms)
-
-    def _apply_to(self, images: Pending, random: Random) -> None:
-        for step in self.transforms:
-            apply(step, images, random)
+        self.transforms: list[Step] = list(transforms)
+        ours = [step for step in self.transforms if isinstance(step, Transform)]
+        self._changes_format = any(step._changes_format for step in ours)
+        self._find_labels = next((step._find_labels for step in ours if step._find_labels), None)
+        views = [step._views for step in ours if step._views]
+        if len(views) > 1 or (views and not isinstance(self, Compose)):
+            raise ValueError("a pipeline can split into views only once, and only in a Compose")
+        self._views = sum(views)
 
     def _as_it_is_now(self) -> Transform:
         steps = [step._as_it_is_now() if isinstance(step, Transform) else step for step in self.transforms]
@@ -48,7 +50,98 @@ class Compose(Transform):
         return snapshot
 
     def __repr__(self) -> str:
-        return "Compose([\n" + "".join(f"    {step!r},\n" for step in self.transforms) + "])"
+        steps = "".join("    " + repr(step).replace("\n", "\n    ") + ",\n" for step in self.transforms)
+        return f"{type(self).__name__}([\n{steps}]{f', p={self.p}' if hasattr(self, 'p') else ''})"
+
+
+class Compose(Container):
+    """Applies `transforms` in turn, in as few passes over the pixels as give the same result.
+
+    A step that is not one of torch_rocal's is called with the whole batch: a tensor, or an `ImageBatch` while the
+    sizes may differ.
+    """
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        for step in self.transforms:
+            apply(step, images, random)
+
+
+class _Conditional(Container):
+    """Its steps apply to some images only. All of them are planned for the whole batch, and skip the others."""
+
+    def __init__(self, transforms: Sequence[Step] | torch.nn.ModuleList) -> None:
+        super().__init__(transforms)
+        if self._changes_format:
+            raise ValueError(
+                f"a batch has one dtype and one count of channels, so the steps that change those "
+                f"must come before or after a {type(self).__name__}, not inside it"
+            )
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        if self._find_labels and images.mixing is not None:
+            images.mixing.choose_partners(images)
+        sizes = self._branch(images, random)
+        images.set_size(sizes[0] if all(size == sizes[0] for size in sizes) else None)
+
+    def _branch(self, images: Pending, random: Random) -> list[Size | None]:
+        """Applies the steps, and returns each size that an image may have then."""
+        raise NotImplementedError
+
+
+def _apply_where(steps: Sequence[Step], images: Pending, random: Random, where: torch.Tensor) -> Size | None:
+    """Returns the size of those images, and leaves `images.size` as that of the others."""
+    outer, size = images.where, images.size
+    images.where = images.chosen(where)
+    for step in steps:
+        apply(step, images, random)
+    result = images.size
+    images.where, images.size = outer, size
+    return result
+
+
+class RandomApply(_Conditional):
+    """Applies all of `transforms`, to each image with probability `p`."""
+
+    def __init__(self, transforms: Sequence[Step] | torch.nn.ModuleList, p: float = 0.5) -> None:
+        super().__init__(transforms)
+        self.p = arguments.probability(p)
+
+    def _branch(self, images: Pending, random: Random) -> list[Size | None]:
+        size = _apply_where(self.transforms, images, random, random.bernoulli(self.p))
+        return [size] if self.p == 1 else [images.size] if self.p == 0 else [size, images.size]
+
+
+class RandomChoice(_Conditional):
+    """Applies one of `transforms` to each image, chosen with the weights `p`."""
+
+    def __init__(self, transforms: Sequence[Step], p: Sequence[float] | None = None) -> None:
+        super().__init__(transforms)
+        weights = (1.0,) * len(transforms) if p is None else arguments.floats(p, "p")
+        if len(weights) != len(transforms) or min(weights) < 0 or sum(weights) == 0:
+            raise ValueError(f"p must have a weight for each of the {len(transforms)} transforms, not {p!r}")
+        self.p = [weight / sum(weights) for weight in weights]
+
+    def _branch(self, images: Pending, random: Random) -> list[Size | None]:
+        ends = tuple(itertools.accumulate(self.p))
+        choices = (random.uniform(1) * ends[-1] >= repeat_row(ends[:-1], 1, torch.float64)).sum(1)
+        return [_apply_where([step], images, random, choices == number) for number, step in enumerate(self.transforms)]
+
+
+class RandomOrder(_Conditional):
+    """Applies all of `transforms`, to each image in an order of its own."""
+
+    def _branch(self, images: Pending, random: Random) -> list[Size | None]:
+        order, first_size = random.permutations(len(self.transforms)), images.size
+        sizes = []  # After each step that may change them.
+        for turn in range(len(self.transforms)):
+            for number, step in enumerate(self.transforms):
+                before = images.sizes
+                size = _apply_where([step], images, random, order[:, turn] == number)
+                if images.sizes is not before:
+                    sizes.append(size)
+            if any(size != first_size for size in sizes):
+                images.size = None
+        return sizes or [first_size]
 
 
 def reject_torchvision(step: object) -> None:

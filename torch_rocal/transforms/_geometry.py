@@ -4,32 +4,37 @@ from collections.abc import Sequence
 
 import torch
 
-from torch_rocal._passes import repeat_row
-from torch_rocal._pending import Pending
+from torch_rocal._plan import pointwise
+from torch_rocal._plan.pending import Pending
+from torch_rocal._plan.tables import repeat_row
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Fill, Interpolation, Size
-from torch_rocal.transforms._base import Transform
+from torch_rocal.transforms._base import Sometimes, Transform
 from torch_rocal.transforms._random import Random
 
 
-class _Resizing(Transform):
-    interpolation: arguments.InterpolationMode
-    antialias: bool | None
+class Resizing(Transform):
     _tensor_rules = False  # Set where torchvision would have had a tensor, not a PIL image.
     _in_float = False  # Version 1 resizes uint8 tensors in floating point, and rounds once.
 
-    def _resize(self, images: Pending, target: tuple[int, ...] | None, max_size: int | None) -> None:
+    def __init__(self, interpolation: Interpolation, antialias: bool | None) -> None:
+        super().__init__()
+        self.interpolation = arguments.interpolation_mode(interpolation)
+        self.antialias = arguments.antialiased(antialias, self.interpolation)
+
+    def _resize_each(self, images: Pending, sizes: torch.Tensor, size: tuple[int, int] | None) -> None:
         mode = arguments.interpolation_mode(self.interpolation)
         in_float = self._in_float and images.dtype == torch.uint8
         if in_float:
-            images.map(steps.cast, torch.float32, False)
-        steps.resize(images, target, max_size, steps.choose_filter(images, mode, self.antialias, self._tensor_rules))
+            images.map(pointwise.cast, torch.float32, False)
+        filter_name = steps.choose_filter(images, mode, self.antialias, self._tensor_rules)
+        images.resize(sizes, size, filter_name, nearest_exact=mode.value == "nearest-exact")
         if in_float:
-            images.map(steps.round_to_levels)
+            images.map(pointwise.round_to_levels)
 
 
-class Resize(_Resizing):
+class Resize(Resizing):
     """Resizes to `size`, a (height, width) pair; or keeps the aspect ratio and makes the shorter side `size`.
 
     `max_size` then caps the longer side. With `size=None` the longer side becomes `max_size`.
@@ -42,17 +47,17 @@ class Resize(_Resizing):
         max_size: int | None = None,
         antialias: bool | None = True,
     ) -> None:
-        super().__init__()
+        super().__init__(interpolation, antialias)
         self.size = arguments.resize_target(size, max_size)
-        self.interpolation = arguments.interpolation_mode(interpolation)
         self.max_size = max_size
-        self.antialias = arguments.antialiased(antialias, self.interpolation)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        self._resize(images, arguments.resize_target(self.size, self.max_size), self.max_size)
+        self._resize_each(
+            images, *steps.resized(images, arguments.resize_target(self.size, self.max_size), self.max_size)
+        )
 
 
-class RandomResizedCrop(_Resizing):
+class RandomResizedCrop(Resizing):
     """Crops a box with a random share `scale` of the area and a random aspect `ratio`, and resizes it to `size`."""
 
     def __init__(
@@ -63,16 +68,14 @@ class RandomResizedCrop(_Resizing):
         interpolation: Interpolation = "bilinear",
         antialias: bool | None = True,
     ) -> None:
-        super().__init__()
+        super().__init__(interpolation, antialias)
         self.size = arguments.height_and_width(size)
         self.scale = arguments.positive_range(scale, "scale", may_start_at_zero=True)
         self.ratio = arguments.positive_range(ratio, "ratio")
-        self.interpolation = arguments.interpolation_mode(interpolation)
-        self.antialias = arguments.antialiased(antialias, self.interpolation)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         images.crop(random.crop_boxes(images.sizes, self.scale, self.ratio), None)
-        self._resize(images, arguments.height_and_width(self.size), None)
+        self._resize_each(images, *steps.resized(images, arguments.height_and_width(self.size), None))
 
 
 class CenterCrop(Transform):
@@ -101,7 +104,7 @@ class RandomCrop(Transform):
         self.size = arguments.height_and_width(size)
         self.padding = None if padding is None else arguments.margins(padding)
         self.pad_if_needed = pad_if_needed
-        self.fill = arguments.fill_values(fill)
+        self.fill = arguments.fills(fill)
         self.padding_mode = arguments.padding_mode(padding_mode)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
@@ -129,19 +132,15 @@ class Pad(Transform):
     def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant") -> None:
         super().__init__()
         self.padding = arguments.margins(padding)
-        self.fill = arguments.fill_values(fill)
+        self.fill = arguments.fills(fill)
         self.padding_mode = arguments.padding_mode(padding_mode)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         steps.pad(images, self.padding, self.fill, self.padding_mode)
 
 
-class _RandomFlip(Transform):
+class _RandomFlip(Sometimes):
     _horizontal: bool
-
-    def __init__(self, p: float = 0.5) -> None:
-        super().__init__()
-        self.p = arguments.probability(p)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         images.flip(random.bernoulli(self.p), horizontal=self._horizontal)

@@ -3,16 +3,25 @@
 import torch
 
 from torch_rocal._ops import ops
+from torch_rocal._plan.tables import Parameter
+
+Span = tuple[float, float]
+
+_CALL_BITS, _VIEW_BITS = 32, 20
 
 
 class Random:
     """A sample's draws depend only on its key and on how many draws came before."""
 
-    def __init__(self, count: int, keys: torch.Tensor | None = None, call: int = 0) -> None:
-        """`call` tells apart the transforms that were called, one after another, on the same samples."""
+    def __init__(self, count: int, keys: torch.Tensor | None = None, call: int = 0, view: int | None = None) -> None:
+        """`call` tells apart the transforms that were called, one after another, on the same samples.
+
+        `view` is the one that is being made, if the pipeline has several.
+        """
         self._count = count
         self._keys = keys
-        self._draws = call << 32
+        self._draws = call << _CALL_BITS
+        self.view = view
 
     @property
     def keys(self) -> torch.Tensor:
@@ -20,8 +29,28 @@ class Random:
             self._keys = torch.randint(2**62, (self._count,), device="cpu")
         return self._keys
 
+    def enter_view(self, view: int) -> int:
+        """Moves to draws that are this view's alone. `leave_view` takes the result."""
+        shared = self._draws
+        self._draws += (view + 1) << _VIEW_BITS
+        return shared
+
+    def leave_view(self, shared: int) -> None:
+        self._draws = shared
+
     def uniform(self, columns: int) -> torch.Tensor:
         return ops().draw(self.keys, self._next(), columns)
+
+    def seeds(self) -> torch.Tensor:
+        """For the steps that make noise."""
+        return self.uniform(1)[:, 0]
+
+    def between(self, span: Span) -> Parameter:
+        low, high = span
+        if low == high:
+            self._next()
+            return low
+        return self.uniform(1)[:, 0] * (high - low) + low
 
     def bernoulli(self, p: float) -> torch.Tensor:
         return ops().draw_choices(self.keys, self._next(), p)
@@ -30,8 +59,21 @@ class Random:
         """An integer in [0, bound) for each of `bounds`, which has a row for each sample."""
         return (self.uniform(bounds.shape[1]) * bounds).long()
 
-    def crop_boxes(self, sizes: torch.Tensor, scale: tuple[float, float], ratio: tuple[float, float]) -> torch.Tensor:
+    def index(self, count: int) -> torch.Tensor:
+        return (self.uniform(1)[:, 0] * count).long()
+
+    def permutations(self, count: int) -> torch.Tensor:
+        return self.uniform(count).argsort(dim=1)
+
+    def shares(self, count: int, alpha: float) -> torch.Tensor:
+        """Dirichlet distributed; with two columns, each is Beta distributed."""
+        return ops().draw_shares(self.keys, self._next(), count, alpha)
+
+    def crop_boxes(self, sizes: torch.Tensor, scale: Span, ratio: Span) -> torch.Tensor:
         return ops().draw_crop_boxes(self.keys, self._next(), sizes, *scale, *ratio)
+
+    def erased_boxes(self, sizes: torch.Tensor, scale: Span, ratio: Span) -> torch.Tensor:
+        return ops().draw_erased_boxes(self.keys, self._next(), sizes, *scale, *ratio)
 
     def _next(self) -> int:
         self._draws += 1

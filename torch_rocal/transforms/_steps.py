@@ -5,9 +5,20 @@ from typing import Any, TypeVar
 
 import torch
 
-from torch_rocal._passes import repeat_row
-from torch_rocal._pending import Pending
-from torch_rocal.transforms._arguments import InterpolationMode, check_dtype
+from torch_rocal._batch import Images
+from torch_rocal._plan.geometry import Fills
+from torch_rocal._plan.pending import Pending
+from torch_rocal._plan.pointwise import three
+from torch_rocal._plan.program import Given
+from torch_rocal._plan.tables import Parameter, repeat_row
+from torch_rocal.transforms import _matrices as matrices
+from torch_rocal.transforms._arguments import InterpolationMode
+from torch_rocal.transforms._base import start
+from torch_rocal.transforms._random import Random
+
+MOST_STOPS = 32
+MOST_SNOW = 6.25  # A flake in each of the kernel's cells.
+MOST_SLANT = 80
 
 Length = TypeVar("Length", int, torch.Tensor)
 Choice = Callable[[Any, Any], Any]
@@ -19,18 +30,20 @@ def crop(images: Pending, boxes: torch.Tensor, size: tuple[int, int] | None) -> 
     if not torch.compiler.is_compiling() and (corners >= 0).all() and (corners + boxes[:, 2:] <= images.sizes).all():
         images.crop(boxes, size)  # Unlike a padding, this leaves room for a resize in the same pass.
     else:
-        images.pad(boxes, size, "constant", (0.0,))
+        images.pad(boxes, size, "constant", Fills())
 
 
 def center_crop(images: Pending, size: tuple[int, int]) -> None:
     sizes = repeat_row(size, len(images))
-    # Torchvision rounds half of a crop's margin to even, and half of a padding toward zero.
-    margins = images.sizes - sizes
-    corners = (margins + ((margins < 0) | ((margins & 2) != 0))) >> 1
-    crop(images, torch.cat([corners, sizes], dim=1), size)
+    crop(images, torch.cat([_centred(images.sizes - sizes), sizes], dim=1), size)
 
 
-def pad(images: Pending, margins: tuple[int, int, int, int], fill: tuple[float, ...], mode: str) -> None:
+def _centred(margins: torch.Tensor) -> torch.Tensor:
+    """Torchvision rounds half of a crop's margin to even, and half of a padding toward zero."""
+    return (margins + ((margins < 0) | ((margins & 2) != 0))) >> 1
+
+
+def pad(images: Pending, margins: tuple[int, int, int, int], fill: Fills, mode: str) -> None:
     left, top, right, bottom = margins
     growth = (top + bottom, left + right)
     boxes = torch.cat([repeat_row((-top, -left), len(images)), images.sizes + repeat_row(growth, 1)], dim=1)
@@ -38,23 +51,24 @@ def pad(images: Pending, margins: tuple[int, int, int, int], fill: tuple[float, 
     images.pad(boxes, size, mode, fill)
 
 
-def resize_to(images: Pending, size: tuple[int, int], filter_name: str) -> None:
-    images.resize(repeat_row(size, len(images)), size, filter_name)
+def resized(
+    images: Pending, target: tuple[int, ...] | None, max_size: int | None
+) -> tuple[torch.Tensor, tuple[int, int] | None]:
+    """The sizes, and the one size if there is one.
 
-
-def resize(images: Pending, target: tuple[int, ...] | None, max_size: int | None, filter_name: str) -> None:
-    """`target` is the height and width, the shorter side, or None for a longer side of `max_size`."""
+    `target` is the height and width, the shorter side, or None for a longer side of `max_size`.
+    """
     if target is not None and len(target) == 2:
-        return resize_to(images, (target[0], target[1]), filter_name)
+        return repeat_row(target, len(images)), (target[0], target[1])
     shorter = None if target is None else target[0]
     if images.size is not None:
         size = _keep_aspect(*images.size, shorter, max_size, torch.sym_min, torch.sym_max)
-        return resize_to(images, size, filter_name)
+        return repeat_row(size, len(images)), size
     # Not `amin` and `amax`: they wake torch's thread pool, which then spins on the cores that the readers need.
     heights, widths = _keep_aspect(
         images.sizes[:, 0], images.sizes[:, 1], shorter, max_size, torch.minimum, torch.maximum
     )
-    images.resize(torch.stack([heights, widths], dim=1), None, filter_name)
+    return torch.stack([heights, widths], dim=1), None
 
 
 def _keep_aspect(
@@ -82,33 +96,60 @@ def choose_filter(
     return name if antialias else f"plain {name}"
 
 
-def cast(images: torch.Tensor, dtype: torch.dtype, scale: bool) -> torch.Tensor:
-    if scale:
-        check_dtype(images.dtype, scale)
-    if not scale or images.is_floating_point() == dtype.is_floating_point:
-        return images.to(dtype)
-    if dtype.is_floating_point:
-        return images.to(dtype) * (1 / 255)
-    # Just under 256, so that each level gets an equal share of [0, 1]. Half precision would round that up.
-    return (images.to(torch.promote_types(images.dtype, torch.float32)) * (256 - 1e-3)).to(dtype)
+def white(images: Pending) -> float:
+    return 255 if images.dtype == torch.uint8 else 1
 
 
-def round_to_levels(images: torch.Tensor) -> torch.Tensor:
-    return images.clamp(0, 255).round().to(torch.uint8)
+def one_of_five_crops(images: Pending, size: tuple[int, int], number: int) -> None:
+    sizes = repeat_row(size, len(images))
+    margins = images.sizes - sizes
+    corners = _centred(margins) if number == 4 else margins * repeat_row((number // 2, number % 2), 1)
+    images.crop(torch.cat([corners, sizes], dim=1), size)
 
 
-def to_unit_range(images: torch.Tensor) -> torch.Tensor:
-    """It divides where `cast` multiplies, as torchvision's two transforms do; the last bits differ."""
-    return images.float() / 255 if images.dtype == torch.uint8 else images
+def erase(
+    images: Pending, boxes: torch.Tensor, value: tuple[float, ...] | str, random: Random, where: torch.Tensor | None
+) -> None:
+    if isinstance(value, str):
+        return images.add("erase_with_noise", boxes, random.seeds(), where=where)
+    if len(value) not in (1, images.channels):
+        raise ValueError(f"there are {len(value)} values to erase with, but the images have {images.channels} channels")
+    images.add("erase", boxes, *three(tuple(value)), where=where)
 
 
-def standardize(images: torch.Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> torch.Tensor:
-    if not images.is_floating_point():
-        raise TypeError(f"Normalize takes floating-point images, not {images.dtype}; put ToDtype before it")
-    return (images - _by_channel(mean, "mean", images)) / _by_channel(std, "std", images)
+def linear(images: Pending, factor: Parameter, offset: Parameter) -> None:
+    images.add("linear", factor, offset, offset, offset)
 
 
-def _by_channel(values: tuple[float, ...], name: str, images: torch.Tensor) -> torch.Tensor:
-    if len(values) not in (1, images.shape[-3]):
-        raise ValueError(f"{name} has {len(values)} values, but the images have {images.shape[-3]} channels")
-    return torch.tensor(values, dtype=images.dtype, device="cpu").view(-1, 1, 1).to(images.device, non_blocking=True)
+def warm(images: Pending, levels: Parameter) -> None:
+    if images.channels != 1:
+        images.add("linear", 1, levels, 0, -levels)
+
+
+def most_rain(width: int, height: int) -> float:
+    """The amount at which streaks leave no room for more."""
+    return 250 / (width * height)
+
+
+def blend(images: Pending, first: Images, second: Images, ratio: Parameter) -> None:
+    other = start(second)
+    kinds = [(len(each), each.channels, each.dtype) for each in (images, other)]
+    lengths = [
+        each.shape[1] if isinstance(each, torch.Tensor) and each.dim() == 5 else None for each in (first, second)
+    ]
+    if kinds[0] != kinds[1] or lengths[0] != lengths[1]:
+        raise ValueError(
+            f"both batches must have the same count, channels, dtype and frames, not {kinds[0]} and {kinds[1]}"
+        )
+    images.add("blend", ratio, 1 - ratio, other=Given(other.finish(), len(images)))
+
+
+def warp_affine(
+    images: Pending, entries: torch.Tensor, size: tuple[int, int] | None, interpolation: str, fills: Fills
+) -> None:
+    sizes = None if size is None else repeat_row(size, len(images))
+    matrix, middle = entries.unflatten(1, (2, 3)), matrices.middles(images.sizes)
+    warp = matrices.affine(
+        matrix[..., :2], middle + matrix[..., 2], middle if sizes is None else matrices.middles(sizes)
+    )
+    images.warp(warp, interpolation, fills, sizes=sizes, size=size)

@@ -114,7 +114,7 @@ class Translation:
             ours = make(**arguments)
         except ValueError as error:
             raise TypeError(f"{name}: {error}") from error
-        if isinstance(ours, geometry._Resizing) and self.gives_tensors:
+        if isinstance(ours, geometry.Resizing) and self.gives_tensors:
             ours._tensor_rules = True
             if not interpolation_mode(ours.interpolation).value.startswith("nearest"):
                 ours._in_float = not _is_v2(step)

@@ -5,15 +5,17 @@ from typing import Any
 
 import torch
 
-from torch_rocal._pending import Pending
+from torch_rocal._plan import pointwise
+from torch_rocal._plan.pending import Pending
 from torch_rocal.transforms import _arguments as arguments
-from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._random import Random
 
 
 class ToDtype(Transform):
     """Casts to `dtype`. With `scale`, 255 in uint8 corresponds to 1 in floating point."""
+
+    _changes_format = True
 
     def __init__(self, dtype: torch.dtype | Mapping[Any, torch.dtype | None], scale: bool = False) -> None:
         super().__init__()
@@ -24,7 +26,14 @@ class ToDtype(Transform):
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         if self.dtype is not None:
-            images.map(steps.cast, self.dtype, self.scale)
+            images.map(pointwise.cast, self.dtype, self.scale)
+
+
+class ConvertImageDtype(ToDtype):
+    """`ToDtype` with `scale`."""
+
+    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__(dtype, scale=True)
 
 
 class Normalize(Transform):
@@ -40,14 +49,16 @@ class Normalize(Transform):
         self.inplace = inplace
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        images.map(steps.standardize, tuple(self.mean), tuple(self.std))
+        images.map(pointwise.standardize, tuple(self.mean), tuple(self.std))
 
 
 class ToTensor(Transform):
     """Scales uint8 images to float32 in [0, 1]."""
 
+    _changes_format = True
+
     def _apply_to(self, images: Pending, random: Random) -> None:
-        images.map(steps.to_unit_range)
+        images.map(pointwise.to_unit_range)
 
 
 class ToImage(Transform):
@@ -59,6 +70,13 @@ class ToImage(Transform):
 
 class PILToTensor(Transform):
     """Changes nothing, like `ToImage`."""
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        pass
+
+
+class Identity(Transform):
+    """Changes nothing."""
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         pass

@@ -24,6 +24,10 @@ class Fills(NamedTuple):
 class Operand(Protocol):
     """A second batch that a step reads, made only when it is needed."""
 
+    @property
+    def working_bytes(self) -> int:
+        """What making it takes, for each pixel."""
+
     def select(self, choose: Choose) -> "Operand": ...
 
     def run(self, source: Images) -> Images:

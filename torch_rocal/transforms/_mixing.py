@@ -1,0 +1,94 @@
+"""Transforms that mix each sample of a batch with the one before it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from torch_rocal._plan.pending import Pending
+from torch_rocal._plan.program import Given
+from torch_rocal.transforms import _arguments as arguments
+from torch_rocal.transforms._base import Transform
+from torch_rocal.transforms._random import Random
+
+LabelsGetter = Callable[[Any], Any] | str | None
+
+
+def default_labels(inputs: Any) -> Any:
+    """The second item, or the entry whose key is or else contains "label", as in torchvision."""
+    found = inputs[1] if isinstance(inputs, tuple | list) and len(inputs) > 1 else inputs
+    if isinstance(found, Mapping):
+        keys = [key for key in found if isinstance(key, str) and "label" in key.lower()]
+        if keys:
+            return found[([key for key in keys if key.lower() == "labels"] or keys)[0]]
+    elif found is not inputs:
+        return found
+    raise ValueError('found no labels: pass (images, labels) or a dict with a "labels" key, or give a labels_getter')
+
+
+def labels_finder(labels_getter: LabelsGetter) -> Callable[[Any], Any]:
+    if labels_getter != "default" and not callable(labels_getter):
+        raise ValueError(f'labels_getter must be "default" or a callable, not {labels_getter!r}')
+    return labels_getter if callable(labels_getter) else default_labels
+
+
+class _Mix(Transform):
+    def __init__(
+        self, *, alpha: float = 1.0, num_classes: int | None = None, labels_getter: LabelsGetter = "default"
+    ) -> None:
+        super().__init__()
+        self.alpha = arguments.number(alpha, "alpha", arguments.POSITIVE)
+        self.num_classes = None if num_classes is None else arguments.integer(num_classes, "num_classes", 1)
+        self._find_labels = labels_finder(labels_getter)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        mixing = images.mixing
+        if mixing is None or images.follower is not None:
+            raise TypeError(
+                f"{type(self).__name__} takes a whole batch with its labels, and no boxes, masks or keypoints; "
+                "give it to a loader as its batch_transform"
+            )
+        mixing.choose_partners(images)
+        own = self._mix(images, random, mixing.partners, random.shares(2, self.alpha)[:, 0])
+        labels, others = self._as_probabilities(mixing.labels), self._as_probabilities(mixing.partner_labels)
+        own = (own if images.where is None else torch.where(images.where, own, 1)).to(labels.dtype)
+        if labels.is_cuda and not torch.compiler.is_compiling():
+            own = own.pin_memory()  # A copy from pageable memory may wait for all that is queued on the stream.
+        mixing.labels = torch.lerp(others.roll(1, 0), labels, own.to(labels.device, non_blocking=True).unsqueeze(1))
+
+    def _mix(self, images: Pending, random: Random, partners: Given, shares: torch.Tensor) -> torch.Tensor:
+        """Returns how much of each image is still its own, which should be about `shares`."""
+        raise NotImplementedError
+
+    def _as_probabilities(self, labels: torch.Tensor) -> torch.Tensor:
+        if labels.dim() == 1:
+            if self.num_classes is None or labels.is_floating_point():
+                raise ValueError("labels must be (N, classes); or integers, for which num_classes must be given")
+            classes = labels.new_zeros((len(labels), self.num_classes), dtype=torch.float32)
+            return classes.scatter_(1, labels.long().unsqueeze(1), 1.0)
+        if self.num_classes not in (None, labels.shape[1]):
+            raise ValueError(f"num_classes is {self.num_classes}, but the labels have {labels.shape[1]} columns")
+        return labels if labels.is_floating_point() else labels.float()
+
+
+class MixUp(_Mix):
+    """Blends each image and its label with those before it, in a share drawn for each from Beta(`alpha`, `alpha`).
+
+    It takes a batch with its labels, as classes or as rows of probabilities, and returns the latter.
+    """
+
+    def _mix(self, images: Pending, random: Random, partners: Given, shares: torch.Tensor) -> torch.Tensor:
+        images.add("blend", shares, 1 - shares, other=partners, shift=1)
+        return shares
+
+
+class CutMix(_Mix):
+    """Pastes a box of the image before it into each image, and mixes their labels by area. Otherwise as `MixUp`."""
+
+    def _mix(self, images: Pending, random: Random, partners: Given, shares: torch.Tensor) -> torch.Tensor:
+        sizes = images.sizes
+        middles, reach = random.below(sizes), (sizes * ((1 - shares).sqrt() / 2).unsqueeze(1)).long()
+        starts = (middles - reach).clamp(min=0)
+        sides = torch.minimum(middles + reach, sizes) - starts
+        images.add("paste", starts, sides, other=partners, shift=1)
+        return 1 - (sides[:, 0] * sides[:, 1]).double() / (sizes[:, 0] * sizes[:, 1])

@@ -1,0 +1,66 @@
+"""Transforms that make several images of one."""
+
+from collections.abc import Sequence
+
+import torch
+
+from torch_rocal._plan.pending import Pending
+from torch_rocal.transforms import _arguments as arguments
+from torch_rocal.transforms import _steps as steps
+from torch_rocal.transforms._arguments import Size
+from torch_rocal.transforms._base import Transform, apply
+from torch_rocal.transforms._containers import Container, Step
+from torch_rocal.transforms._random import Random
+
+
+class Views(Container):
+    """Gives a tuple with each of `transforms` applied to the image, which a loader decodes once for all.
+
+    Each view has draws of its own. The steps before and after it in a `Compose` draw once for all views.
+    """
+
+    def __init__(self, transforms: Sequence[Step]) -> None:
+        super().__init__(transforms)
+        self._views = len(transforms)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        view = _view(self, random)
+        shared = random.enter_view(view)
+        apply(self.transforms[view], images, random)
+        random.leave_view(shared)
+
+
+class FiveCrop(Transform):
+    """Gives a tuple of the top left, top right, bottom left, bottom right and central crops."""
+
+    _views = 5
+
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        self.size = arguments.height_and_width(size)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        steps.one_of_five_crops(images, arguments.height_and_width(self.size), _view(self, random))
+
+
+class TenCrop(Transform):
+    """Gives the crops of `FiveCrop`, and then those of the flipped image."""
+
+    _views = 10
+
+    def __init__(self, size: Size, vertical_flip: bool = False) -> None:
+        super().__init__()
+        self.size = arguments.height_and_width(size)
+        self.vertical_flip = vertical_flip
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        flipped, number = divmod(_view(self, random), 5)
+        if flipped:
+            images.flip(torch.ones(len(images), dtype=torch.bool, device="cpu"), horizontal=not self.vertical_flip)
+        steps.one_of_five_crops(images, arguments.height_and_width(self.size), number)
+
+
+def _view(transform: Transform, random: Random) -> int:
+    if random.view is None:
+        raise ValueError(f"{type(transform).__name__} must be in its Compose from the start, not added to it later")
+    return random.view

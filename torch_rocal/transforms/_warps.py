@@ -1,0 +1,137 @@
+"""Torchvision's transforms that bend an image."""
+
+from collections.abc import Sequence
+
+import torch
+
+from torch_rocal._plan.geometry import Warp
+from torch_rocal._plan.pending import Pending
+from torch_rocal._plan.program import SmoothField
+from torch_rocal._plan.tables import repeat_row, table
+from torch_rocal.transforms import _arguments as arguments
+from torch_rocal.transforms import _matrices as matrices
+from torch_rocal.transforms._arguments import Fill, Interpolation, Varied
+from torch_rocal.transforms._base import Transform
+from torch_rocal.transforms._random import Random
+
+
+class Warping(Transform):
+    def __init__(self, interpolation: Interpolation, fill: Fill) -> None:
+        super().__init__()
+        self.interpolation = arguments.warp_interpolation(interpolation)
+        self.fill = arguments.fills(fill)
+
+    def _warp(
+        self,
+        images: Pending,
+        warp: Warp,
+        where: torch.Tensor | None = None,
+        sizes: torch.Tensor | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> None:
+        images.warp(warp, self.interpolation.value, self.fill, where, sizes=sizes, size=size)
+
+
+class RandomRotation(Warping):
+    """Turns anticlockwise by an angle drawn from `degrees`, about `center`, an (x, y) that is the middle by default.
+
+    With `expand` each result is as large as it must be to hold the whole image.
+    """
+
+    def __init__(
+        self,
+        degrees: Varied,
+        interpolation: Interpolation = "nearest",
+        expand: bool = False,
+        center: Sequence[float] | None = None,
+        fill: Fill = 0,
+    ) -> None:
+        super().__init__(interpolation, fill)
+        self.degrees = arguments.angles(degrees, "degrees")
+        self.expand = expand
+        self.center = None if center is None else arguments.pair(center, "center")
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        center = matrices.for_all(self.center, len(images))
+        warp, sizes = matrices.rotation(images.sizes, random.between(self.degrees), center, self.expand)
+        self._warp(images, warp, sizes=sizes)
+
+
+class RandomAffine(Warping):
+    """Shears, turns clockwise, scales and moves each image, keeping its size.
+
+    `translate` is the largest move, as shares of the (width, height). `shear` is a range of degrees along x, or four
+    numbers for x and y.
+    """
+
+    def __init__(
+        self,
+        degrees: Varied,
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: Varied | None = None,
+        interpolation: Interpolation = "nearest",
+        fill: Fill = 0,
+        center: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(interpolation, fill)
+        self.degrees = arguments.angles(degrees, "degrees")
+        self.translate = None if translate is None else arguments.pair(translate, "translate", 0, 1)
+        self.scale = None if scale is None else arguments.positive_range(scale, "scale")
+        self.shear: tuple[float, ...] | None = None
+        if isinstance(shear, Sequence) and len(shear) == 4:
+            self.shear = (*arguments.angles(shear[:2], "shear"), *arguments.angles(shear[2:], "shear"))
+        elif shear is not None:
+            self.shear = arguments.angles(shear, "shear")
+        self.center = None if center is None else arguments.pair(center, "center")
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        count, shear = len(images), (*(self.shear or ()), 0, 0, 0, 0)
+        angle, scale = random.between(self.degrees), random.between(self.scale or (1, 1))
+        shears = random.between((shear[0], shear[1])), random.between((shear[2], shear[3]))
+        center = matrices.for_all(self.center, count)
+        pivot = moved = matrices.middles(images.sizes) if center is None else center
+        if self.translate is not None:
+            reach = images.sizes.flip(1) * repeat_row(tuple(self.translate), 1, torch.float64)
+            moved = pivot + ((random.uniform(2) * 2 - 1) * reach).round()
+        self._warp(images, matrices.affine(matrices.undoing(count, angle, scale, shears), pivot, moved))
+
+
+class RandomPerspective(Warping):
+    """Moves each corner inward by up to `distortion_scale` of half a side, in each image with probability `p`."""
+
+    def __init__(
+        self, distortion_scale: float = 0.5, p: float = 0.5, interpolation: Interpolation = "bilinear", fill: Fill = 0
+    ) -> None:
+        super().__init__(interpolation, fill)
+        self.distortion_scale = arguments.number(distortion_scale, "distortion_scale", 0, 1)
+        self.p = arguments.probability(p)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        sides = images.sizes.flip(1).repeat(1, 4)
+        is_far = repeat_row((0, 0, 1, 0, 1, 1, 0, 1), 1)  # Clockwise from the top left.
+        starts = (sides - 1) * is_far
+        ends = starts + random.below(((sides // 2).double() * self.distortion_scale).floor() + 1) * (1 - 2 * is_far)
+        warp = matrices.perspective(starts.unflatten(1, (4, 2)), ends.unflatten(1, (4, 2)))
+        # The corners of a single row or column say nothing about the rest of the plane.
+        self._warp(images, warp, random.bernoulli(self.p) & (sides[:, 0] > 1) & (sides[:, 1] > 1))
+
+
+class ElasticTransform(Warping):
+    """Moves each pixel by noise of strength `alpha` and smoothness `sigma`. Each is one number, or (x, y)."""
+
+    def __init__(
+        self, alpha: Varied = 50.0, sigma: Varied = 5.0, interpolation: Interpolation = "bilinear", fill: Fill = 0
+    ) -> None:
+        super().__init__(interpolation, fill)
+        self.alpha = arguments.one_or_two(alpha, "alpha")
+        self.sigma = arguments.one_or_two(sigma, "sigma", 0, arguments.LONGEST_KERNEL // 8)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        count, sides, channels = len(images), images.sizes.flip(1).double(), []
+        for axis in range(2):
+            side = int(8 * self.sigma[axis] + 1) | 1
+            strength = self.alpha[axis] / sides[:, axis]
+            channels.append(table(count, random.seeds(), strength, side, side, self.sigma[1], self.sigma[0]))
+        field = SmoothField(images.sizes, images.size if images.where is None else None, channels)
+        self._warp(images, Warp("displace", table(count, 0), field))

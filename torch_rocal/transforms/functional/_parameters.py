@@ -1,0 +1,69 @@
+"""Checks parameters that are given once, or for each sample."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torch_rocal._batch import Images
+from torch_rocal._plan.pending import Pending
+from torch_rocal._plan.tables import Parameter
+from torch_rocal.transforms import _arguments as arguments
+from torch_rocal.transforms._base import start
+from torch_rocal.transforms._random import Random
+
+Numbers = float | Sequence[float] | torch.Tensor
+Integers = int | Sequence[int] | torch.Tensor
+Choices = bool | Sequence[bool] | torch.Tensor
+# A few numbers, or a row of those for each sample.
+Rows = Sequence[Any] | torch.Tensor
+
+
+def numbers(images: Pending, values: Numbers, name: str, low: float = -math.inf, high: float = math.inf) -> Parameter:
+    if isinstance(values, int | float):
+        return arguments.number(values, name, low, high)
+    return rows(images, values, name, (), low, high)
+
+
+def rows(
+    images: Pending, values: Any, name: str, shape: tuple[int, ...], low: float = -math.inf, high: float = math.inf
+) -> torch.Tensor:
+    """Float64, with `shape` for each image."""
+    if isinstance(values, torch.Tensor) and values.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"transforms are not differentiable, but {name} requires grad; detach it first")
+    tensor = torch.as_tensor(values, dtype=torch.float64, device="cpu")
+    if tensor.shape != shape and tensor.shape != (len(images), *shape):
+        one = f"of shape {shape}" if shape else "one number"
+        raise ValueError(
+            f"{name} must be {one}, or that for each of the {len(images)} images, not {tuple(tensor.shape)}"
+        )
+    if not torch.compiler.is_compiling() and tensor.numel():
+        array = tensor.detach().numpy()
+        arguments.number(float(array.min()), name, low, high)
+        arguments.number(float(array.max()), name, low, high)
+    return tensor.expand(len(images), *shape)
+
+
+def integers(images: Pending, values: Integers | Choices, name: str, dtype: torch.dtype = torch.int64) -> torch.Tensor:
+    tensor = torch.as_tensor(values, device="cpu")
+    if tensor.shape not in ((), (len(images),)) or (tensor.is_floating_point() and tensor.numel()):
+        kind = "bool" if dtype == torch.bool else "integer"
+        raise ValueError(f"{name} must be one {kind}, or one for each of the {len(images)} images, not {values!r}")
+    return tensor.to(dtype).expand(len(images))
+
+
+def bounded_integers(images: Pending, values: Integers, name: str, low: int, high: int) -> torch.Tensor:
+    return rows(images, integers(images, values, name), name, (), low, high).long()
+
+
+def chosen(images: Pending, where: Choices) -> torch.Tensor | None:
+    return None if where is True else integers(images, where, "where", torch.bool)
+
+
+def one_step(inpt: Images, name: str, *, seeded: bool = False, **parameters: tuple[Numbers, float, float]) -> Images:
+    """Runs one step of a program. Each of its arguments comes with the least and the most that it may be."""
+    images = start(inpt)
+    checked = [numbers(images, values, key, low, high) for key, (values, low, high) in parameters.items()]
+    images.add(name, *([Random(len(images)).seeds()] if seeded else []), *checked)
+    return images.finish()
