@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import datasets, overheads, throughput, training
+from benchmarks import datasets, overheads, recipes, throughput, training
 from benchmarks.peers import nvimagecodec, nvjpeg, stock, torchvision_gpu
 from benchmarks.trial import Result, Trial
 
@@ -49,6 +49,8 @@ ROWS = {
         peers=(NVJPEG,),
         min_ratio=3,
     ),
+    "trivial": Row("TrivialAugment, erasing and MixUp", recipes.trivial, peers=(NVJPEG,), min_ratio=2.5),
+    "simclr": Row("SimCLR's two views", recipes.simclr, peers=(NVJPEG,), min_ratio=1.5),
     "q75": Row("4:2:0 at quality 75, 1 in 100 of 6 MP", workload="q75", peers=(NVJPEG,), min_ratio=2.5),
     "q95": Row("4:2:0 at quality 95, 1 in 100 of 6 MP", workload="q95", peers=(NVJPEG,), min_ratio=2.5),
     "web": Row("A quarter progressive, on 6 cores", workload="web", cores=6, peers=("nvImageCodec",), min_ratio=2),

@@ -48,6 +48,14 @@ def test_our_rows_run_on_the_cpu(run):
     assert [rows["indexing"]["ours"][part]["files"] for part in ("tenth", "whole")] == [2, 20]
 
 
+def test_the_augmented_rows_run_on_the_cpu(run):
+    process, rows = run("--rows", "trivial,simclr", "--ours-only")
+    assert process.returncode == 0, process.stderr
+    for row in rows.values():
+        stats = row["ours"]["stats"]
+        assert stats["decoded_on_device"] + stats["decoded_on_host"] == 20 * stats["batches"] > 0
+
+
 def test_a_failing_peer_or_row_is_reported_and_the_rest_still_run(run):
     process, rows = run("--rows", "resnet18,web")
     assert process.returncode == 1
