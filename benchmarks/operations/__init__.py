@@ -1,0 +1,1 @@
+"""Times each operation on a resident batch. Start with `python -m benchmarks.operations --help`."""
