@@ -11,16 +11,22 @@ from pictures import jpeg, pillow_image
 
 from torch_rocal._ops import build
 
-SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-PATTERNS = ["host/jpeg/*.cpp", "host/resample/*.cpp", "hip/**/*.hip", "emulator/*.cpp"]
+SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+PATTERNS = [
+    *(f"host/{name}/*.cpp" for name in ("augment", "compress", "jpeg", "resample")),
+    "hip/**/*.hip",
+    "emulator/*.cpp",
+]
 
 DECODE_ON_GPU = """
-import sys, torch_rocal
+import sys, torch, torch_rocal
 from torch_rocal import transforms as T
 loader = torch_rocal.DataLoader(torch_rocal.readers.ImageFolder(sys.argv[1], T.RandomResizedCrop(40)), 16)
 batches = iter(loader)
 for _ in range(len(loader)):
     next(batches)
+steps = [T.RandAugment(3, interpolation="bilinear"), T.GaussianBlur(31, 9.0), T.JPEG((1, 100)), T.ElasticTransform()]
+T.Compose([*steps, T.ToTensor(), T.RandomErasing()])(torch.randint(256, (32, 3, 37, 44), device="cuda").byte()).cpu()
 print(loader.stats()["decoded_on_device"])
 """
 
@@ -37,25 +43,30 @@ def corpus(count):
     return originals() * 10 + large * 2 + mutations(count, seed=99)
 
 
-def test_parser_and_emulated_kernels_are_clean_under_asan_and_ubsan(tmp_path):
+def test_host_code_and_emulated_kernels_are_clean_under_asan_and_ubsan(tmp_path):
     vector_flags = [flag for flag in build.host_recipe().flags if flag.startswith("-m")]
     flags = ["-std=c++17", "-O1", "-g1", "-ffp-contract=off", "-fno-strict-aliasing", "-DTORCH_ROCAL_EMULATOR"]
     flags += ["-Wall", "-Wextra", "-Werror", "-Wno-psabi", f"-I{build.SOURCES}", *vector_flags, *SANITIZE]
-    sources = [Path(__file__).with_name("harness.cpp"), *(file for p in PATTERNS for file in build.SOURCES.glob(p))]
+    mains = [Path(__file__).with_name(name) for name in ("decoding.cpp", "programs.cpp")]
+    sources = [*mains, *(file for pattern in PATTERNS for file in build.SOURCES.glob(pattern))]
     objects = [tmp_path / f"{number}.o" for number in range(len(sources))]
     commands = [["g++", *flags, "-x", "c++", "-c", source, "-o", o] for source, o in zip(sources, objects, strict=True)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(subprocess.check_call, commands))
-    subprocess.check_call(["g++", *SANITIZE, *objects, "-o", tmp_path / "harness"])
 
-    paths = write_corpus(tmp_path / "corpus", corpus(800))
-    # The emulator keeps its fibres until the process ends.
-    environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
-    result = subprocess.run(
-        [tmp_path / "harness", *paths], capture_output=True, text=True, env=environment, timeout=400
-    )
-    assert result.returncode == 0, result.stderr
-    assert min(map(int, result.stdout.split())) > 150  # Decoded, damaged and declined.
+    def counts(main, *arguments):
+        subprocess.check_call(["g++", *SANITIZE, main, *objects[len(mains) :], "-o", main.with_suffix("")])
+        # The emulator keeps its fibres until the process ends.
+        environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
+        command = [main.with_suffix(""), *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=400)
+        assert result.returncode == 0, result.stderr
+        return map(int, result.stdout.split())
+
+    decoded, damaged, declined = counts(objects[0], *write_corpus(tmp_path / "corpus", corpus(800)))
+    assert min(decoded, damaged, declined) > 150
+    ran, refused = counts(objects[1])
+    assert ran > 600 and refused > 100
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])

@@ -74,3 +74,50 @@ def test_inductor_with_a_model_draws_afresh_at_each_call_and_each_use(device):
     torch.testing.assert_close(fixed, model(validate(ragged(device, 0))), atol=1e-2, rtol=0)  # Convolutions use TF32.
     step(ragged(device, 1))[0].sum().backward()
     assert model.weight.grad.abs().sum() > 0 and counter.frame_count == 1
+
+
+FAMILIES = {
+    "colour": [
+        T.ColorJitter(0.4, 0.4, 0.4, 0.1),
+        T.RandomPhotometricDistort(),
+        T.RandomSolarize(9),
+        T.RandomGrayscale(),
+    ],
+    "summary": [T.RandomEqualize(), T.RandomAutocontrast(), T.Grayscale(), T.RGB()],
+    "filter": [T.GaussianBlur(5), T.RandomAdjustSharpness(2), T.BoxBlur(), T.JPEG((10, 50))],
+    "warp": [T.RandomAffine(20, (0.1, 0.1), (0.9, 1.1), 5), T.RandomPerspective(), T.ElasticTransform(sigma=1.0)],
+    "scale": [
+        T.RandomZoomOut(),
+        T.RandomRotation(30, expand=True),
+        T.ScaleJitter((30, 30), (0.5, 1)),
+        T.RandomResize(9, 20),
+    ],
+    "effect": [T.GaussianNoise(), T.Rain(), T.ColorTwist(hue=(0, 9)), T.FishEye(), *TO_FLOAT, T.RandomErasing()],
+    "policy": [T.AutoAugment(), T.TrivialAugmentWide(), T.AugMix(mixture_width=2, chain_depth=1)],
+    "container": [T.RandomApply([T.RandomChoice([T.CenterCrop(9), T.RandomOrder([T.Gamma(), T.Hue()])])])],
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("make", [ragged, dense])
+def test_each_family_compiles_once_and_gives_the_eager_result(device, make, family):
+    transform = T.Compose([*FAMILIES[family], T.Resize((12, 12))])
+    test_one_graph_serves_all_sizes_and_gives_the_eager_result(device, make, transform)
+
+
+def test_inductor_compiles_views_mixing_and_functions(device):
+    views = T.Views(
+        [T.Compose([TRAIN, T.RandomErasing()]), T.Compose([T.TrivialAugmentWide(), T.RandomAffine(9), TRAIN])]
+    )
+    mix = T.RandomChoice([T.CutMix(num_classes=3), T.MixUp(num_classes=3)])
+
+    def step(images, labels, factors):
+        first, second = views(F.rotate(F.adjust_contrast(images, factors), 30.0))
+        return first, *mix(second, labels)
+
+    inputs = ragged(device, 0), torch.arange(3, device=device), torch.tensor([0.5, 1, 2])
+    with torch._inductor.config.patch(fallback_random=True):
+        torch.manual_seed(1)
+        results = torch.compile(step, fullgraph=True)(*inputs)
+    torch.manual_seed(1)
+    torch.testing.assert_close(results, step(*inputs))

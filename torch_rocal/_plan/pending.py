@@ -196,8 +196,9 @@ class Pending:
 
     def _chain(self, *, always_copy: bool = False) -> list[Pass]:
         last = self._passes[-1]
-        if isinstance(last, Resampling) and last.views is None and last.steps and self.channels in (1, 3):
-            self.program()  # The faster kernel, where nothing moves.
+        only_looks_up = isinstance(last, Resampling) and last.views is None and last.steps
+        if only_looks_up and self.channels in (1, 3) and self._source.device.type != "cpu":
+            self.program()  # On a GPU, computing the values is faster than a pass of the resampler.
         busy = [each for each in self._passes if not (isinstance(each, Resampling) and each.is_idle)]
         return self._passes[:1] + busy if always_copy and (not busy or isinstance(busy[0], Mapping)) else busy
 

@@ -108,8 +108,9 @@ struct Step {
 enum class Arrangement : int32_t { kAny, kPlanar, kThreeAPixel, kFourAPixel };
 
 struct Image {
-  uint8_t* buffer;
-  Placement placement;
+  uint8_t* origin;  // The first sample. Strides count in samples, and a channel's lie within 2^31 of its first.
+  int64_t channel_stride;
+  int32_t strides[2];
   int32_t height, width, channels;
   Type type;
   Arrangement arrangement;

@@ -35,6 +35,9 @@ constexpr int32_t kSnowCell = 4;
 // In [0, 1]: how white the flakes make a pixel.
 TR_INLINE float snow_at(uint32_t seed, float chance, int32_t y, int32_t x) {
   constexpr int32_t kReach = kSnowCell / 2;
+  // The cells move with the seed. That also keeps compilers from working them out ahead, for programs with no snow.
+  y += int32_t(seed & 3);
+  x += int32_t(seed >> 2 & 3);
   float light = 0;
   TR_UNROLL
   for (int i = 0; i < 4; ++i) {

@@ -43,11 +43,11 @@ struct alignas(kQuad * sizeof(T)) Run {
 
 template <class T>
 TR_INLINE T* address(const Image& image, int32_t y, int32_t x) {
-  return reinterpret_cast<T*>(image.buffer) + image.placement.at(y, x);
+  return reinterpret_cast<T*>(image.origin) + (y * image.strides[kDown] + x * image.strides[kAcross]);
 }
 
 TR_INLINE int64_t channel_offset(const Image& image, int channel) {
-  return lesser(channel, image.channels - 1) * image.placement.channel_stride;
+  return lesser(channel, image.channels - 1) * image.channel_stride;
 }
 
 template <int kPitch, class T, int kCount>
@@ -91,9 +91,9 @@ TR_INLINE void load(const Image& image, Pixels<kCount>& pixels) {
     } else if (sizeof(T) == 1 && arrangement == Arrangement::kFourAPixel) {
       load_interleaved<4>(first, pixels);
     } else {
-      const int64_t across = image.placement.strides[kAcross];
+      const int32_t across = image.strides[kAcross];
       pixels.map([&](float, int c, int i)
-                     TR_LAMBDA { return first[lesser(i, last) * across + channel_offset(image, c)].get(); });
+                     TR_LAMBDA { return (first + channel_offset(image, c))[lesser(i, last) * across].get(); });
     }
   });
 }
@@ -102,7 +102,8 @@ template <int kCount>
 TR_INLINE void store(const Image& image, Pixels<kCount>& pixels) {
   const int32_t count = image.width - pixels.x, channels = image.channels;
   const Arrangement arrangement = count >= kCount ? image.arrangement : Arrangement::kAny;
-  const int64_t across = image.placement.strides[kAcross], channel_stride = image.placement.channel_stride;
+  const int32_t across = image.strides[kAcross];
+  const int64_t channel_stride = image.channel_stride;
   with_type(image.type, [&](auto type) TR_LAMBDA {
     using T = decltype(type);
     T* first = address<T>(image, pixels.y, pixels.x);
@@ -119,7 +120,7 @@ TR_INLINE void store(const Image& image, Pixels<kCount>& pixels) {
       } else {
         TR_LANES
         for (int i = 0; i < kCount; ++i) {
-          if (i < count) first[i * across + c * channel_stride] = run.samples[i];
+          if (i < count) (first + c * channel_stride)[i * across] = run.samples[i];
         }
       }
     }

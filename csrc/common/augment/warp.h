@@ -80,10 +80,10 @@ TR_INLINE float held(float place, int32_t length, Border border) {
 
 // Two neighbours along an axis. One that lies outside weighs nothing.
 struct Pair {
-  int64_t offsets[2];
+  int32_t offsets[2];
   float weights[2];
 
-  TR_INLINE Pair(float place, int32_t length, int64_t stride) {
+  TR_INLINE Pair(float place, int32_t length, int32_t stride) {
     const float below = floorf(place);
     TR_UNROLL
     for (int i = 0; i < 2; ++i) {
@@ -104,20 +104,20 @@ template <class T, int kCount>
 TR_INLINE void sample(const Image& source, const WarpArguments& warp, Pixels<kCount>& pixels) {
   const T* origin = address<T>(source, 0, 0);
   const int32_t height = source.height, width = source.width;
-  const int64_t row_stride = source.placement.strides[kDown], column_stride = source.placement.strides[kAcross];
-  const int64_t second = channel_offset(source, 1), third = channel_offset(source, 2);
+  const int32_t row_stride = source.strides[kDown], column_stride = source.strides[kAcross];
+  const T *second = origin + channel_offset(source, 1), *third = origin + channel_offset(source, 2);
   const float fill_red = warp.fill[0], fill_green = warp.fill[1], fill_blue = warp.fill[2];
-  const auto add = [&](float& red, float& green, float& blue, int64_t offset, float weight) TR_LAMBDA {
+  const auto add = [&](float& red, float& green, float& blue, int32_t offset, float weight) TR_LAMBDA {
     red += weight * origin[offset].get();
-    green += weight * origin[offset + second].get();
-    blue += weight * origin[offset + third].get();
+    green += weight * second[offset].get();
+    blue += weight * third[offset].get();
   };
   if (warp.interpolation == Interpolation::kNearest) {
     pixels.each([&](float& red, float& green, float& blue, int) TR_LAMBDA {
       const int32_t x = int32_t(rintf(red)), y = int32_t(rintf(green));
       const bool inside = uint32_t(x) < uint32_t(width) && uint32_t(y) < uint32_t(height);
-      const T* at = origin + (inside ? y * row_stride + x * column_stride : 0);
-      const float own_red = at[0].get(), own_green = at[second].get(), own_blue = at[third].get();
+      const int32_t at = inside ? y * row_stride + x * column_stride : 0;
+      const float own_red = origin[at].get(), own_green = second[at].get(), own_blue = third[at].get();
       red = inside ? own_red : fill_red;
       green = inside ? own_green : fill_green;
       blue = inside ? own_blue : fill_blue;
@@ -147,11 +147,11 @@ TR_INLINE void sample(const Image& source, const WarpArguments& warp, Pixels<kCo
       blue = inside ? 0 : fill_blue;
       TR_NO_UNROLL
       for (int down = -1; inside && down < 3; ++down) {
-        const int64_t row = clamp(int32_t(top) + down, 0, height - 1) * row_stride;
+        const int32_t row = clamp(int32_t(top) + down, 0, height - 1) * row_stride;
         const float weight = cubic_weight(down, y - top);
         TR_UNROLL
         for (int across = -1; across < 3; ++across) {
-          const int64_t column = clamp(int32_t(left) + across, 0, width - 1) * column_stride;
+          const int32_t column = clamp(int32_t(left) + across, 0, width - 1) * column_stride;
           add(red, green, blue, row + column, weight * cubic_weight(across, x - left));
         }
       }

@@ -34,7 +34,7 @@ TR_DEVICE void load_patch(Shared& shared, const Image& source, bool reflects, co
   const int32_t column = threadIdx.x % kLoadersAcross, height = source.height;
   if (column >= across.reach()) return;
   const T* top = address<T>(source, 0, folded(across.start + column, source.width, reflects));
-  const int64_t stride = source.placement.strides[kDown];
+  const int32_t stride = source.strides[kDown];
   const int64_t second = channel_offset(source, 1), third = channel_offset(source, 2);
   constexpr int kRowsAtOnce = 3, kStep = kThreads / kLoadersAcross;  // Their loads wait together.
   TR_NO_UNROLL

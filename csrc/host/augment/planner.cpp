@@ -32,8 +32,13 @@ Image image_in(const Operand& operand, int64_t index, int64_t sample, bool is_wr
   if (!is_inside(placement, whole, operand.channels, operand.images.extent)) {
     refuse_image(sample, "lies outside its buffer");
   }
-  return {operand.buffer,
-          placement,
+  const int64_t down = height > 1 ? placement.strides[kDown] : 0, across = width > 1 ? placement.strides[kAcross] : 0;
+  if (std::abs(down) * (height - 1) + std::abs(across) * (width - 1) > INT32_MAX) {
+    refuse_image(sample, "is spread too widely in memory; make the batch contiguous");
+  }
+  return {operand.buffer + placement.offset * bytes_in(operand.type),
+          placement.channel_stride,
+          {int32_t(down), int32_t(across)},
           whole.height,
           whole.width,
           operand.channels,
@@ -45,7 +50,8 @@ Image image_in(const Operand& operand, int64_t index, int64_t sample, bool is_wr
 Image scratch_image(const Context& context) {
   const int64_t pitch = round_up(context.size.width, kQuad);
   return {nullptr,
-          {0, {pitch, 1}, pitch * context.size.height},
+          pitch * context.size.height,
+          {int32_t(pitch), 1},
           int32_t(context.size.height),
           int32_t(context.size.width),
           context.channels,
@@ -54,7 +60,7 @@ Image scratch_image(const Context& context) {
 }
 
 int64_t bytes_of(const Image& scratch) {
-  return round_up(scratch.channels * scratch.placement.channel_stride * bytes_in(scratch.type), kAlignment);
+  return round_up(scratch.channels * scratch.channel_stride * bytes_in(scratch.type), kAlignment);
 }
 
 uint32_t parts_of(const Image& image) {
@@ -150,7 +156,7 @@ Plan make_plan(const Request& request) {
 void Plan::bind(const Program& program, uint8_t* scratch) {
   for (uint32_t i = 0; i + 1 < program.stages; ++i) {
     Stage* stage = &stages[program.first_stage + i];
-    stage[0].output.buffer = stage[1].source.buffer = scratch + i % 2 * program.scratch_bytes / 2;
+    stage[0].output.origin = stage[1].source.origin = scratch + i % 2 * program.scratch_bytes / 2;
   }
 }
 
