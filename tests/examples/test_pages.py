@@ -15,3 +15,10 @@ def test_the_snippets_run_and_stay_on_the_fast_path(launch, folders, tmp_path):
     snippets = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
     (tmp_path / "page.py").write_text(PRELUDE + "".join(snippet + AFTER_EACH for snippet in snippets))
     assert "Samples: fast path" in launch(tmp_path / "page.py", folders)
+
+
+def test_the_snippets_on_transforms_run(launch, folders, tmp_path):
+    pages = "".join((PAGE.parent / name).read_text() for name in ("extending.md", "transforms.md"))
+    snippets = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
+    (tmp_path / "page.py").write_text(PRELUDE + "".join(f"{snippet}{AFTER_EACH}print('ran')\n" for snippet in snippets))
+    assert launch(tmp_path / "page.py", folders).split().count("ran") == 3
