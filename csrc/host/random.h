@@ -20,7 +20,8 @@ class Random {
   // The logarithm of a Gamma(`shape`) variate, which a small shape would round to zero (Marsaglia and Tsang, 2000).
   double log_gamma(double shape) {
     constexpr double kTurn = 6.283185307179586;
-    const double boost = std::log(1 - uniform()) / shape, d = shape + 2. / 3;
+    if (shape == 1) return std::log(greater(-std::log(1 - uniform()), 0x1p-54));
+    const double boost = shape < 1 ? std::log(1 - uniform()) / shape : 0, d = shape + (shape < 1) - 1. / 3;
     while (true) {  // Over 95% of tries succeed.
       const double radius = std::sqrt(-2 * std::log(1 - uniform())), normal = radius * std::cos(kTurn * uniform());
       const double root = 1 + normal / std::sqrt(9 * d), cube = root * root * root;
@@ -84,6 +85,15 @@ inline Rect draw_erased_box(Random& random, int32_t height, int32_t width, Range
     }
   }
   return {0, 0, 0, 0};
+}
+
+// CutMix's box: around any pixel, with a Beta(`alpha`, `alpha`) share of the area before the image's edges cut it.
+inline Rect draw_pasted_box(Random& random, int32_t height, int32_t width, double alpha) {
+  const double own = random.log_gamma(alpha), reach = std::sqrt(1 / (1 + std::exp(own - random.log_gamma(alpha)))) / 2;
+  const auto y = int32_t(random.below(height)), x = int32_t(random.below(width));
+  const auto down = int32_t(reach * height), across = int32_t(reach * width);
+  const int32_t top = greater(y - down, 0), left = greater(x - across, 0);
+  return {top, left, lesser(y + down, height) - top, lesser(x + across, width) - left};
 }
 
 }  // namespace torch_rocal

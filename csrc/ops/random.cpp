@@ -64,6 +64,24 @@ Tensor draw_boxes(const Tensor& keys_tensor, int64_t number, const Tensor& sizes
   return boxes.tensor();
 }
 
+// For each key a box, and the share of the image that it leaves.
+Tensor draw_pasted_boxes(const Tensor& keys_tensor, int64_t number, const Tensor& sizes_tensor, double alpha) {
+  const PerImage<int64_t> keys(keys_tensor, "keys");
+  const PerImage<Size> sizes(sizes_tensor, "sizes", keys.size());
+  require(alpha > 0 && std::isfinite(alpha), "alpha must be positive");
+  const Tensor result = torch::stable::new_empty(keys_tensor, {keys.size(), 5}, ScalarType::Double);
+  auto* values = static_cast<double*>(result.data_ptr());
+  for (int64_t i = 0; i < keys.size(); ++i) {
+    const auto [height, width] = sizes[i];
+    check_size(i, height, width);
+    Random random(keys[i], number);
+    const Rect box = draw_pasted_box(random, int32_t(height), int32_t(width), alpha);
+    for (const int32_t value : {box.top, box.left, box.height, box.width}) *values++ = value;
+    *values++ = 1 - double(box.height) * box.width / double(height * width);
+  }
+  return result;
+}
+
 // The numbers below `count`, shuffled.
 Tensor draw_order(int64_t key, int64_t count) {
   const PerImage<int64_t> order(count);
@@ -85,6 +103,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torch_rocal, m) {
   m.def(
       "draw_erased_boxes(Tensor keys, int number, Tensor sizes, float min_scale, float max_scale, float min_ratio, "
       "float max_ratio) -> Tensor");
+  m.def("draw_pasted_boxes(Tensor keys, int number, Tensor sizes, float alpha) -> Tensor");
   m.def("draw_shares(Tensor keys, int number, int count, float alpha) -> Tensor");
   m.def("draw_choices(Tensor keys, int number, float p) -> Tensor");
   m.def("draw_order(int key, int count) -> Tensor");
@@ -94,6 +113,7 @@ STABLE_TORCH_LIBRARY_IMPL(torch_rocal, CompositeExplicitAutograd, m) {
   m.impl("draw", TORCH_BOX(&draw));
   m.impl("draw_crop_boxes", TORCH_BOX(&draw_boxes<draw_crop_box>));
   m.impl("draw_erased_boxes", TORCH_BOX(&draw_boxes<draw_erased_box>));
+  m.impl("draw_pasted_boxes", TORCH_BOX(&draw_pasted_boxes));
   m.impl("draw_shares", TORCH_BOX(&draw_shares));
   m.impl("draw_choices", TORCH_BOX(&draw_choices));
   m.impl("draw_order", TORCH_BOX(&draw_order));

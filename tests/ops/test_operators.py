@@ -47,6 +47,7 @@ def calls(device):
         "match_anchors": (corners, corners[1:], torch.tensor([2, 0, 4]), 0.4, 0.5, "ties"),
         "augment": (dense, None, "contrast hue\nbox_blur\nblend", steps, dense, None, 1, 1, zeros(2, 3, 20, 30), None),
         "draw_shares": (keys, 1, 3, 0.2),
+        "draw_pasted_boxes": (keys, 1, sizes, 1.0),
         "draw_erased_boxes": (keys, 1, sizes, 0.1, 0.3, 0.5, 2.0),
         "draw": (keys, 1, 3),
         "draw_choices": (keys, 1, 0.5),

@@ -38,6 +38,7 @@ _FAKES: dict[str, Callable[..., Any]] = {
     "match_anchors": _match_anchors,
     "augment": lambda *arguments: None,
     "draw_shares": lambda keys, number, count, alpha: keys.new_empty((keys.shape[0], count), dtype=torch.float64),
+    "draw_pasted_boxes": _table(5, torch.float64),
     "draw_erased_boxes": _table(4),
     "draw": lambda keys, number, count: keys.new_empty((keys.shape[0], count), dtype=torch.float64),
     "draw_choices": lambda keys, number, p: keys.new_empty(keys.shape, dtype=torch.bool),

@@ -49,22 +49,23 @@ class _Mix(Transform):
                 "give it to a loader as its batch_transform"
             )
         mixing.choose_partners(images)
-        own = self._mix(images, random, mixing.partners, random.shares(2, self.alpha)[:, 0])
-        labels, others = self._as_probabilities(mixing.labels), self._as_probabilities(mixing.partner_labels)
+        own = self._mix(images, random, mixing.partners)
+        labels = self._as_probabilities(mixing.labels)
+        others = labels if mixing.partner_labels is mixing.labels else self._as_probabilities(mixing.partner_labels)
         own = (own if images.where is None else torch.where(images.where, own, 1)).to(labels.dtype)
         if labels.is_cuda and not torch.compiler.is_compiling():
             own = own.pin_memory()  # A copy from pageable memory may wait for all that is queued on the stream.
         mixing.labels = torch.lerp(others.roll(1, 0), labels, own.to(labels.device, non_blocking=True).unsqueeze(1))
 
-    def _mix(self, images: Pending, random: Random, partners: Given, shares: torch.Tensor) -> torch.Tensor:
-        """Returns how much of each image is still its own, which should be about `shares`."""
+    def _mix(self, images: Pending, random: Random, partners: Given) -> torch.Tensor:
+        """Returns how much of each image is still its own."""
         raise NotImplementedError
 
     def _as_probabilities(self, labels: torch.Tensor) -> torch.Tensor:
         if labels.dim() == 1:
             if self.num_classes is None or labels.is_floating_point():
                 raise ValueError("labels must be (N, classes); or integers, for which num_classes must be given")
-            classes = labels.new_zeros((len(labels), self.num_classes), dtype=torch.float32)
+            classes = labels.new_zeros((labels.shape[0], self.num_classes), dtype=torch.float32)
             return classes.scatter_(1, labels.long().unsqueeze(1), 1.0)
         if self.num_classes not in (None, labels.shape[1]):
             raise ValueError(f"num_classes is {self.num_classes}, but the labels have {labels.shape[1]} columns")
@@ -77,18 +78,16 @@ class MixUp(_Mix):
     It takes a batch with its labels, as classes or as rows of probabilities, and returns the latter.
     """
 
-    def _mix(self, images: Pending, random: Random, partners: Given, shares: torch.Tensor) -> torch.Tensor:
-        images.add("blend", shares, 1 - shares, other=partners, shift=1)
-        return shares
+    def _mix(self, images: Pending, random: Random, partners: Given) -> torch.Tensor:
+        shares = random.shares(2, self.alpha)
+        images.add("blend", shares, other=partners, shift=1)
+        return shares[:, 0]
 
 
 class CutMix(_Mix):
     """Pastes a box of the image before it into each image, and mixes their labels by area. Otherwise as `MixUp`."""
 
-    def _mix(self, images: Pending, random: Random, partners: Given, shares: torch.Tensor) -> torch.Tensor:
-        sizes = images.sizes
-        middles, reach = random.below(sizes), (sizes * ((1 - shares).sqrt() / 2).unsqueeze(1)).long()
-        starts = (middles - reach).clamp(min=0)
-        sides = torch.minimum(middles + reach, sizes) - starts
-        images.add("paste", starts, sides, other=partners, shift=1)
-        return 1 - (sides[:, 0] * sides[:, 1]).double() / (sizes[:, 0] * sizes[:, 1])
+    def _mix(self, images: Pending, random: Random, partners: Given) -> torch.Tensor:
+        boxes = random.pasted_boxes(images.sizes, self.alpha)
+        images.add("paste", boxes, other=partners, shift=1)
+        return boxes[:, 4]

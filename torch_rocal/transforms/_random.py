@@ -75,6 +75,10 @@ class Random:
     def erased_boxes(self, sizes: torch.Tensor, scale: Span, ratio: Span) -> torch.Tensor:
         return ops().draw_erased_boxes(self.keys, self._next(), sizes, *scale, *ratio)
 
+    def pasted_boxes(self, sizes: torch.Tensor, alpha: float) -> torch.Tensor:
+        """A fifth column has the share of the image that each leaves."""
+        return ops().draw_pasted_boxes(self.keys, self._next(), sizes, alpha)
+
     def _next(self) -> int:
         self._draws += 1
         return self._draws
