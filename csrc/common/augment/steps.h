@@ -61,7 +61,7 @@ TR_INLINE void change_colors(const Step& step, const Summary* summary, Pixels<kC
     case Op::kAutocontrast: {
       const ChannelArguments spread = step.channels;
       pixels.map([&](float value, int c, int) TR_LAMBDA { return value - spread.a[c]; });
-      if (step.rounding >= Rounding::kFloat16) round_all(step.rounding, pixels);
+      if (step.op == Op::kNormalize && step.rounding >= Rounding::kFloat16) round_all(step.rounding, pixels);
       return pixels.map([&](float value, int c, int) TR_LAMBDA { return value / spread.b[c]; });
     }
     case Op::kEqualize:

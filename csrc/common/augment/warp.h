@@ -142,9 +142,11 @@ TR_INLINE void sample(const Image& source, const WarpArguments& warp, Pixels<kCo
     pixels.each([&](float& red, float& green, float& blue, int) TR_LAMBDA {
       const float x = red, y = green, left = floorf(x), top = floorf(y);
       const bool inside = x >= -.5f && y >= -.5f && x < float(width) - .5f && y < float(height) - .5f;
-      red = inside ? 0 : fill_red;
-      green = inside ? 0 : fill_green;
-      blue = inside ? 0 : fill_blue;
+      // Levels are rounded down, and the weights may add up to just under one.
+      constexpr float kStart = sizeof(T) == 1 ? 0x1p-10f : 0;
+      red = inside ? kStart : fill_red;
+      green = inside ? kStart : fill_green;
+      blue = inside ? kStart : fill_blue;
       TR_NO_UNROLL
       for (int down = -1; inside && down < 3; ++down) {
         const int32_t row = clamp(int32_t(top) + down, 0, height - 1) * row_stride;
