@@ -46,6 +46,13 @@ int32_t integer(double value, double low, double high, const Context& context, c
   return int32_t(value);
 }
 
+// As torch does to the numbers that it combines a tensor with.
+void round_numbers(Step& step, const Context& context) {
+  with_type(context.type, [&](auto type) {
+    for (float& number : step.numbers) number = type.of(number).get();
+  });
+}
+
 // Values
 
 // A factor.
@@ -68,9 +75,7 @@ bool round_to_levels(Arguments, Context& context, Step& step) {
 bool normalize(Arguments a, Context& context, Step& step) {
   require(context.type != Type::kUint8, "only floating-point images can be normalised");
   make(step, context, Op::kNormalize, kCast, {a[0], a[1], a[2], a[3], a[4], a[5]});
-  with_type(context.type, [&](auto type) {
-    for (float& number : step.numbers) number = type.of(number).get();
-  });
+  round_numbers(step, context);
   return true;
 }
 
@@ -135,7 +140,9 @@ Finish exact_for_levels(const Context& context) { return context.type == Type::k
 
 // A threshold, on the image's own scale.
 bool solarize(Arguments a, Context& context, Step& step) {
-  return make(step, context, Op::kSolarize, exact_for_levels(context), {a[0]});
+  make(step, context, Op::kSolarize, exact_for_levels(context), {a[0]});
+  if (context.type != Type::kUint8) round_numbers(step, context);
+  return true;
 }
 
 bool invert(Arguments, Context& context, Step& step) {

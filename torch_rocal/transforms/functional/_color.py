@@ -88,9 +88,10 @@ def equalize(inpt: Images, where: Choices = True) -> Images:
 
 def permute_channels(inpt: Images, permutation: Rows) -> Images:
     images = start(inpt)
-    images.add(
-        "permute", parameters.rows(images, permutation, "permutation", (images.channels,), 0, images.channels - 1)
-    )
+    order = torch.as_tensor(permutation, device="cpu")
+    if order.is_floating_point():
+        raise ValueError(f"permutation must hold integers, not {permutation!r}")
+    images.add("permute", parameters.rows(images, order, "permutation", (images.channels,), 0, images.channels - 1))
     return images.finish()
 
 
@@ -111,9 +112,7 @@ def gaussian_blur(inpt: Images, kernel_size: Size, sigma: float | Rows | None = 
     """`sigma` is one number, (x, y), or a row of one or two for each sample."""
     images, (width, height) = start(inpt), arguments.kernel_sides(kernel_size)
     given = (0.15 * width + 0.35, 0.15 * height + 0.35) if sigma is None else sigma
-    tensor = torch.atleast_1d(torch.as_tensor(given, dtype=torch.float64, device="cpu"))
-    both = tensor.expand(*tensor.shape[:-1], 2) if tensor.shape[-1] == 1 else tensor
-    images.add("gaussian_blur", height, width, parameters.rows(images, both, "sigma", (2,), arguments.POSITIVE).flip(1))
+    images.add("gaussian_blur", height, width, parameters.pairs(images, given, "sigma", arguments.POSITIVE).flip(1))
     return images.finish()
 
 
@@ -130,8 +129,12 @@ def erase(
     sides = [
         parameters.bounded_integers(images, *named, 0, 2**27) for named in ((i, "i"), (j, "j"), (h, "h"), (w, "w"))
     ]
-    value = v.flatten() if isinstance(v, torch.Tensor) and v.shape[1:] == (1, 1) else v
-    steps.erase(images, table(len(images), *sides), arguments.erasing_value(value, "v"), Random(len(images)), None)
+    parameters.refuse_grad(v, "v")
+    if isinstance(v, torch.Tensor) and v.dim() > 1:
+        if v.shape[1:] != (1, 1):
+            raise ValueError(f'v must be one number, one for each channel, or "random", not of shape {tuple(v.shape)}')
+        v = v.flatten()
+    steps.erase(images, table(len(images), *sides), arguments.erasing_value(v, "v"), Random(len(images)), None)
     return images.finish()
 
 

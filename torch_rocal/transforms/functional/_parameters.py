@@ -26,13 +26,21 @@ def numbers(images: Pending, values: Numbers, name: str, low: float = -math.inf,
     return rows(images, values, name, (), low, high)
 
 
+def refuse_grad(values: Any, name: str) -> None:
+    if isinstance(values, torch.Tensor) and values.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"transforms are not differentiable, but {name} requires grad; detach it first")
+
+
+def as_floats(values: Any, name: str) -> torch.Tensor:
+    refuse_grad(values, name)
+    return torch.as_tensor(values, dtype=torch.float64, device="cpu")
+
+
 def rows(
     images: Pending, values: Any, name: str, shape: tuple[int, ...], low: float = -math.inf, high: float = math.inf
 ) -> torch.Tensor:
     """Float64, with `shape` for each image."""
-    if isinstance(values, torch.Tensor) and values.requires_grad and torch.is_grad_enabled():
-        raise ValueError(f"transforms are not differentiable, but {name} requires grad; detach it first")
-    tensor = torch.as_tensor(values, dtype=torch.float64, device="cpu")
+    tensor = as_floats(values, name)
     if tensor.shape != shape and tensor.shape != (len(images), *shape):
         one = f"of shape {shape}" if shape else "one number"
         raise ValueError(
@@ -43,6 +51,12 @@ def rows(
         arguments.number(float(array.min()), name, low, high)
         arguments.number(float(array.max()), name, low, high)
     return tensor.expand(len(images), *shape)
+
+
+def pairs(images: Pending, values: Any, name: str, low: float = -math.inf) -> torch.Tensor:
+    """Rows of (x, y), in which one number stands for both."""
+    tensor = torch.atleast_1d(as_floats(values, name))
+    return rows(images, tensor.expand(*tensor.shape[:-1], 2) if tensor.shape[-1] == 1 else tensor, name, (2,), low)
 
 
 def integers(images: Pending, values: Integers | Choices, name: str, dtype: torch.dtype = torch.int64) -> torch.Tensor:

@@ -12,7 +12,7 @@ from torch_rocal.transforms import _matrices as matrices
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Fill, Interpolation, Size
 from torch_rocal.transforms._base import start
-from torch_rocal.transforms.functional._parameters import Numbers, Rows, numbers, rows
+from torch_rocal.transforms.functional._parameters import Numbers, Rows, as_floats, numbers, pairs, refuse_grad, rows
 
 
 def _finish(images: Pending, warp: Warp, interpolation: Interpolation, fill: Fill) -> Images:
@@ -32,7 +32,8 @@ def affine(
 ) -> Images:
     """`translate`, `shear` and `center` are (x, y). One number for `shear` is along x."""
     images = start(inpt)
-    shears = rows(images, (shear, 0) if isinstance(shear, int | float) else shear, "shear", (2,))
+    given = as_floats(shear, "shear")
+    shears = pairs(images, given if given.dim() else torch.nn.functional.pad(given[None], (0, 1)), "shear")
     scales = numbers(images, scale, "scale", arguments.POSITIVE)
     linear = matrices.undoing(len(images), numbers(images, angle, "angle"), scales, (shears[:, 0], shears[:, 1]))
     pivot = matrices.middles(images.sizes) if center is None else rows(images, center, "center", (2,))
@@ -48,16 +49,26 @@ def rotate(
     center: Rows | None = None,
     fill: Fill = None,
 ) -> Images:
-    """With `expand`, the result is a tensor only if the input is one, and has one angle and no `center`."""
+    """With `expand`, the result is a tensor only if the input is one whose images share `angle` and `center`."""
     images = start(inpt)
     pivot = None if center is None else rows(images, center, "center", (2,))
     warp, sizes = matrices.rotation(images.sizes, numbers(images, angle, "angle"), pivot, expand)
     size = None
-    if expand and images.size is not None and isinstance(angle, int | float) and center is None:
-        [(height, width)] = matrices.rotation(torch.tensor([images.size], device="cpu"), angle, None, True)[1].tolist()  # type: ignore[union-attr]
-        size = height, width
+    if expand and images.size is not None:
+        size = _expanded_size(images.size, angle, center)
     images.warp(warp, arguments.warp_interpolation(interpolation).value, arguments.fills(fill), sizes=sizes, size=size)
     return images.finish()
+
+
+def _expanded_size(size: tuple[int, int], angle: Numbers, center: Rows | None) -> tuple[int, int] | None:
+    """None if images may differ in it."""
+    angles, pivots = as_floats(angle, "angle")[None], None if center is None else as_floats(center, "center")[None]
+    if angles.dim() > 1 or (pivots is not None and pivots.dim() > 2):
+        return None
+    _, sizes = matrices.rotation(torch.tensor([size], device="cpu"), angles, pivots, True)
+    assert sizes is not None
+    [(height, width)] = sizes.tolist()
+    return height, width
 
 
 def perspective(
@@ -73,11 +84,20 @@ def perspective(
     if coefficients is not None and startpoints is None and endpoints is None:
         warp = Warp("project", table(len(images), rows(images, coefficients, "coefficients", (8,)), 1))
     elif coefficients is None and startpoints is not None and endpoints is not None:
-        starts, ends = rows(images, startpoints, "startpoints", (4, 2)), rows(images, endpoints, "endpoints", (4, 2))
+        starts, ends = _corners(images, startpoints, "startpoints"), _corners(images, endpoints, "endpoints")
         warp = matrices.perspective(starts, ends)
     else:
         raise ValueError("give either startpoints and endpoints, or coefficients")
     return _finish(images, warp, interpolation, fill)
+
+
+def _corners(images: Pending, points: Rows, name: str) -> torch.Tensor:
+    corners = rows(images, points, name, (4, 2))
+    if not torch.compiler.is_compiling():
+        before, after = (corners.roll(shift, 1) - corners for shift in (1, -1))
+        if (before[..., 0] * after[..., 1] == before[..., 1] * after[..., 0]).any():
+            raise ValueError(f"three of the {name} lie on one line, so they define no perspective")
+    return corners
 
 
 def elastic(
@@ -85,11 +105,11 @@ def elastic(
 ) -> Images:
     """`displacement` is (1, H, W, 2) or (N, H, W, 2), as (x, y) on a scale where the image reaches from -1 to 1."""
     images = start(inpt)
-    if displacement.dim() != 4 or displacement.shape[0] not in (1, len(images)) or displacement.shape[3] != 2:
-        raise ValueError(f"displacement must be (1 or {len(images)}, H, W, 2), not {tuple(displacement.shape)}")
-    field = start(displacement.permute(0, 3, 1, 2)).finish()
-    assert isinstance(field, torch.Tensor)
-    field = field.to(inpt.device, torch.float32).expand(len(images), -1, -1, -1)
+    refuse_grad(displacement, "displacement")
+    shape = tuple(displacement.shape)
+    if len(shape) != 4 or shape[0] not in (1, len(images)) or shape[1:] != (*(images.size or shape[1:3]), 2):
+        raise ValueError(f"displacement must be (1 or {len(images)}, H, W, 2), with the images' H and W, not {shape}")
+    field = displacement.permute(0, 3, 1, 2).to(inpt.device, torch.float32).expand(len(images), -1, -1, -1)
     return _finish(images, Warp("displace", table(len(images), 0), Given(field, len(images))), interpolation, fill)
 
 
