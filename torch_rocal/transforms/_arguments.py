@@ -51,8 +51,8 @@ def sides(size: Size, name: str = "size") -> tuple[int, ...]:
     return values
 
 
-def height_and_width(size: Size) -> tuple[int, int]:
-    values = sides(size)
+def height_and_width(size: Size, name: str = "size") -> tuple[int, int]:
+    values = sides(size, name)
     return values[0], values[-1]
 
 
@@ -184,7 +184,7 @@ def integer_span(value: Size, name: str, low: int, high: int) -> tuple[int, int]
 
 def angles(value: Varied, name: str) -> tuple[float, float]:
     """One number is the most to either side."""
-    return span(value if isinstance(value, Sequence) else (-number(value, name, 0), value), name)
+    return span((-number(value, name, 0), value) if isinstance(value, numbers.Real) else pair(value, name), name)
 
 
 def kernel_sides(size: Size) -> tuple[int, int]:

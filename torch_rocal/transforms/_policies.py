@@ -77,7 +77,9 @@ def _all_rows(space: Space, bins: int, manner: tuple[float, ...], white: float) 
     """By operation, then magnitude, then sign. Translations are not yet whole pixels."""
     blocks = []
     for name, weakest, strongest in space:
-        magnitudes = torch.linspace(weakest, strongest, bins, dtype=torch.float64, device="cpu")
+        # Where a threshold falls on a level, or a translation on a pixel, torchvision's rounding decides the result.
+        dtype = torch.float32 if name == "Solarize" or ("Translate" in name and strongest > 1) else torch.float64
+        magnitudes = torch.linspace(weakest, strongest, bins, dtype=dtype, device="cpu").double()
         signed = torch.stack([magnitudes, -magnitudes], dim=1).flatten()
         rows = table(2 * bins, *_step(name, signed.abs(), signed, manner, white))
         blocks.append(torch.nn.functional.pad(rows, (0, _COLUMNS - rows.shape[1])))

@@ -10,7 +10,7 @@ from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms._arguments import Fill, Interpolation, Size
 from torch_rocal.transforms._base import Sometimes
 from torch_rocal.transforms._geometry import Resizing
-from torch_rocal.transforms._random import Random
+from torch_rocal.transforms._random import Random, Span
 
 
 class ScaleJitter(Resizing):
@@ -27,13 +27,13 @@ class ScaleJitter(Resizing):
         antialias: bool | None = True,
     ) -> None:
         super().__init__(interpolation, antialias)
-        self.target_size = arguments.height_and_width(target_size)
+        self.target_size = arguments.height_and_width(target_size, "target_size")
         self.scale_range = arguments.positive_range(scale_range, "scale_range")
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         heights, widths = images.sizes.double().unbind(1)
         fit = torch.minimum(_ratio(self.target_size[1], heights), _ratio(self.target_size[0], widths))
-        self._resize_each(images, _scaled(images, fit * random.between(self.scale_range)), None)
+        self._resize_each(images, _scaled(images, fit.float() * _draw(images, random, self.scale_range)), None)
 
 
 class RandomShortestSize(Resizing):
@@ -89,9 +89,14 @@ class RandomZoomOut(Sometimes):
         self.side_range = arguments.span(side_range, "side_range", 1)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        factors = table(len(images), random.between(self.side_range))[:, 0]
+        factors = _draw(images, random, self.side_range)
         canvases = _scaled(images, torch.where(random.bernoulli(self.p), factors, 1))
         images.pad(torch.cat([-random.below(canvases - images.sizes), canvases], dim=1), None, "constant", self.fill)
+
+
+def _draw(images: Pending, random: Random, span: Span) -> torch.Tensor:
+    """In single precision, as in torchvision: that decides whether a product which should be whole falls short."""
+    return table(len(images), random.between(span))[:, 0].float()
 
 
 def _ratio(length: int, lengths: torch.Tensor) -> torch.Tensor:
