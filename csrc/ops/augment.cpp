@@ -3,6 +3,7 @@
 #include "host/pool.h"
 #include "ops/backend.h"
 #include "ops/images.h"
+#include "ops/views.h"
 
 namespace torch_rocal::augment {
 namespace {
@@ -47,15 +48,21 @@ void run(Plan& plan, const Tensor& output) {
   for (const Round& round : rounds) backend.kernels()->augment(batch, round, backend.stream());
 }
 
-// `steps` has a line for each table, with the names of its choices. See `Request` for the rest.
-void augment(const Tensor& source, std::optional<Tensor> layout, std::string steps, std::vector<Tensor> tables,
-             std::optional<Tensor> other, std::optional<Tensor> other_layout, int64_t shift, int64_t frames,
-             Tensor output, std::optional<Tensor> output_layout) {
+// `views` crop and flip the source first. `steps` has a line for each table, with the names of its choices. See
+// `Request` for the rest.
+void augment(const Tensor& source, std::optional<Tensor> layout, std::optional<Tensor> views_tensor, std::string steps,
+             std::vector<Tensor> tables, std::optional<Tensor> other, std::optional<Tensor> other_layout, int64_t shift,
+             int64_t frames, Tensor output, std::optional<Tensor> output_layout) {
   Operand from = operand_of(source, layout, kAnyRows);
   const auto count = int64_t(from.images.sizes.size());
   require(frames >= 1 && count % frames == 0, "the images must be whole clips");
   require(on_same_device(source, output) && (!other || on_same_device(source, *other)),
           "all images must be on one device");
+  if (views_tensor) {
+    const resample::Views views = resample::checked_views(*views_tensor);
+    require(views.size() == count, "there must be a view for each image");
+    for (int64_t i = 0; i < count; ++i) resample::narrow(i, views[i], from.images.placements[i], from.images.sizes[i]);
+  }
   std::optional<Operand> second;
   if (other) second = operand_of(*other, other_layout, count);
   Request request{
@@ -77,7 +84,8 @@ void augment(const Tensor& source, std::optional<Tensor> layout, std::string ste
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torch_rocal, m) {
   m.def(
-      "augment(Tensor source, Tensor? layout, str steps, Tensor[] tables, Tensor? other, Tensor? other_layout, "
+      "augment(Tensor source, Tensor? layout, Tensor? views, str steps, Tensor[] tables, Tensor? other, Tensor? "
+      "other_layout, "
       "int shift, int frames, Tensor(a!) output, Tensor? output_layout) -> ()");
 }
 

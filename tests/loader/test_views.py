@@ -5,6 +5,7 @@ from pictures import assert_same, jpeg, write_folder
 import torch_rocal
 from torch_rocal import DataLoader, decode, read_image, readers
 from torch_rocal import transforms as T
+from torch_rocal._loader.lanes import Lane, Lanes, Reusable
 
 FILES = [jpeg(150 + 5 * seed, 190 - 3 * seed, seed) for seed in range(8)]
 CORNERS = T.Views(
@@ -94,3 +95,10 @@ def test_a_bad_file_leaves_all_views(tmp_path):
     assert labels.tolist() == [0, 2]
     for view, expected in zip(views, CORNERS(decode(FILES[0:3:2], device="cpu")), strict=True):
         assert_same(view, expected)
+
+
+def test_a_batch_of_several_passes_stays_whole_within_half_the_limit():
+    lanes = Lanes(torch.device("cuda"), 6400, Reusable())
+    lane = Lane(lanes)
+    assert lanes.share < 1000 + 1000 + 1000 <= lane.budget(1000, 1000, 1000) + 1000 and lane.bytes == 2000
+    assert lane.budget(100, 2900, 0) == lane.budget(100, 2900, 1000) == lanes.share - 100

@@ -24,12 +24,12 @@ const char* const kNames[] = {
     "fog",        "gaussian_blur",  "box_blur",      "project",          "displace", "fisheye",
     "lens",       "pixelate",       "jitter"};
 
-// One image of random bits: planar, interleaved, padded to four, or upside down.
+// One image of random bits: planar, interleaved, padded to four, or turned upside down.
 Operand random_image(Random& random, Size size, int channels, Type type, Memory& memory) {
   const int64_t kind = random.below(4), pitch = kind == 1 ? channels : kind == 2 ? 4 : 1, row = size.width * pitch;
   const int64_t skipped = random.below(2) * random.below(4), plane = row * size.height;
   Placement placement{skipped, {row, pitch}, kind == 1 || kind == 2 ? 1 : plane};
-  if (kind == 3) placement = {skipped + plane - row, {-row, 1}, plane};
+  if (kind == 3) placement = {skipped + plane - 1, {-row, -1}, plane};
   const int64_t extent = skipped + (kind == 1 || kind == 2 ? plane : plane * channels);
   memory = Memory(extent * bytes_in(type));
   for (uint8_t& byte : memory) byte = uint8_t(random.below(256));

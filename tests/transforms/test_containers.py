@@ -28,6 +28,8 @@ STEPS = [
     T.Pixelate(),
     T.Gamma(),
     T.RandomHorizontalFlip(1),
+    T.RandomVerticalFlip(1),
+    T.CenterCrop((8, 16)),
     T.CenterCrop(19),
     T.Resize(14, "bicubic"),
     T.Pad(2, padding_mode="reflect"),

@@ -21,8 +21,8 @@ class Memory:
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
-    def budget(self, reserved_bytes: int) -> int:
-        """The bytes that one part should stay within."""
+    def budget(self, reserved_bytes: int, decoding_bytes: int, extra_bytes: int) -> int:
+        """The bytes that one part should stay within, given what the whole batch needs."""
         return sys.maxsize
 
     def take(self, workspace_bytes: int, pixel_bytes: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -53,7 +53,10 @@ class Decoding:
             costs[index, 1] = _aligned(crop.size)
         damaged = torch.zeros(len(offsets), dtype=torch.int32, device=self.device)
 
-        for rows, sizes in _split(costs, extra_bytes, self._memory.budget(reserved_bytes)):
+        totals, extra_total = costs.sum(0).tolist(), 0 if extra_bytes is None else int(extra_bytes.sum())
+        budget = self._memory.budget(reserved_bytes, sum(totals), extra_total)
+        fits = sum(totals) + extra_total <= budget
+        for rows, sizes in [(slice(0, len(costs)), totals)] if fits else _split(costs, extra_bytes, budget):
             workspace, pixels = self._memory.take(*sizes)
             whole = rows.stop - rows.start == len(costs)
             places, boxes, flags = (each if whole else each[rows] for each in (offsets, regions, damaged))
@@ -111,10 +114,6 @@ def _aligned(size: int) -> int:
 
 def _split(costs: NDArray[np.int64], extra: NDArray[np.int64] | None, budget: int) -> Iterator[tuple[slice, list[int]]]:
     """Runs of images that fit the budget, or are a single image, each with the sizes of its two buffers."""
-    totals = costs.sum(0).tolist()
-    if sum(totals) + (0 if extra is None else int(extra.sum())) <= budget:
-        yield slice(0, len(costs)), totals
-        return
     start, ends = 0, (costs.sum(1) + (0 if extra is None else extra)).cumsum()
     while start < len(ends):
         done = int(ends[start - 1]) if start else 0

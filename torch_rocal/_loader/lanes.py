@@ -36,21 +36,30 @@ class Lane(Memory, Generic[Result]):
         super().__init__(lanes.device)
         self._lanes = lanes
         self._block: torch.Tensor | None = None
-        self._output_bytes = 0
+        self._other_bytes = 0  # Of its batch, beside the block.
+        self._block_budget = 0
         self._future: Future[Result] = Future()
 
     @property
     def bytes(self) -> int:
-        return self._output_bytes + (0 if self._block is None else self._block.numel())
+        return self._other_bytes + (0 if self._block is None else self._block.numel())
 
-    def budget(self, reserved_bytes: int) -> int:
-        self._output_bytes = reserved_bytes
-        return self._budget()
+    def budget(self, reserved_bytes: int, decoding_bytes: int, extra_bytes: int) -> int:
+        share, large_share = self._lanes.share, self._lanes.large_share
+        # Each part would repeat the launches of all passes, so such a batch stays whole while two lanes can run.
+        if extra_bytes and share < reserved_bytes + decoding_bytes + extra_bytes <= large_share:
+            self._other_bytes, self._block_budget = (
+                reserved_bytes + extra_bytes,
+                large_share - reserved_bytes - extra_bytes,
+            )
+            return large_share - reserved_bytes
+        self._other_bytes, self._block_budget = reserved_bytes, max(share - reserved_bytes, share // 2)
+        return self._block_budget
 
     def take(self, workspace_bytes: int, pixel_bytes: int) -> tuple[torch.Tensor, torch.Tensor]:
         start = -(-workspace_bytes // _ALIGNMENT) * _ALIGNMENT
         needed = start + pixel_bytes
-        budget, reusable = self._budget(), self._lanes.reusable
+        budget, reusable = self._block_budget, self._lanes.reusable
         if self._block is None or not needed <= self._block.numel() <= max(needed, budget) + _ALIGNMENT:
             wanted = reusable.block_bytes if needed <= reusable.block_bytes else needed + needed // 3
             reusable.block_bytes = min(wanted, budget)
@@ -63,10 +72,6 @@ class Lane(Memory, Generic[Result]):
         self._lanes.make_room(self, size)
         with torch.inference_mode(False):
             self._block = torch.empty(size, dtype=torch.uint8, device=self.device)
-
-    def _budget(self) -> int:
-        share = self._lanes.share
-        return max(share - self._output_bytes, share // 2)
 
     def start(self, work: Callable[[], Result]) -> None:
         self._future = cpu_thread().submit(work)
@@ -149,6 +154,7 @@ class Lanes(Generic[Result]):
         self._most = GPU_LANES if device.type == "cuda" else CPU_LANES
         # The rest is for the tables of weights, and for the labels.
         self.share = limit * 63 // 64 // self._most
+        self.large_share = limit * 63 // 64 // 2
         self._all: list[Lane[Result]] = []
         self._idle: list[Lane[Result]] = []
 

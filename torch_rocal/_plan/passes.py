@@ -20,6 +20,10 @@ class Pass:
         """What it holds beside its source and its result while it runs, for each pixel of the latter."""
         return 0
 
+    def footprints(self) -> torch.Tensor | None:
+        """The box of each source image that the pass reads, unless that is all of it."""
+        return None
+
     def select(self, choose: Choose) -> Any:
         """The same pass for the rows that `choose` takes of a table with one for each image."""
         raise NotImplementedError

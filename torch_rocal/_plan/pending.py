@@ -10,7 +10,7 @@ from torch_rocal._ops import ops
 from torch_rocal._plan import pointwise
 from torch_rocal._plan.geometry import Fills, Follower, Operand, Warp
 from torch_rocal._plan.passes import Compression, Mapping, Pass
-from torch_rocal._plan.program import Program
+from torch_rocal._plan.program import Branch, Program
 from torch_rocal._plan.resampling import Resampling, levels_after
 from torch_rocal._plan.running import Encoded, run_on_encoded, run_on_tensor, run_passes
 from torch_rocal._plan.tables import Parameter, repeat_row, table
@@ -194,13 +194,31 @@ class Pending:
             return run_passes(self._chain(), source, self._wanted_format or torch.contiguous_format)
         return finish_together([self], source)[0]
 
+    def settle(self) -> Images:
+        """Runs the steps so far, and goes on from their result."""
+        [first, *others] = self._passes
+        if others or not (isinstance(first, Resampling) and first.is_idle and isinstance(self._source, torch.Tensor)):
+            self.restart(self.finish())
+        return self._source  # type: ignore[return-value]
+
     def _chain(self, *, always_copy: bool = False) -> list[Pass]:
         last = self._passes[-1]
-        only_looks_up = isinstance(last, Resampling) and last.views is None and last.steps
-        if only_looks_up and self.channels in (1, 3) and self._source.device.type != "cpu":
-            self.program()  # On a GPU, computing the values is faster than a pass of the resampler.
-        busy = [each for each in self._passes if not (isinstance(each, Resampling) and each.is_idle)]
+        if isinstance(last, Resampling) and last.only_cuts and not last.is_idle and self._prefers_program(last):
+            self.program()
+        busy: list[Pass] = []
+        for each in self._passes:
+            before = busy[-1] if busy else None
+            takes_over = isinstance(each, Program) and not isinstance(each.other, Branch)
+            if takes_over and isinstance(before, Resampling) and before.only_cuts and not before.steps:
+                each.views = before.views  # type: ignore[attr-defined]
+                busy.pop()
+            if not (isinstance(each, Resampling) and each.is_idle):
+                busy.append(each)
         return self._passes[:1] + busy if always_copy and (not busy or isinstance(busy[0], Mapping)) else busy
+
+    def _prefers_program(self, cutting: Resampling) -> bool:
+        """It is faster than the resampler, but for 8-bit images on the CPU, where that looks values up."""
+        return self._source.device.type != "cpu" or cutting.source_dtype != torch.uint8
 
     def _append(self, kind: Callable[..., Any]) -> Any:
         last = self._passes[-1]

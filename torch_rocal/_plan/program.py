@@ -22,6 +22,7 @@ class Program(Pass):
         self._names: list[tuple[str, ...]] = []
         self._tables: list[torch.Tensor] = []
         self._pixel_bytes: list[int] = []  # Of the images before each step.
+        self.views: torch.Tensor | None = None  # Crops and flips of the source, which cost nothing.
         self.other: Operand | None = None
         self.shift = 0  # Sample i reads sample i - shift of `other`.
 
@@ -38,9 +39,13 @@ class Program(Pass):
         other = 0 if self.other is None else self.other.working_bytes
         return min(len(between), 2) * max(between, default=0) + other
 
+    def footprints(self) -> torch.Tensor | None:
+        return None if self.views is None else ops().view_footprints(self.views, "nearest", "constant")
+
     def select(self, choose: Choose) -> "Program":
         twin = Program(choose(self.sizes), self.size, self.channels, self.dtype)
         twin._names, twin._pixel_bytes = self._names, self._pixel_bytes
+        twin.views = None if self.views is None else choose(self.views)
         twin._tables = [choose(rows) for rows in self._tables]
         twin.other, twin.shift = None if self.other is None else self.other.select(choose), self.shift
         return twin
@@ -49,7 +54,9 @@ class Program(Pass):
         other = (None, None) if self.other is None else parts_of(self.other.run(source))
         steps = "\n".join([" ".join(names) for names in self._names])
         native = ops(source.device)
-        native.augment(*parts_of(source), steps, self._tables, *other, self.shift, frames, *parts_of(output))
+        native.augment(
+            *parts_of(source), self.views, steps, self._tables, *other, self.shift, frames, *parts_of(output)
+        )
 
 
 class Given:

@@ -35,6 +35,11 @@ class Resampling(Pass):
         return self.views is None and not self.steps
 
     @property
+    def only_cuts(self) -> bool:
+        """Whether a program can take over its geometry."""
+        return self.filter is None and self.padding is None and self.channels in (1, 3)
+
+    @property
     def working_bytes(self) -> int:
         return 0 if self.source_dtype in (torch.uint8, torch.float32) else 8 * self.channels
 
@@ -42,7 +47,6 @@ class Resampling(Pass):
         return ops().whole_views(self.sizes) if self.views is None else self.views
 
     def footprints(self) -> torch.Tensor:
-        """The box of each source image that the pass reads."""
         return ops().view_footprints(self.current_views(), self.filter or "nearest", self.padding or "constant")
 
     def select(self, choose: Choose) -> "Resampling":

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from torch_rocal._batch import ImageBatch, Images, parts_of
 from torch_rocal._plan.passes import Pass
-from torch_rocal._plan.resampling import Resampling
 
 
 class Encoded(Protocol):
@@ -73,7 +72,7 @@ def run_on_encoded(
 
 def _regions(chains: Sequence[Sequence[Pass]], source: Encoded) -> torch.Tensor:
     """The box of each image that holds all that the chains read."""
-    footprints = [chain[0].footprints() for chain in chains if isinstance(chain[0], Resampling)]
+    footprints = [each for chain in chains if (each := chain[0].footprints()) is not None]
     if len(footprints) < len(chains):
         return torch.nn.functional.pad(source.sizes, (2, 0))
     if len(footprints) == 1:

@@ -76,12 +76,12 @@ class RandomPhotometricDistort(Transform):
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         contrast, has_contrast, early = random.between(self.contrast), random.bernoulli(self.p), random.bernoulli(0.5)
-        images.add("brightness", random.between(self.brightness), where=random.bernoulli(self.p))
+        images.add("brightness", random.between(self.brightness), where=random.where(self.p))
         images.add("contrast", contrast, where=has_contrast & early)
-        images.add("saturation", random.between(self.saturation), where=random.bernoulli(self.p))
-        images.add("hue", random.between(self.hue), where=random.bernoulli(self.p))
+        images.add("saturation", random.between(self.saturation), where=random.where(self.p))
+        images.add("hue", random.between(self.hue), where=random.where(self.p))
         images.add("contrast", contrast, where=has_contrast & ~early)
-        images.add("permute", random.permutations(3), where=random.bernoulli(self.p))
+        images.add("permute", random.permutations(3), where=random.where(self.p))
 
 
 class RandomChannelPermutation(Transform):
@@ -118,28 +118,28 @@ class RandomGrayscale(Sometimes):
         super().__init__(p)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        images.to_gray(images.channels, random.bernoulli(self.p))
+        images.to_gray(images.channels, random.where(self.p))
 
 
 class RandomInvert(Sometimes):
     """Inverts each image with probability `p`."""
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        images.add("invert", where=random.bernoulli(self.p))
+        images.add("invert", where=random.where(self.p))
 
 
 class RandomAutocontrast(Sometimes):
     """Stretches each channel to reach from black to white, in each image with probability `p`."""
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        images.add("autocontrast", where=random.bernoulli(self.p))
+        images.add("autocontrast", where=random.where(self.p))
 
 
 class RandomEqualize(Sometimes):
     """Flattens each channel's histogram, in each image with probability `p`."""
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        images.add("equalize", where=random.bernoulli(self.p))
+        images.add("equalize", where=random.where(self.p))
 
 
 class RandomPosterize(Sometimes):
@@ -150,7 +150,7 @@ class RandomPosterize(Sometimes):
         self.bits = arguments.integer(bits, "bits", 0, 8)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        images.add("posterize", self.bits, where=random.bernoulli(self.p))
+        images.add("posterize", self.bits, where=random.where(self.p))
 
 
 class RandomSolarize(Sometimes):
@@ -162,7 +162,7 @@ class RandomSolarize(Sometimes):
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         threshold = arguments.number(self.threshold, f"for {images.dtype}, threshold", high=steps.white(images))
-        images.add("solarize", threshold, where=random.bernoulli(self.p))
+        images.add("solarize", threshold, where=random.where(self.p))
 
 
 class RandomAdjustSharpness(Sometimes):
@@ -173,4 +173,4 @@ class RandomAdjustSharpness(Sometimes):
         self.sharpness_factor = arguments.number(sharpness_factor, "sharpness_factor", 0)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        images.add("sharpness", self.sharpness_factor, where=random.bernoulli(self.p))
+        images.add("sharpness", self.sharpness_factor, where=random.where(self.p))

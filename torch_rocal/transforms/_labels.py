@@ -26,6 +26,5 @@ class Mixing:
         So each image that `RandomChoice([CutMix(), MixUp()])` gives is made of two, whatever its partner chose.
         """
         if images.where is None:
-            batch = images.finish()
-            images.restart(batch)
+            batch = images.settle()
             self.partners, self.partner_labels = Given(batch, len(images)), self.labels

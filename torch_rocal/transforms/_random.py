@@ -3,7 +3,7 @@
 import torch
 
 from torch_rocal._ops import ops
-from torch_rocal._plan.tables import Parameter
+from torch_rocal._plan.tables import Parameter, repeat_row
 
 Span = tuple[float, float]
 
@@ -53,7 +53,16 @@ class Random:
         return self.uniform(1)[:, 0] * (high - low) + low
 
     def bernoulli(self, p: float) -> torch.Tensor:
+        if p in (0, 1):
+            self._next()
+            return repeat_row((p,), self._count, torch.bool)[:, 0]
         return ops().draw_choices(self.keys, self._next(), p)
+
+    def where(self, p: float) -> torch.Tensor | None:
+        """As `bernoulli`, but None for all images."""
+        if p == 1:
+            self._next()
+        return None if p == 1 else self.bernoulli(p)
 
     def below(self, bounds: torch.Tensor) -> torch.Tensor:
         """An integer in [0, bound) for each of `bounds`, which has a row for each sample."""

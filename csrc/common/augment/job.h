@@ -11,7 +11,7 @@ constexpr int kChannels = 3;  // In registers. An image with fewer repeats its l
 constexpr int kLevels = 256;
 constexpr int kQuad = 4;             // Pixels in a row that one GPU thread makes.
 constexpr int32_t kTileSide = 32;    // Of the square that a thread block makes at a time.
-constexpr uint32_t kBlockTiles = 4;  // How many it makes in turn.
+constexpr uint32_t kBlockTiles = 2;  // How many it makes in turn.
 
 enum class Op : int32_t {
   // Warps.
@@ -105,7 +105,7 @@ struct Step {
 };
 
 // What is known of every quad, which lets it be moved in whole words.
-enum class Arrangement : int32_t { kAny, kPlanar, kThreeAPixel, kFourAPixel };
+enum class Arrangement : int32_t { kAny, kPlanar, kPlanarBackward, kThreeAPixel, kFourAPixel };
 
 struct Image {
   uint8_t* origin;  // The first sample. Strides count in samples, and a channel's lie within 2^31 of its first.
@@ -143,14 +143,21 @@ struct Batch {
 
 struct Tasks {
   const Task* items;
-  int64_t count;
+  int64_t count;     // Of thread blocks.
+  uint32_t repeats;  // Blocks in a row that share an item, as images of one size can. Each adds its number to `y`.
+
+  TR_INLINE Task of(uint32_t block) const {
+    Task task = items[block / repeats];
+    task.y += block % repeats;
+    return task;
+  }
 };
 
 // One stage of each image that has any left. Every task's job is a stage.
 struct Round {
   Tasks parts;             // y: the part of the source to summarise.
   Tasks wholes;            // Joins those.
-  Tasks tiles[kFamilies];  // y: the first tile, counted along the rows.
+  Tasks tiles[kFamilies];  // y: which `kBlockTiles` of the tiles, counted along the rows.
 };
 
 TR_INLINE uint32_t tiles_in(const Image& image) {

@@ -50,6 +50,15 @@ TR_INLINE int64_t channel_offset(const Image& image, int channel) {
   return lesser(channel, image.channels - 1) * image.channel_stride;
 }
 
+template <bool kBackward, class T, int kCount>
+TR_INLINE void load_planar(const Image& image, const T* lowest, Pixels<kCount>& pixels) {
+  Run<T, kCount> runs[kChannels];
+  TR_UNROLL
+  for (int c = 0; c < kChannels; ++c)
+    runs[c] = *reinterpret_cast<const Run<T, kCount>*>(lowest + channel_offset(image, c));
+  pixels.map([&](float, int c, int i) TR_LAMBDA { return runs[c].samples[kBackward ? kCount - 1 - i : i].get(); });
+}
+
 template <int kPitch, class T, int kCount>
 TR_INLINE void load_interleaved(const T* first, Pixels<kCount>& pixels) {
   const auto run = *reinterpret_cast<const Run<T, kPitch * kCount>*>(first);
@@ -80,12 +89,9 @@ TR_INLINE void load(const Image& image, Pixels<kCount>& pixels) {
     using T = decltype(type);
     const T* first = address<T>(image, pixels.y, pixels.x);
     if (arrangement == Arrangement::kPlanar) {
-      Run<T, kCount> runs[kChannels];
-      TR_UNROLL
-      for (int c = 0; c < kChannels; ++c) {
-        runs[c] = *reinterpret_cast<const Run<T, kCount>*>(first + channel_offset(image, c));
-      }
-      pixels.map([&](float, int c, int i) TR_LAMBDA { return runs[c].samples[i].get(); });
+      load_planar<false>(image, first, pixels);
+    } else if (arrangement == Arrangement::kPlanarBackward) {
+      load_planar<true>(image, first - (kCount - 1), pixels);
     } else if (arrangement == Arrangement::kThreeAPixel) {
       load_interleaved<3>(first, pixels);
     } else if (sizeof(T) == 1 && arrangement == Arrangement::kFourAPixel) {

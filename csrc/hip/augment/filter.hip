@@ -94,7 +94,7 @@ TR_DEVICE void filter_columns(const Shared& shared, int32_t channels, const Part
   }
 }
 
-__global__ void __launch_bounds__(kThreads, 3) filter_kernel(Batch batch, const Task* __restrict__ tasks) {
+__global__ void __launch_bounds__(kThreads, 3) filter_kernel(Batch batch, Tasks tasks) {
   Shared& shared = shared_memory<Shared>();
   make_tiles(batch, tasks, [&](const Stage& stage, Pixels<kQuad>& quad) TR_LAMBDA {
     const Step& step = batch.steps[stage.first_step];
@@ -126,7 +126,7 @@ __global__ void __launch_bounds__(kThreads, 3) filter_kernel(Batch batch, const 
 }  // namespace
 
 void run_filters(const Batch& batch, const Tasks& tasks, hipStream_t stream) {
-  launch(filter_kernel, tasks.count, kThreads, sizeof(Shared), stream, batch, tasks.items);
+  launch(filter_kernel, tasks.count, kThreads, sizeof(Shared), stream, batch, tasks);
 }
 
 }  // namespace torch_rocal::augment

@@ -4,7 +4,7 @@
 namespace torch_rocal::augment {
 namespace {
 
-__global__ void __launch_bounds__(kThreads, 4) plain_kernel(Batch batch, const Task* __restrict__ tasks) {
+__global__ void __launch_bounds__(kThreads, 4) plain_kernel(Batch batch, Tasks tasks) {
   make_tiles(batch, tasks, [](const Stage& stage, Pixels<kQuad>& quad) TR_LAMBDA {
     if (!lies_in(stage.output, quad)) return false;
     load(stage.source, quad);
@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(kThreads, 4) plain_kernel(Batch batch, const T
 }  // namespace
 
 void run_plain(const Batch& batch, const Tasks& tasks, hipStream_t stream) {
-  launch(plain_kernel, tasks.count, kThreads, 0, stream, batch, tasks.items);
+  launch(plain_kernel, tasks.count, kThreads, 0, stream, batch, tasks);
 }
 
 }  // namespace torch_rocal::augment

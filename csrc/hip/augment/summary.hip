@@ -13,9 +13,9 @@ struct Shared {
   uint32_t counts[kChannels][kLevels];
 };
 
-__global__ void __launch_bounds__(kThreads) parts_kernel(Batch batch, const Task* __restrict__ tasks) {
+__global__ void __launch_bounds__(kThreads) parts_kernel(Batch batch, Tasks tasks) {
   Shared& shared = shared_memory<Shared>();
-  const Task task = tasks[blockIdx.x];
+  const Task task = tasks.of(blockIdx.x);
   const Stage& stage = batch.stages[task.job];
   const Image source = stage.source;
   const Op op = batch.steps[stage.first_step].op;
@@ -43,9 +43,9 @@ __global__ void __launch_bounds__(kThreads) parts_kernel(Batch batch, const Task
   if (threadIdx.x == 0) summary.totals = shared.totals[0];
 }
 
-__global__ void __launch_bounds__(kThreads) wholes_kernel(Batch batch, const Task* __restrict__ tasks) {
+__global__ void __launch_bounds__(kThreads) wholes_kernel(Batch batch, Tasks tasks) {
   Shared& shared = shared_memory<Shared>();
-  const Stage& stage = batch.stages[tasks[blockIdx.x].job];
+  const Stage& stage = batch.stages[tasks.of(blockIdx.x).job];
   Step& step = batch.steps[stage.first_step];
   Summary* summaries = batch.summaries + stage.first_summary;
   if (step.op == Op::kEqualize) {
@@ -67,8 +67,8 @@ __global__ void __launch_bounds__(kThreads) wholes_kernel(Batch batch, const Tas
 }  // namespace
 
 void summarize(const Batch& batch, const Round& round, hipStream_t stream) {
-  launch(parts_kernel, round.parts.count, kThreads, sizeof(Shared), stream, batch, round.parts.items);
-  launch(wholes_kernel, round.wholes.count, kThreads, sizeof(Shared), stream, batch, round.wholes.items);
+  launch(parts_kernel, round.parts.count, kThreads, sizeof(Shared), stream, batch, round.parts);
+  launch(wholes_kernel, round.wholes.count, kThreads, sizeof(Shared), stream, batch, round.wholes);
 }
 
 }  // namespace torch_rocal::augment

@@ -24,12 +24,12 @@ TR_DEVICE bool lies_in(const Image& image, const Pixels<kQuad>& quad) {
 
 // All threads call `get(stage, quad)`, which fills in a quad's values and returns whether it lies in the output.
 template <class Get>
-TR_DEVICE void make_tiles(const Batch& batch, const Task* tasks, Get get) {
-  const Task task = tasks[blockIdx.x];
+TR_DEVICE void make_tiles(const Batch& batch, const Tasks& tasks, Get get) {
+  const Task task = tasks.of(blockIdx.x);
   const Stage& stage = batch.stages[task.job];
-  const uint32_t end = lesser(task.y + kBlockTiles, tiles_in(stage.output));
+  const uint32_t end = lesser((task.y + 1) * kBlockTiles, tiles_in(stage.output));
   TR_NO_UNROLL
-  for (uint32_t tile = task.y; tile < end; ++tile) {
+  for (uint32_t tile = task.y * kBlockTiles; tile < end; ++tile) {
     Pixels<kQuad> quad = quad_of(stage.output, tile);
     if (!get(stage, quad)) continue;
     run_steps(batch, stage, quad);

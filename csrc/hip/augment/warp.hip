@@ -6,7 +6,7 @@
 namespace torch_rocal::augment {
 namespace {
 
-__global__ void __launch_bounds__(kThreads, 3) warp_kernel(Batch batch, const Task* __restrict__ tasks) {
+__global__ void __launch_bounds__(kThreads, 3) warp_kernel(Batch batch, Tasks tasks) {
   make_tiles(batch, tasks, [&](const Stage& stage, Pixels<kQuad>& quad) TR_LAMBDA {
     if (!lies_in(stage.output, quad)) return false;
     load_warped(stage, batch.steps[stage.first_step], quad);
@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(kThreads, 3) warp_kernel(Batch batch, const Ta
 }  // namespace
 
 void run_warps(const Batch& batch, const Tasks& tasks, hipStream_t stream) {
-  launch(warp_kernel, tasks.count, kThreads, 0, stream, batch, tasks.items);
+  launch(warp_kernel, tasks.count, kThreads, 0, stream, batch, tasks);
 }
 
 }  // namespace torch_rocal::augment

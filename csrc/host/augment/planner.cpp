@@ -12,10 +12,13 @@ constexpr int64_t kAlignment = 256;
 
 Arrangement arrangement_of(const Operand& operand, const Placement& placement, const Rect& whole, bool is_written) {
   const int bytes = bytes_in(operand.type);
-  const uintptr_t first = reinterpret_cast<uintptr_t>(operand.buffer) + uintptr_t(placement.offset * bytes);
+  const int64_t pitch = placement.strides[kAcross], lowest = placement.offset - (pitch == -1 ? kQuad - 1 : 0);
+  const uintptr_t first = reinterpret_cast<uintptr_t>(operand.buffer) + uintptr_t(lowest * bytes);
   if (first % (kQuad * bytes) != 0 || placement.strides[kDown] % kQuad != 0) return Arrangement::kAny;
-  const int64_t pitch = placement.strides[kAcross];
-  if (pitch == 1 && (operand.channels == 1 || placement.channel_stride % kQuad == 0)) return Arrangement::kPlanar;
+  if (operand.channels == 1 || placement.channel_stride % kQuad == 0) {
+    if (pitch == 1) return Arrangement::kPlanar;
+    if (pitch == -1 && !is_written) return Arrangement::kPlanarBackward;
+  }
   if (operand.channels != kChannels || placement.channel_stride != 1) return Arrangement::kAny;
   if (pitch == 3) return Arrangement::kThreeAPixel;
   // Only in a ragged batch is the fourth byte known to be spare.
@@ -172,23 +175,31 @@ Schedule::Schedule(Plan& plan, Buffer& lists) : plan_(plan), lists_(lists) {
     scratch_bytes += program.scratch_bytes;
   }
   for (uint32_t round = 0; round < depth; ++round) {
-    TaskList parts, wholes, tiles[kFamilies];
+    Work parts, wholes, tiles[kFamilies];
     for (const Program& program : plan.programs) {
       if (round >= program.stages) continue;
       const uint32_t number = program.first_stage + round;
       const Stage& stage = plan.stages[number];
       const Family family = stage.steps == 0 ? kPlain : family_of(plan.steps[stage.first_step].op);
-      tiles[family].add({number, 0, 0}, tiles_in(stage.output), kBlockTiles);
+      tiles[family].emplace_back(number, ceil_div(tiles_in(stage.output), kBlockTiles));
       if (stage.summaries == 0) continue;
-      parts.add({number, 0, 0}, stage.summaries, 1);
-      wholes.add({number, 0, 0});
+      parts.emplace_back(number, stage.summaries);
+      wholes.emplace_back(number, 1);
     }
-    RoundLists& written = rounds_.emplace_back(RoundLists{parts.write(lists, 0), wholes.write(lists, 0), {}});
-    for (int family = 0; family < kFamilies; ++family) written.tiles[family] = tiles[family].write(lists, 0);
+    RoundLists& written = rounds_.emplace_back(RoundLists{write(parts), write(wholes), {}});
+    for (int family = 0; family < kFamilies; ++family) written.tiles[family] = write(tiles[family]);
   }
   summaries_ = {round_up(int64_t(lists.size()), kAlignment)};
   scratch_ = round_up(summaries_.bytes + plan.summaries * int64_t(sizeof(Summary)), kAlignment);
   workspace_bytes_ = scratch_ + scratch_bytes;
+}
+
+Schedule::Launch Schedule::write(const Work& work) {
+  const auto is_as_first = [&](const auto& stage) { return stage.second == work[0].second; };
+  const uint32_t repeats = !work.empty() && std::all_of(work.begin(), work.end(), is_as_first) ? work[0].second : 1;
+  TaskList tasks;
+  for (const auto& [stage, blocks] : work) tasks.add({stage, 0, 0}, blocks, repeats);
+  return {tasks.write(lists_, 0), repeats};
 }
 
 Batch Schedule::bind(uint8_t* workspace, std::vector<Round>& rounds) {
@@ -198,7 +209,9 @@ Batch Schedule::bind(uint8_t* workspace, std::vector<Round>& rounds) {
     scratch += program.scratch_bytes;
   }
   std::copy(plan_.stages.begin(), plan_.stages.end(), stages_.in(lists_.data()));
-  const auto tasks = [&](const List<Task>& list) { return Tasks{list.items.in(workspace), list.count}; };
+  const auto tasks = [&](const Launch& launch) {
+    return Tasks{launch.list.items.in(workspace), launch.list.count * launch.repeats, launch.repeats};
+  };
   for (const RoundLists& lists : rounds_) {
     Round& round = rounds.emplace_back(Round{tasks(lists.parts), tasks(lists.wholes), {}});
     std::transform(lists.tiles, lists.tiles + kFamilies, round.tiles, tasks);

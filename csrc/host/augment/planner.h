@@ -58,9 +58,17 @@ class Schedule {
   Batch bind(uint8_t* workspace, std::vector<Round>& rounds);
 
  private:
-  struct RoundLists {
-    List<Task> parts, wholes, tiles[kFamilies];
+  // The stages of one launch, each with its count of thread blocks.
+  using Work = std::vector<std::pair<uint32_t, uint32_t>>;
+  struct Launch {
+    List<Task> list;
+    uint32_t repeats;
   };
+  struct RoundLists {
+    Launch parts, wholes, tiles[kFamilies];
+  };
+
+  Launch write(const Work& work);
 
   Plan& plan_;
   Buffer& lists_;

@@ -82,6 +82,19 @@ void resize(int64_t image, View& view, int64_t height, int64_t width) {
   }
 }
 
+void narrow(int64_t image, const View& view, Placement& placement, Size& size) {
+  if (size != Size{view.axes[kDown].source, view.axes[kAcross].source}) {
+    refuse_image(image, "does not have the size that its view expects");
+  }
+  for (int i : {kDown, kAcross}) {
+    const Axis& axis = view.axes[i];
+    require(!is_padded(axis) && axis.resized == axis.input.length, "the views may only crop and flip");
+    placement.offset += axis.input.at(axis.output.start) * placement.strides[i];
+    placement.strides[i] *= axis.input.step * axis.output.step;
+  }
+  size = {view.axes[kDown].output.length, view.axes[kAcross].output.length};
+}
+
 void check_view(int64_t image, const View& view) {
   for (const Axis& axis : view.axes) {
     if (!is_sane(axis.input) || !is_sane(axis.output) || !lies_within(axis.input, 0, axis.source) || axis.low < 0 ||

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/resample/taps.h"
+#include "host/images.h"
 
 namespace torch_rocal::resample {
 
@@ -18,6 +19,9 @@ void extend(int64_t image, View& view, const Box& box);
 void flip(View& view, int axis);
 // The view must have no padding, and not be resized yet.
 void resize(int64_t image, View& view, int64_t height, int64_t width);
+
+// What a view that only crops and flips shows of an image. Throws for any other view.
+void narrow(int64_t image, const View& view, Placement& placement, Size& size);
 
 // Throws unless the view could have come from the functions above.
 void check_view(int64_t image, const View& view);
