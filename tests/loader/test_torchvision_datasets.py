@@ -40,6 +40,10 @@ FAST = {
     ),
     "target_transform": lambda root: datasets.ImageFolder(root, validation(), lambda n: {"n": n / 2, "s": str(n)}),
     "DatasetFolder": lambda root: datasets.DatasetFolder(root, datasets.folder.pil_loader, (".jpg",), validation()),
+    "containers": lambda root: datasets.ImageFolder(
+        root, validation(v1.RandomApply([v1.RandomChoice([v1.RandomSolarize(99, 1), v1.RandomInvert(1)], [1, 0])], 1))
+    ),
+    "TenCrop": lambda root: datasets.ImageFolder(root, v2.Compose([validation(), v2.TenCrop(5)])),
     "ImageNet": image_net,
     "harmless subclass": lambda root: Plain(root, validation()),
     "Subset": lambda root: data.Subset(datasets.ImageFolder(root, validation()), torch.tensor([5, 2, 2, -1])),
@@ -90,6 +94,12 @@ SLOW = {
     "invert is not one of torchvision's": lambda root: datasets.ImageFolder(root, validation(ImageOps.invert)),
     "Mirror is not one of torchvision's": lambda root: datasets.ImageFolder(root, validation(Mirror(1))),
     "cannot be translated.*Lambda": lambda root: datasets.ImageFolder(root, validation(v1.Lambda(ImageOps.flip))),
+    "Lambda's code": lambda root: datasets.ImageFolder(
+        root, v1.Compose([validation(), v1.Lambda(lambda image: torch.from_numpy(-image.numpy()))])
+    ),
+    "not torch.float64": lambda root: datasets.ImageFolder(
+        root, v1.Compose([validation(), v1.ConvertImageDtype(torch.float64), v1.RandomInvert(1)])
+    ),
     "hooks": hooked,
     "FakeData has a __getitem__": lambda root: datasets.FakeData(7, (3, 8, 8), transform=v1.ToTensor()),
 }
@@ -152,4 +162,6 @@ def test_the_dataset_is_read_again_at_each_epoch(root):
 def test_explain_lists_what_is_not_exact(root):
     dataset = datasets.ImageFolder(root, v1.Compose([v1.ToTensor(), v1.Resize((8, 8))]))
     assert "Not exactly torchvision's pixels: Resize" in torch_rocal.DataLoader(dataset, device="cpu").explain()
+    dataset = datasets.ImageFolder(root, validation(v1.RandomApply([v1.ColorJitter(0.4)])))
+    assert "Not exactly torchvision's pixels: ColorJitter" in torch_rocal.DataLoader(dataset, device="cpu").explain()
     assert "Not exact" not in torch_rocal.DataLoader(FAST["v1"](root), device="cpu").explain()

@@ -112,7 +112,7 @@ def patched():
         (Resize(8), "Resize is not one of torchvision's own"),
         (Compose([v1.ToTensor()]), "Compose is not one of torchvision's own"),
         (v1.Compose([v1.ToTensor(), abs]), "abs is not one of"),
-        (v2.Lambda(abs), "has no Lambda"),
+        (v2.Compose([v2.ToImage(), v2.ToPILImage()]), "has no ToPILImage"),
         (v1.Normalize([0], [0]), "Normalize: std"),
         (patched(), "a forward of its own"),
         (v1.Compose([v1.ToTensor(), models.ResNet18_Weights.DEFAULT.transforms()]), "given PIL images"),

@@ -15,7 +15,8 @@ from torch_rocal._decode.inputs import Inputs
 from torch_rocal._keys import check_shard, shuffled
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._containers import Compose
-from torch_rocal.transforms._torchvision import Translation, is_torchvisions
+from torch_rocal.transforms._namesakes import is_torchvisions
+from torch_rocal.transforms._torchvision import Translation
 
 Self = TypeVar("Self", bound="Reader")
 
@@ -136,6 +137,6 @@ def own_transform(transform: Callable[[Any], Any] | None) -> tuple[Transform | N
     if transform is None:
         return None, []
     if is_torchvisions(transform) or (type(transform) is torch.nn.Sequential and any(map(is_torchvisions, transform))):
-        translation = Translation(transform)
+        translation = Translation(transform, asked=True)
         return translation.transform, translation.inexact
     return Compose([transform]), []

@@ -1,153 +1,246 @@
 """Translates torchvision's transforms into ours, without importing torchvision."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 
+from torch_rocal._batch import as_ragged
+from torch_rocal._plan.geometry import Fills
+from torch_rocal.transforms import _containers as containers
 from torch_rocal.transforms import _geometry as geometry
 from torch_rocal.transforms import _values as values
-from torch_rocal.transforms._arguments import interpolation_mode
+from torch_rocal.transforms._arguments import fills, interpolation_mode
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._containers import Compose
+from torch_rocal.transforms._foreign import Lambda
+from torch_rocal.transforms._namesakes import (
+    FOR_TENSORS,
+    NAMESAKES,
+    NEEDS,
+    Match,
+    arguments_of,
+    is_torchvisions,
+    is_v2,
+)
 
-# Those whose attributes are their constructor's arguments.
-_NAMESAKES: dict[str, tuple[Callable[..., Transform], str]] = {
-    "CenterCrop": (geometry.CenterCrop, "size"),
-    "Normalize": (values.Normalize, "mean std inplace"),
-    "Pad": (geometry.Pad, "padding fill padding_mode"),
-    "PILToTensor": (values.PILToTensor, ""),
-    "RandomCrop": (geometry.RandomCrop, "size padding pad_if_needed fill padding_mode"),
-    "RandomHorizontalFlip": (geometry.RandomHorizontalFlip, "p"),
-    "RandomResizedCrop": (geometry.RandomResizedCrop, "size scale ratio interpolation antialias"),
-    "RandomVerticalFlip": (geometry.RandomVerticalFlip, "p"),
-    "Resize": (geometry.Resize, "size interpolation max_size antialias"),
-    "ToDtype": (values.ToDtype, "dtype scale"),
-    "ToImage": (values.ToImage, ""),
-    "ToTensor": (values.ToTensor, ""),
-}
-# The types that torchvision would have at a step, by package and name.
-_PIL, _TENSOR, _IMAGE = ("PIL", "Image"), ("torch", "Tensor"), ("torchvision", "Image")
+# The types that torchvision may have at a step, by package and name.
+_Type = tuple[str, str]
+_Types = frozenset[_Type]
+_PIL, _TENSOR = frozenset({("PIL", "Image")}), frozenset({("torch", "Tensor")})
+_IMAGE = frozenset({("torchvision", "Image")})
+_ANY_TENSOR = _TENSOR | _IMAGE
+_MASK = ("torchvision", "Mask")
 _CONVERSIONS = {"PILToTensor": _TENSOR, "ToImage": _IMAGE, "ToTensor": _TENSOR}
+# The types of image that are instances of a class.
+_INSTANCES: dict[_Type | None, _Types] = {
+    ("builtins", "object"): _PIL | _ANY_TENSOR,
+    ("PIL", "Image"): _PIL,
+    ("torch", "Tensor"): _ANY_TENSOR,
+    ("torchvision", "Image"): _IMAGE,
+}
+_RANDOM_CONTAINERS = ("RandomApply", "RandomChoice", "RandomOrder")
+# They refuse several images, or treat each in a way of its own.
+_FOR_ONE_VIEW = ("AugMix", "AutoAugment", "GaussianNoise", "RandAugment", "TrivialAugmentWide")
+
+
+class _NotForPILError(TypeError):
+    pass
 
 
 class Translation:
-    """A pipeline that starts from PIL images, as a dataset's does. Raises TypeError if a step has no translation."""
+    """A pipeline that starts from PIL images, as a dataset's does. Raises TypeError if a step has no translation.
 
-    def __init__(self, transform: object) -> None:
+    Unless the user `asked` for it, it replaces the pipeline in a dataset, so it also refuses whatever might not work
+    there. If they did, a pipeline that cannot start from PIL images starts from tensors.
+    """
+
+    def __init__(self, transform: object, *, asked: bool = False) -> None:
+        self._asked = asked
+        try:
+            self._translate(transform, _PIL)
+        except _NotForPILError:
+            if not asked:
+                raise
+            self._translate(transform, _ANY_TENSOR)
+
+    def _translate(self, transform: object, types: _Types) -> None:
         self.inexact: list[str] = []  # The steps whose results may differ a little from torchvision's.
-        self.gives_tensors = False
-        self._type = _PIL  # Our own steps leave it as it is.
-        self._steps: list[Transform] = []
-        self._add(transform)
-        self.transform = Compose(self._steps or [values.ToImage()])
+        self.gives_tensors = types != _PIL
+        self._types = types  # Our own steps leave them as they are.
+        self._has_views = self._has_own_steps = False
+        steps = self._steps(transform)
+        try:
+            self.transform = Compose(steps or [values.ToImage()])
+            if not self._asked and not self._has_own_steps:
+                # Finds the dtypes, channels and sizes that a step refuses. No images take no draws.
+                self.transform(as_ragged(torch.empty((0, 3, 1, 1), dtype=torch.uint8, device="cpu")))
+        except ValueError as error:
+            raise TypeError(str(error)) from error
 
-    def _add(self, step: Any) -> None:
+    def _steps(self, step: Any) -> list[Transform]:
         name = type(step).__name__
         if isinstance(step, Transform):
-            self._steps.append(step)
-            self.gives_tensors = True
-        elif (
-            "forward" in getattr(step, "__dict__", ())
-            or getattr(step, "_forward_hooks", None)
-            or getattr(step, "_forward_pre_hooks", None)
-        ):
-            raise TypeError(f"the {name} has hooks or a forward of its own")
-        elif type(step) is torch.nn.Sequential:
-            self._add_all(step)
-        elif type(step) is torch.nn.Identity:
-            pass
-        elif not is_torchvisions(step):
+            self.gives_tensors = self._has_own_steps = True
+            return [step]
+        _check_unchanged(step)
+        if type(step) is torch.nn.Sequential:
+            return self._in_turn(step)
+        if type(step) is torch.nn.Identity:
+            return []
+        if not is_torchvisions(step):
             raise TypeError(f"{getattr(step, '__qualname__', name)} is not one of torchvision's own transforms")
-        elif name == "Compose":
-            self._add_all(step.transforms)
-        elif name == "ImageClassification":
-            self._add_preset(step)
-        elif _is_v2(step) and self._passes_through(name, step):
-            pass
-        elif name == "ConvertImageDtype":
-            # Version 1 divides, as ToTensor does, and version 2 multiplies.
-            divides = step.dtype == torch.float32 and not _is_v2(step)
-            self._steps += [values.ToTensor()] * divides + [values.ToDtype(step.dtype, scale=True)]
-        elif name in _NAMESAKES:
-            self._add_namesake(name, step)
-        elif name == "ToPureTensor":
-            self._type = _TENSOR if self._type == _IMAGE else self._type
-        elif name != "Identity":
-            raise TypeError(f"torch_rocal has no {name}")
-
-    def _passes_through(self, name: str, step: Any) -> bool:
-        """Version 2 leaves alone what a step is not meant for."""
-        if name == "ToDtype":
-            return not self.gives_tensors or self._entry(step.dtype, "dtype") is None
-        return (name == "ConvertImageDtype" and not self.gives_tensors) or (
-            name in ("ToTensor", "PILToTensor") and self._type != _PIL
-        )
-
-    def _entry(self, value: Any, name: str) -> Any:
-        """`value`, or its entry for the present type if it maps types to values."""
-        if not isinstance(value, Mapping):
-            return value
-        for key, entry in value.items():
-            if isinstance(key, type) and (key.__module__.split(".")[0], key.__name__) == self._type:
-                return entry
-        if "others" not in value:
-            raise TypeError(f"{name} has no entry for a {'.'.join(self._type)}")
-        return value["others"]
-
-    def _add_all(self, steps: Any) -> None:
-        for step in steps:
-            self._add(step)
-
-    def _add_namesake(self, name: str, step: Any) -> None:
-        make, names = _NAMESAKES[name]
-        arguments = {key: self._entry(getattr(step, key), key) for key in names.split()}
-        if name == "RandomCrop" and _is_v2(step) and step.padding is not None:
-            left, right, top, bottom = step.padding
-            arguments["padding"] = (left, top, right, bottom)
-        elif name == "RandomCrop" and step.padding is not None and step.pad_if_needed:
-            # Version 1 pads twice, so that its second reflection sees the first.
-            self._steps.append(geometry.Pad(arguments.pop("padding"), step.fill, step.padding_mode))
-        if "antialias" in arguments:  # Pillow always antialiases. On a tensor, None means not to.
-            arguments["antialias"] = not self.gives_tensors or bool(step.antialias)
         try:
-            ours = make(**arguments)
+            if name == "Compose":
+                return self._in_turn(step.transforms)
+            return self._container(name, step) if name in _RANDOM_CONTAINERS else self._leaf(name, step)
         except ValueError as error:
             raise TypeError(f"{name}: {error}") from error
+
+    def _in_turn(self, steps: Iterable[Any]) -> list[Transform]:
+        return [ours for step in steps for ours in self._steps(step)]
+
+    def _container(self, name: str, step: Any) -> list[Transform]:
+        before, branches = self._types, []
+        for steps in [step.transforms] if name == "RandomApply" else [[each] for each in step.transforms]:
+            branches.append(self._in_turn(steps) or [values.Identity()])
+            if (self._types == _PIL) != (before == _PIL):
+                raise TypeError(f"the conversion to a tensor must come before or after a {name}, not inside it")
+            self._types |= before
+        if name == "RandomApply":
+            return [containers.RandomApply(branches[0], step.p)]
+        choices = [branch[0] if len(branch) == 1 else Compose(branch) for branch in branches]
+        return [containers.RandomChoice(choices, step.p) if name == "RandomChoice" else containers.RandomOrder(choices)]
+
+    def _leaf(self, name: str, step: Any) -> list[Transform]:
+        if name == "Identity":
+            return []
+        if name in NEEDS and not self._asked:
+            raise TypeError(f"{name} needs {NEEDS[name]}, but is given one image")
+        if not self.gives_tensors and (name in FOR_TENSORS or (name == "RandomErasing" and not is_v2(step))):
+            raise _NotForPILError(f"{name} takes no PIL images")
+        # Of several plain tensors, version 2 takes the first for the image and leaves the others alone.
+        if self._has_views and (not is_v2(step) or self._types & _TENSOR or name in _FOR_ONE_VIEW):
+            raise TypeError(f"torchvision's {name} would not treat all crops of a FiveCrop or TenCrop alike")
+        if name == "ImageClassification":
+            return self._preset(step)
+        if name == "Lambda":
+            return self._lambda(step)
+        if name == "ConvertImageDtype":
+            if is_v2(step) and not self.gives_tensors:
+                return []
+            # Version 1 divides, as ToTensor does, and version 2 multiplies.
+            divides = step.dtype == torch.float32 and not is_v2(step)
+            return [*[values.ToTensor()] * divides, values.ToDtype(step.dtype, scale=True)]
+        if name == "ToPureTensor":
+            self._types = _PIL if self._types == _PIL else _TENSOR
+            return []
+        if name in ("ToTensor", "PILToTensor") and is_v2(step) and self._types != _PIL:
+            return []
+        if name not in NAMESAKES:
+            raise TypeError(f"torch_rocal has no {name}")
+        return self._namesake(name, step)
+
+    def _namesake(self, name: str, step: Any) -> list[Transform]:
+        (make, match), arguments, steps = NAMESAKES[name], arguments_of(step), list[Transform]()
+        if "fill" in arguments:
+            arguments["fill"] = self._fills(arguments["fill"])
+        if name == "ToDtype":
+            arguments["dtype"] = self._dtypes(step.dtype)
+            if arguments["dtype"] is None:
+                return []
+        if name == "RandomCrop" and not is_v2(step) and step.padding is not None and step.pad_if_needed:
+            # Version 1 pads twice, so that its second reflection sees the first.
+            steps.append(geometry.Pad(arguments.pop("padding"), step.fill, step.padding_mode))
+        if "antialias" in arguments:  # Pillow always antialiases. On a tensor, None means not to.
+            arguments["antialias"] = not self.gives_tensors or bool(step.antialias)
+        ours = make(**arguments)
         if isinstance(ours, geometry.Resizing) and self.gives_tensors:
             ours._tensor_rules = True
             if not interpolation_mode(ours.interpolation).value.startswith("nearest"):
-                ours._in_float = not _is_v2(step)
-                self.inexact.append(f"{name}, which comes after the conversion to a tensor")
-        self._steps.append(ours)
-        self._type = _CONVERSIONS.get(name, self._type)
-        self.gives_tensors |= self._type != _PIL
+                ours._in_float = not is_v2(step)
+                self._note(name, "which comes after the conversion to a tensor")
+        if match != Match.EXACT:
+            self._note(name, (Match.NEAR if match == Match.NEAR_ON_TENSORS and self.gives_tensors else match).value)
+        self._has_views |= bool(ours._views)
+        self._types = _CONVERSIONS.get(name, self._types)
+        self.gives_tensors |= self._types != _PIL
+        return [*steps, ours]
 
-    def _add_preset(self, preset: Any) -> None:
+    def _note(self, name: str, why: str) -> None:
+        if f"{name}, {why}" not in self.inexact:
+            self.inexact.append(f"{name}, {why}")
+
+    def _for_images(self, entries: Mapping[Any, Any], name: str) -> Any:
+        first, *others = [_entry(entries, kind) for kind in self._types]
+        if any(other != first for other in others):
+            raise TypeError(f"{name} depends on whether the image is a plain tensor, which is not known there")
+        return first
+
+    def _fills(self, fill: Any) -> Fills:
+        if not isinstance(fill, Mapping):
+            return fills(fill)
+        return Fills(fills(self._for_images(fill, "fill")).images, fills(_entry(fill, _MASK)).images)
+
+    def _dtypes(self, dtype: Any) -> Any:
+        """None if nothing is cast. Version 2 leaves a PIL image as it is."""
+        if not isinstance(dtype, Mapping):
+            return dtype if self.gives_tensors else None
+        if self.gives_tensors and "others" not in dtype and not self._types <= set(map(_type_of, dtype)):
+            raise TypeError("dtype has no entry for the image")
+        others = {key: entry for key, entry in dtype.items() if _type_of(key) not in _PIL | _ANY_TENSOR}
+        entries = others | {"Image": self._for_images(dtype, "dtype") if self.gives_tensors else None}
+        return entries if any(entries.values()) else None
+
+    def _lambda(self, step: Any) -> list[Transform]:
+        if not self._asked:
+            raise TypeError("a Lambda's code may expect PIL images, or tensors on the CPU")
+        reaches = [_INSTANCES.get(_type_of(kind)) for kind in getattr(step, "types", [object])]
+        taken = self._types & frozenset().union(*filter(None, reaches))
+        if None in reaches or taken not in (self._types, frozenset()):
+            raise TypeError(f"a Lambda is called with every image and nothing else, not only with {step.types}")
+        if not taken:
+            return []
+        if not self.gives_tensors:
+            raise TypeError("a Lambda is translated only where it is given tensors, after ToImage or ToTensor")
+        self._types = _ANY_TENSOR
+        return [Lambda(step.lambd)]
+
+    def _preset(self, preset: Any) -> list[Transform]:
         if self.gives_tensors:
             raise TypeError("a model's preset is translated only where it is given PIL images")
-        self._steps += [
+        self.gives_tensors, self._types = True, _TENSOR
+        return [
             geometry.Resize(preset.resize_size, preset.interpolation),
             geometry.CenterCrop(preset.crop_size),
             values.ToTensor(),
             values.Normalize(preset.mean, preset.std),
         ]
-        self.gives_tensors, self._type = True, _TENSOR
 
 
-def is_torchvisions(step: object) -> bool:
-    """False for a user's subclass, which may do anything."""
-    return type(step).__module__.startswith("torchvision.transforms.")
+def _check_unchanged(step: object) -> None:
+    kind = type(step)
+    if getattr(step, "_forward_hooks", None) or getattr(step, "_forward_pre_hooks", None):
+        raise TypeError(f"the {kind.__name__} has hooks")
+    for name in getattr(step, "__dict__", ()) if isinstance(step, torch.nn.Module) or is_torchvisions(step) else ():
+        if callable(getattr(kind, name, None)) or name.endswith("AUGMENTATION_SPACE"):
+            raise TypeError(f"the {kind.__name__} has a {name} of its own")
 
 
-def _is_v2(step: object) -> bool:
-    return type(step).__module__.startswith("torchvision.transforms.v2.")
+def _type_of(key: object) -> _Type | None:
+    return (key.__module__.split(".")[0], key.__name__) if isinstance(key, type) else None
+
+
+def _entry(entries: Mapping[Any, Any], kind: _Type) -> Any:
+    return next((entry for key, entry in entries.items() if _type_of(key) == kind), entries.get("others"))
 
 
 def from_torchvision(transform: object) -> Compose:
     """Translates a v1 or v2 transform, or `weights.transforms()`, as it would act on a PIL image.
 
+    A pipeline that cannot act on one, as with a `Normalize` but no `ToImage`, is translated as it would on a tensor.
+
     Raises:
         TypeError: For a step that torch_rocal does not have, or that is a subclass of torchvision's.
     """
-    return Translation(transform).transform
+    return Translation(transform, asked=True).transform
