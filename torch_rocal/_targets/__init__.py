@@ -1,0 +1,1 @@
+"""Boxes, masks and keypoints, which move with their images."""

@@ -1,0 +1,77 @@
+"""Takes torchvision's `tv_tensors` apart and puts them together again, without importing torchvision."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import torch
+
+BOXES, KEYPOINTS, MASK = "BoundingBoxes", "KeyPoints", "Mask"
+LABELS = "labels"  # Any other tensor that loses rows when its boxes or keypoints do.
+SPATIAL = (BOXES, KEYPOINTS, MASK)
+PICTURES = ("Image", "Video")
+
+
+def kind_of(value: object) -> str | None:
+    """The name of the type in `tv_tensors` that it has."""
+    if type(value) is not torch.Tensor and isinstance(value, torch.Tensor):
+        for base in type(value).__mro__:
+            if base.__module__.startswith("torchvision.") and base.__name__ in (*SPATIAL, *PICTURES):
+                return base.__name__
+    return None
+
+
+def unwrap(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
+
+
+def wrap(data: torch.Tensor, cls: type[torch.Tensor], attributes: dict[str, Any]) -> torch.Tensor:
+    if cls is torch.Tensor:
+        return data
+    tensor = data.as_subclass(cls)
+    vars(tensor).update(attributes)
+    return tensor
+
+
+def wrap_like(data: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    return wrap(data, type(like), vars(like))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Target:
+    kind: str
+    data: torch.Tensor
+    cls: type[torch.Tensor]
+    attributes: dict[str, Any]  # Such as `canvas_size`.
+    is_pure: bool = False  # Whether it is handed back as a plain tensor.
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "Target":
+        kind, data = kind_of(tensor), unwrap(tensor)
+        if data.requires_grad and torch.is_grad_enabled():
+            raise ValueError("transforms are not differentiable, but a target requires grad; detach it first")
+        return cls(kind if kind in SPATIAL else LABELS, data, type(tensor), dict(vars(tensor)))
+
+    @property
+    def size(self) -> tuple[int, ...] | None:
+        """That of the image which it describes."""
+        if self.kind == LABELS:
+            return None
+        return tuple(self.data.shape[-2:] if self.kind == MASK else self.attributes["canvas_size"])
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether its first dimension counts objects."""
+        return self.data.dim() > (2 if self.kind == MASK else 0)
+
+    def holding(self, data: torch.Tensor, **attributes: Any) -> "Target":
+        return Target(self.kind, data, self.cls, self.attributes | attributes, self.is_pure)
+
+    def tensor(self) -> torch.Tensor:
+        return self.data if self.is_pure else wrap(self.data, self.cls, self.attributes)
+
+
+class Sample(NamedTuple):
+    """The targets of one image."""
+
+    targets: list[Target]
+    labels: tuple[tuple[int, ...], ...]  # For each `labels_getter` of the transform, which of those it named.
