@@ -49,6 +49,7 @@ from torch_rocal.transforms.functional._geometry import (
     ten_crop,
     vertical_flip,
 )
+from torch_rocal.transforms.functional._padding import pad_to_multiple
 from torch_rocal.transforms.functional._warps import (
     affine,
     elastic,
@@ -93,6 +94,7 @@ __all__ = [
     "lens_correction",
     "normalize",
     "pad",
+    "pad_to_multiple",
     "permute_channels",
     "perspective",
     "pixelate",
