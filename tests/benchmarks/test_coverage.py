@@ -14,7 +14,9 @@ SCRIPT = Path(__file__).parents[2] / "scripts" / "gallery.py"
 NO_WORK_OF_THEIR_OWN = {"Compose", "Views", "Identity", "ToImage", "PILToTensor"}
 RUN_BY_TORCH = {"Lambda", "LinearTransformation", "UniformTemporalSubsample"}
 FORMS_OF_TO_DTYPE = {"ConvertImageDtype", "ToTensor"}
-NOT_TIMED = NO_WORK_OF_THEIR_OWN | RUN_BY_TORCH | FORMS_OF_TO_DTYPE
+ABOUT_TARGETS = {"RandomIoUCrop", "ConvertBoundingBoxFormat", "SetClampingMode", "ToPureTensor"}
+ABOUT_TARGETS |= {"SanitizeBoundingBoxes", "SanitizeKeyPoints", "ClampBoundingBoxes", "ClampKeyPoints"}
+NOT_TIMED = NO_WORK_OF_THEIR_OWN | RUN_BY_TORCH | FORMS_OF_TO_DTYPE | ABOUT_TARGETS
 NOT_SHOWN = NOT_TIMED | {"ToDtype", "Normalize", "RGB", "RandomApply", "RandomChoice", "RandomOrder"}
 
 

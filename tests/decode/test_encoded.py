@@ -96,8 +96,9 @@ def test_torchvision_v1_refuses_it_too(transform):
 
 
 def test_a_mask_is_not_left_behind():
-    with pytest.raises(TypeError, match="Mask"):
-        augment()(read_image(FILE), tv_tensors.Mask(torch.ones(21, 34)))
+    pixels = read_image(FILE).decode()
+    image, mask = T.RandomCrop(9)(read_image(FILE), tv_tensors.Mask(pixels))
+    assert torch.equal(mask.decode(), image.decode())
 
 
 @pytest.mark.parametrize("workers", [0, 1])

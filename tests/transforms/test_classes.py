@@ -205,7 +205,7 @@ def test_transforms_survive_pickling_and_copying():
         (lambda: T.Compose([T.Resize(5), T.ToTensor]), r"ToTensor\(\)"),
         (lambda: T.RandomCrop(9)(places(8, 20, 1)), "has 8 x 20 pixels, too few for a crop of 9 x 9"),
         (lambda: T.Resize(5)(PICTURES[0]), "do not take PIL images"),
-        (lambda: T.Resize(5)(places(8, 8, 1), tv_tensors.Mask(torch.zeros(8, 8))), "leave this Mask behind"),
+        (lambda: T.Resize(5)(places(8, 8, 1), tv_tensors.Mask(torch.zeros(8, 8))), "cannot tell to which"),
         (lambda: T.Compose([lambda batch: batch[:1]])(places(8, 8, 2)), "turned 2 images into 1"),
     ],
 )

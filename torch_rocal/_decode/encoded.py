@@ -1,7 +1,8 @@
 """An image that is not decoded yet, and the transforms that wait for it."""
 
 import os
-from typing import Any, NamedTuple, NoReturn, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
 import torch
 from torch.utils import _pytree as pytree
@@ -11,6 +12,9 @@ from torch_rocal._decode.pillow import open_image
 from torch_rocal._device import DeviceLike
 from torch_rocal._plan.pending import Pending
 
+if TYPE_CHECKING:
+    from torch_rocal._decode.placeholder import Passed
+
 ImageLike = bytes | bytearray | memoryview | str | os.PathLike[str] | torch.Tensor
 
 _MODES = {"RGB": "RGB", "BGR": "BGR", "L": "GRAY", "GRAY": "GRAY"}
@@ -19,6 +23,8 @@ _MODES = {"RGB": "RGB", "BGR": "BGR", "L": "GRAY", "GRAY": "GRAY"}
 class Deferrable(Protocol):
     def _apply_deferred(self, images: Pending, keys: torch.Tensor, call: int, view: int | None) -> None: ...
 
+    def _label_getters(self) -> list[Callable[[Any], Any]]: ...
+
 
 class Call(NamedTuple):
     """A transform that was called on an image. Images that were passed together have the same key."""
@@ -26,6 +32,7 @@ class Call(NamedTuple):
     transform: Deferrable
     key: int
     view: int | None = None  # Which of its results this is, if it has several.
+    passed: "Passed | None" = None  # The targets that were passed with it.
 
 
 def draw_key() -> int:

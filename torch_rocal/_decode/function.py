@@ -12,7 +12,9 @@ import torch
 from torch_rocal._batch import Images, merge
 from torch_rocal._decode.decoding import Decoding, Memory
 from torch_rocal._decode.encoded import EncodedImage, ImageLike
+from torch_rocal._decode.errors import naming_images
 from torch_rocal._decode.inputs import Options, as_source, gather
+from torch_rocal._decode.placeholder import Resolved, Result
 from torch_rocal._decode.staging import TYPICAL_FILE_BYTES, Staging
 from torch_rocal._device import DeviceLike, resolve_device
 from torch_rocal._plan.pending import Pending
@@ -50,16 +52,23 @@ def decode(
     for index, image in enumerate(images):
         if not isinstance(image, EncodedImage):
             image = EncodedImage(as_source(image, f"image {index} of the batch"), None)
-        groups[(image._mode or mode, *((id(call.transform), call.view) for call in image._calls))][index] = image
+        steps = [(id(call.transform), call.view, call.passed is None) for call in image._calls]
+        groups[(image._mode or mode, *steps)][index] = image
     return merge(
         [
-            (np.array(list(group)), _decode_alike(group, Options(key[0], apply_exif_orientation), target))
+            (np.array(list(group)), _decode_alike(group, Options(key[0], apply_exif_orientation), target)[0])
             for key, group in (groups or {(mode,): {}}).items()
         ]
     )
 
 
-def _decode_alike(group: dict[int, EncodedImage], options: Options, device: torch.device) -> Images:
+def decode_target(image: EncodedImage, result: Result, device: DeviceLike) -> torch.Tensor:
+    place = resolve_device(device)
+    target = _decode_alike({0: image}, Options(image._mode or "RGB", False), place)[1].get(0, result)
+    return target.holding(target.data.to(place, copy=True)).tensor()
+
+
+def _decode_alike(group: dict[int, EncodedImage], options: Options, device: torch.device) -> tuple[Images, Resolved]:
     images = list(group.values())
     sources = [image._source for image in images]
     inputs = gather(sources, [image.name or f"image {index} of the batch" for index, image in group.items()])
@@ -70,23 +79,26 @@ def _decode_alike(group: dict[int, EncodedImage], options: Options, device: torc
             staging.wait()
             if staging.errors:
                 raise staging.errors[min(staging.errors)]
-            decoding = Decoding(staging, np.arange(len(images)), Memory(device))
-            batch = _run(decoding, images, turned=options.apply_exif_orientation)
+            decoding, resolved = Decoding(staging, np.arange(len(images)), Memory(device)), Resolved(device)
+            with naming_images(inputs.name):
+                batch = _run(decoding, images, resolved, turned=options.apply_exif_orientation)
             if device.type == "cuda":
                 torch.cuda.current_stream(device).synchronize()
             if not decoding.leave_damage_to_pillow():
-                return batch
+                return batch, resolved
     finally:
         staging.cancel()
 
 
-def _run(decoding: Decoding, images: Sequence[EncodedImage], *, turned: bool) -> Images:
+def _run(decoding: Decoding, images: Sequence[EncodedImage], resolved: Resolved, *, turned: bool) -> Images:
     calls = list(zip(*(image._calls for image in images), strict=True))
     if calls or turned:  # The decoder turns an image by giving it negative strides, which a tensor cannot have.
         pending = Pending(decoding)
         for column in calls:
             keys = torch.tensor([call.key for call in column], device="cpu")
-            column[0].transform._apply_deferred(pending, keys, 0, column[0].view)
+            passed = [(place, call.passed) for place, call in enumerate(column) if call.passed is not None]
+            with resolved.following(pending, column[0].transform, passed):
+                column[0].transform._apply_deferred(pending, keys, 0, column[0].view)
         return pending.finish()
     [(_, batch)] = decoding.decode(torch.nn.functional.pad(decoding.sizes, (2, 0)), 0)
     return batch

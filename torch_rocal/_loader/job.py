@@ -1,7 +1,6 @@
 """One batch on its way: read, rid of its bad samples, decoded, transformed and put together."""
 
 import dataclasses
-import re
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,17 @@ from numpy.typing import NDArray
 
 from torch_rocal._batch import ImageBatch, Images, merge
 from torch_rocal._decode.decoding import Decoding, Memory
-from torch_rocal._decode.errors import DecodeError
+from torch_rocal._decode.errors import DecodeError, naming_images
 from torch_rocal._decode.inputs import Options
+from torch_rocal._decode.placeholder import Resolved
 from torch_rocal._decode.staging import TYPICAL_FILE_BYTES, Staging
 from torch_rocal._loader.engine import History, Settings
 from torch_rocal._loader.order import Selection
 from torch_rocal._loader.policy import survivors
-from torch_rocal._loader.work import Group, Slot, Work, is_text_column, map_leaves, select_samples, to_device
+from torch_rocal._loader.targets import Delivery
+from torch_rocal._loader.work import Group, Rows, Slot, Work, is_text_column, map_leaves, select_samples, to_device
 from torch_rocal._plan.pending import Pending, finish_together
+from torch_rocal._targets.values import unwrap
 
 
 @dataclasses.dataclass
@@ -81,17 +83,23 @@ class Job:
         """Queues the device's part on the current stream."""
         work = self.work
         outcome = Outcome(work.skeleton if self._samples is None else select_samples(work, self._samples))
-        if not work.groups:
+        if not work.groups and not work.has_targets:
             return outcome
+        resolved = Resolved(self._settings.device)
         columns: dict[int, list[tuple[NDArray[np.int64], Images]]] = {}
         for group, staging in zip(work.groups, self.stagings, strict=True):
             places, rows = self._members(group)
             if len(places):
                 outcome.decodings.append(Decoding(staging, rows, memory))
-                results = self._transform(group, outcome.decodings[-1], places, rows)
-                for column, images in zip(group.columns, results, strict=True):
-                    columns.setdefault(column.position, []).append((places, images))
-        (self._fill_batch if work.collated else self._fill_samples)(outcome, columns)
+                results = self._transform(group, outcome.decodings[-1], places, rows, resolved)
+                for position, images in results.items():
+                    columns.setdefault(position, []).append((places, images))
+        delivery = Delivery(resolved, self._settings.device, outcome.tensors)
+        if work.collated:
+            self._fill_batch(outcome, columns, delivery)
+        else:
+            outcome.batch = delivery.deliver(outcome.batch) if work.has_targets else outcome.batch
+            self._fill_samples(outcome, columns)
         return outcome
 
     def finish(self, outcome: Outcome) -> Any:
@@ -115,27 +123,35 @@ class Job:
         return places, rows[places]
 
     def _transform(
-        self, group: Group, decoding: Decoding, places: NDArray[np.int64], rows: NDArray[np.int64]
-    ) -> list[Images]:
-        try:
+        self, group: Group, decoding: Decoding, places: NDArray[np.int64], rows: NDArray[np.int64], resolved: Resolved
+    ) -> dict[int, Images]:
+        """By position."""
+        with naming_images(lambda number: group.inputs.name(rows[number])):
             keys = torch.from_numpy(self._keys[places])
             batches = [Pending(decoding, self._settings.memory_format) for _ in group.columns]
             for pending, column in zip(batches, group.columns, strict=True):
-                for transform, call, view in column.calls:
-                    transform._apply_deferred(pending, keys, call, view)
-            return finish_together(batches, decoding)
-        except ValueError as error:
-            culprit = re.match(r"image (\d+) of the batch ", str(error))
-            if not culprit:
-                raise
-            raise ValueError(f"{group.inputs.name(rows[int(culprit[1])])} {str(error)[culprit.end() :]}") from None
+                for turn, (transform, call, view) in enumerate(column.calls):
+                    own = column.passed.get(turn)
+                    passed = [(int(place), own[row]) for place, row in zip(places, rows, strict=True)] if own else []
+                    with resolved.following(pending, transform, passed):
+                        transform._apply_deferred(pending, keys, call, view)
+            wanted = {
+                column.position: pending
+                for pending, column in zip(batches, group.columns, strict=True)
+                if column.position is not None
+            }
+            return dict(zip(wanted, finish_together(list(wanted.values()), decoding), strict=True))
 
-    def _fill_batch(self, outcome: Outcome, columns: dict[int, list[tuple[NDArray[np.int64], Images]]]) -> None:
+    def _fill_batch(
+        self, outcome: Outcome, columns: dict[int, list[tuple[NDArray[np.int64], Images]]], delivery: Delivery
+    ) -> None:
         device = self._settings.device
 
         def fill(leaf: Any) -> Any:
             if isinstance(leaf, Slot):
                 leaf = self._in_memory_format(merge(columns[leaf.position]))
+            elif isinstance(leaf, Rows):
+                leaf = delivery.deliver(leaf.items, stack=leaf.are_masks)
             elif isinstance(leaf, torch.Tensor):
                 # A copy from pageable memory may wait for all that is queued on the stream.
                 pin = device.type == "cuda" and leaf.is_cpu and leaf.layout == torch.strided
@@ -165,4 +181,4 @@ class Job:
 
 
 def _storage_of(images: Images) -> torch.Tensor:
-    return images._data if isinstance(images, ImageBatch) else images
+    return images._data if isinstance(images, ImageBatch) else unwrap(images)

@@ -14,14 +14,16 @@ from PIL import Image
 from torch.utils.data import Dataset, get_worker_info
 
 from torch_rocal._decode import shipping
-from torch_rocal._decode.collation import collate_with
+from torch_rocal._decode.collation import collate_with, holds_targets
 from torch_rocal._decode.encoded import EncodedImage
 from torch_rocal._decode.errors import DecodeError, decode_error
 from torch_rocal._decode.inputs import gather
 from torch_rocal._decode.pillow import describe
+from torch_rocal._decode.placeholder import Placeholder
 from torch_rocal._loader.order import Selection
 from torch_rocal._loader.policy import survivors
-from torch_rocal._loader.work import Column, Group, Slot, Work, map_leaves
+from torch_rocal._loader.targets import with_size_check
+from torch_rocal._loader.work import Column, Group, Rows, Slot, Work, map_leaves
 
 # What Pillow and the file system raise for a bad file. Anything else is a fault in the dataset's code.
 _BAD_SAMPLE = (OSError, SyntaxError, Image.DecompressionBombError)
@@ -39,57 +41,81 @@ class Packer:
     def __call__(self, samples: list[Any], names: Sequence[object] | None = None) -> Work:
         """A stream's samples have no `names` until they arrive."""
         images: list[list[EncodedImage]] = [[] for _ in samples]
+        waiting: list[list[Placeholder]] = [[] for _ in samples]
+        if has_targets := holds_targets(samples):
+            samples = [with_size_check(sample) for sample in samples]
 
         def take_column(column: Sequence[EncodedImage]) -> Slot:
             for own, image in zip(images, column, strict=True):
                 own.append(image)
             return Slot(len(images[0]) - 1)
 
-        def take(own: list[EncodedImage], leaf: Any) -> Any:
+        def take(owner: int, leaf: Any) -> Any:
+            if isinstance(leaf, Placeholder):
+                waiting[owner].append(leaf)
+                return leaf._result
             if not isinstance(leaf, EncodedImage):
                 return leaf
-            own.append(leaf)
-            return Slot(len(own) - 1)
+            images[owner].append(leaf)
+            return Slot(len(images[owner]) - 1)
 
-        if self.collate_fn is None:
-            return Work(collate_with(samples, take_column), len(samples), self._group(images, names))
-        stripped = [
-            map_leaves(functools.partial(take, own), sample) for own, sample in zip(images, samples, strict=True)
-        ]
-        if any(images):
-            return Work(stripped, len(samples), self._group(images, names), collated=False)
-        return Work(self.collate_fn(samples), len(samples), [], opaque=True)
+        def strip(column: list[Any]) -> list[Any]:
+            return [map_leaves(functools.partial(take, owner), item) for owner, item in enumerate(column)]
 
-    def _group(self, images: list[list[EncodedImage]], names: Sequence[object] | None) -> list[Group]:
+        collates = self.collate_fn is None
+        if collates:
+            skeleton = collate_with(samples, take_column, lambda column, are_masks: Rows(strip(column), are_masks))
+        else:
+            skeleton = strip(samples)
+        if self.collate_fn is not None and not any(images) and not any(waiting):
+            return Work(self.collate_fn(samples), len(samples), [], opaque=True)
+        groups = self._group(images, waiting, names)
+        return Work(skeleton, len(samples), groups, collated=collates, has_targets=has_targets)
+
+    def _group(
+        self, images: list[list[EncodedImage]], waiting: list[list[Placeholder]], names: Sequence[object] | None
+    ) -> list[Group]:
         packed: dict[int, bytes] = {}
         originals: dict[bytes, Any] = {}
-        members: dict[tuple[Any, ...], list[tuple[int, EncodedImage]]] = collections.defaultdict(list)
+        members: dict[tuple[Any, ...], list[tuple[int, list[EncodedImage]]]] = collections.defaultdict(list)
         for owner, own in enumerate(images):
             numbers: dict[int, int] = {}  # The sample's calls, in order of appearance.
             by_source: dict[tuple[int, str | None], list[tuple[Any, ...]]] = {}
+            wanted = len(own)
+            for placeholder in waiting[owner]:  # Its calls must run, even if no image that is returned has them all.
+                if not any(call.passed is placeholder._result.passed for image in own for call in image._calls):
+                    own.append(placeholder._image)
             for position, image in enumerate(own):
                 calls = []
-                for transform, key, view in image._calls:
+                for transform, key, view, passed in image._calls:
                     if id(transform) not in packed:
                         packed[id(transform)] = shipping.pack(transform, self.receiver)
                         originals[packed[id(transform)]] = transform
-                    calls.append((packed[id(transform)], numbers.setdefault(key, len(numbers)), view))
-                by_source.setdefault((id(image._source), image._mode), []).append((position, tuple(calls)))
+                    calls.append(
+                        (packed[id(transform)], numbers.setdefault(key, len(numbers)), view, passed is not None)
+                    )
+                by_source.setdefault((id(image._source), image._mode), []).append(
+                    (position, position < wanted, tuple(calls))
+                )
             for (_, mode), columns in by_source.items():
-                members[mode, tuple(columns)].append((owner, own[columns[0][0]]))
+                members[mode, tuple(columns)].append((owner, [own[each[0]] for each in columns]))
 
         def name(owner: int, image: EncodedImage) -> str:
             return image.name or (f"sample {names[owner]}" if names is not None else "")
 
-        def column(position: int, calls: Sequence[tuple[Any, int, int | None]]) -> Column:
+        def column(rows: list[Any], position: int, is_wanted: bool, calls: Sequence[tuple[Any, ...]]) -> Column:
             travels = os.getpid() != self.receiver
-            return Column(position, [(each if travels else originals[each], *rest) for each, *rest in calls])  # type: ignore[misc]
+            return Column(
+                position if is_wanted else None,
+                [(each if travels else originals[each], number, view) for each, number, view, _ in calls],
+                {turn: [image._calls[turn].passed for image in rows] for turn, call in enumerate(calls) if call[3]},
+            )
 
         return [
             Group(
                 np.array([owner for owner, _ in found]),
-                gather([image._source for _, image in found], [name(*member) for member in found]),
-                [column(*each) for each in columns],
+                gather([own[0]._source for _, own in found], [name(owner, own[0]) for owner, own in found]),
+                [column([own[number] for _, own in found], *each) for number, each in enumerate(columns)],
                 mode,
             )
             for (mode, columns), found in members.items()

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from torch_rocal._decode.encoded import Deferrable
 from torch_rocal._decode.errors import DecodeError
 from torch_rocal._decode.inputs import Inputs
+from torch_rocal._decode.placeholder import Passed
+from torch_rocal._targets.transfer import reduce_together
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,14 +23,24 @@ class Slot:
     position: int
 
 
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """A column of a collated batch that stays a list, with each sample's targets. Those may hold `Result`s."""
+
+    items: list[Any]
+    are_masks: bool  # Then it is stacked after all, if their sizes agree.
+
+
 @dataclasses.dataclass
 class Column:
     """The images at one position of their samples, which take the same steps."""
 
-    position: int
+    position: int | None  # None if only their targets are wanted.
     calls: list[
         tuple[Deferrable, int, int | None]
     ]  # Each transform, which of its sample's calls that was, and its view.
+    # For those of the calls that had targets: each image's.
+    passed: dict[int, list[Passed]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -52,6 +64,11 @@ class Work:
     # If the dataset itself failed on some samples: the errors by place in the batch, and each remaining sample's place.
     errors: dict[int, DecodeError] = dataclasses.field(default_factory=dict)
     places: NDArray[np.int64] | None = None
+    has_targets: bool = False  # Boxes, masks or keypoints.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = [getattr(self, field.name) for field in dataclasses.fields(self)]
+        return _rebuild, (_Together(fields) if self.has_targets else fields,)
 
     def for_reuse(self, device: torch.device) -> "Work":
         """On the CPU a batch shares the skeleton's tensors, and its user may change them."""
@@ -65,6 +82,20 @@ class Work:
         if not self.groups:
             self.skeleton = torch.utils.data._utils.pin_memory.pin_memory(self.skeleton)
         return self
+
+
+@dataclasses.dataclass
+class _Together:
+    """Is unpickled as its value, whose tensors travel in a few pieces."""
+
+    value: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_together(self.value)
+
+
+def _rebuild(fields: list[Any]) -> Work:
+    return Work(*fields)
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] = lambda _: False) -> Any:
@@ -96,6 +127,8 @@ def select_samples(work: Work, samples: NDArray[np.int64]) -> Any:
             return column[torch.from_numpy(samples)]
         if isinstance(column, list | tuple):
             return type(column)(column[sample] for sample in samples)
+        if isinstance(column, Rows):
+            return Rows(select(column.items), column.are_masks)
         if not isinstance(column, Slot):
             raise TypeError(f"cannot take a bad sample out of a collated {type(column).__name__}; pass a collate_fn")
         return column

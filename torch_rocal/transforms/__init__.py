@@ -4,6 +4,15 @@ They take whole batches and draw their parameters for each sample.
 """
 
 from torch_rocal.transforms import functional
+from torch_rocal.transforms._annotations import (
+    ClampBoundingBoxes,
+    ClampKeyPoints,
+    ConvertBoundingBoxFormat,
+    SanitizeBoundingBoxes,
+    SanitizeKeyPoints,
+    SetClampingMode,
+    ToPureTensor,
+)
 from torch_rocal.transforms._arguments import InterpolationMode
 from torch_rocal.transforms._color import (
     RGB,
@@ -45,6 +54,7 @@ from torch_rocal.transforms._geometry import (
     RandomVerticalFlip,
     Resize,
 )
+from torch_rocal.transforms._iou_crop import RandomIoUCrop
 from torch_rocal.transforms._learned import AutoAugmentPolicy
 from torch_rocal.transforms._mixing import CutMix, MixUp
 from torch_rocal.transforms._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
@@ -82,11 +92,14 @@ __all__ = [
     "BoxBlur",
     "Brightness",
     "CenterCrop",
+    "ClampBoundingBoxes",
+    "ClampKeyPoints",
     "ColorJitter",
     "ColorTemperature",
     "ColorTwist",
     "Compose",
     "Contrast",
+    "ConvertBoundingBoxFormat",
     "ConvertImageDtype",
     "CutMix",
     "ElasticTransform",
@@ -124,6 +137,7 @@ __all__ = [
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
+    "RandomIoUCrop",
     "RandomOrder",
     "RandomPerspective",
     "RandomPhotometricDistort",
@@ -137,12 +151,16 @@ __all__ = [
     "RandomZoomOut",
     "Resize",
     "SaltAndPepper",
+    "SanitizeBoundingBoxes",
+    "SanitizeKeyPoints",
     "Saturation",
     "ScaleJitter",
+    "SetClampingMode",
     "Snow",
     "TenCrop",
     "ToDtype",
     "ToImage",
+    "ToPureTensor",
     "ToTensor",
     "TrivialAugmentWide",
     "UniformTemporalSubsample",

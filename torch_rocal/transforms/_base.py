@@ -3,18 +3,25 @@
 import contextlib
 import copy
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 from torch.utils import _pytree as pytree
 
 from torch_rocal._batch import ImageBatch, Images, as_ragged, merge
 from torch_rocal._decode.encoded import Call, EncodedImage, draw_key
+from torch_rocal._decode.placeholder import Placeholder, Result, is_target, record, with_history_of
 from torch_rocal._decode.shipping import make_known
 from torch_rocal._plan.pending import Pending
+from torch_rocal._targets.follower import Targets
+from torch_rocal._targets.transfer import move_together
+from torch_rocal._targets.values import MASK, PICTURES, Sample, Target, kind_of, wrap_like
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms._labels import Mixing
+from torch_rocal.transforms._nesting import Nesting, is_leaf
 from torch_rocal.transforms._random import Random
 
 _SNAPSHOT = "_snapshot"
@@ -24,6 +31,8 @@ class Transform(torch.nn.Module):
     _views = 0  # How many it makes of an image, if it gives a tuple.
     _changes_format = False  # Whether it may change what all images of a batch must share: dtype, channels or frames.
     _find_labels: Callable[[Any], Any] | None = None  # In its input, if it mixes samples.
+    _needs_image = True  # Otherwise it changes targets only, and takes those by themselves too.
+    _keeps_types: bool | None = None  # Whether an image that came as a `tv_tensor` is one after it, if it has a say.
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,14 +40,16 @@ class Transform(torch.nn.Module):
             make_known(self)
 
     def forward(self, *inputs: Any) -> Any:
-        """Takes images, alone or nested with other things, which are returned as they are.
+        """Takes images, alone or nested with other things. Boxes, masks and keypoints among those follow the images.
 
         Given an `EncodedImage`, it only notes that it was called, for the loader to run it on a whole batch.
         """
         if len(inputs) == 1 and isinstance(inputs[0], EncodedImage):
             return self._defer(inputs[0], draw_key())
         sample = inputs[0] if len(inputs) == 1 else inputs
-        leaves, structure = pytree.tree_flatten(sample, _is_image)
+        leaves, structure = pytree.tree_flatten(sample, is_leaf)
+        if any(is_target(leaf) for leaf in leaves):
+            return self._forward_with_targets(sample, leaves)
         labels = None if self._find_labels is None else self._find_labels(sample)
         positions = _find_images([None if leaf is labels else leaf for leaf in leaves])
         if any(isinstance(leaves[position], EncodedImage) for position in positions):
@@ -51,14 +62,14 @@ class Transform(torch.nn.Module):
         for position in positions:
             views = []
             for view in self._view_numbers():
-                pending = start(leaves[position])
+                pending = _start_input(leaves[position])
                 if keys is not None and len(keys) != len(pending):
                     raise ValueError("the batches in one input must have the same number of images")
                 if self._find_labels is not None:
                     pending.mixing = mixing = Mixing(labels, len(pending))
                 random = Random(len(pending), keys, view=view)
                 self._apply_to(pending, random)
-                views.append(pending.finish())
+                views.append(self._like_input(_finish(pending), leaves[position]))
                 keys = random._keys
             leaves[position] = tuple(views) if self._views else views[0]
         if mixing is not None:
@@ -69,6 +80,80 @@ class Transform(torch.nn.Module):
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         raise NotImplementedError
+
+    @_disable_dynamo  # Unlike `torch.compiler.disable`, it does not import the compiler now.
+    def _forward_with_targets(self, sample: Any, leaves: list[Any]) -> Any:
+        if self._views:
+            raise TypeError("Views, FiveCrop and TenCrop take no boxes, masks or keypoints")
+        candidates = [None if _cannot_be_image(leaf) else leaf for leaf in leaves]
+        needs_image = any(not isinstance(step, Transform) or step._needs_image for step in self._steps())
+        images = [leaves[position] for position in _find_images(candidates, required=needs_image)]
+        if not any(isinstance(leaf, EncodedImage | Placeholder) for leaf in leaves):
+            return self._run_with_targets(sample, images)
+        if not all(isinstance(image, EncodedImage) for image in images):
+            raise TypeError("a decoded image cannot share its draws with what is still encoded; call .decode() on that")
+        return self._defer_with_targets(Nesting(sample, images, None, self._label_getters()), images)
+
+    def _run_with_targets(self, sample: Any, images: list[Any]) -> Any:
+        batches, getters = [_start_input(image) for image in images], self._label_getters()
+        if len({len(batch) for batch in batches}) > 1:
+            raise ValueError("the batches in one input must have the same number of images")
+        if images:
+            count = None if _is_single(images[0]) else len(batches[0])
+        else:
+            is_batch = isinstance(sample, list | tuple) and all(isinstance(each, dict) for each in sample)
+            count = len(sample) if is_batch else None
+        nesting = Nesting(sample, images, count, getters)
+        samples = [
+            Sample([Target.of(each) for each in targets], labels)
+            for targets, labels in zip(nesting.targets, nesting.labels, strict=True)
+        ]
+        given = [target for each in samples for target in each.targets]
+        device = (images[0] if images else given[0].data).device
+        keys, followers = None, []
+        for batch in batches or [_stand_in(samples)]:  # Each has a follower, since the draws may depend on the boxes.
+            followers.append(Targets(samples, batch.sizes, device, getters))
+            batch.follower, random = followers[-1], Random(len(batch), keys)
+            self._apply_to(batch, random)
+            keys = random._keys
+        results = [self._like_input(_finish(batch), image) for batch, image in zip(batches, images, strict=True)]
+        targets = [target for own in followers[0].results() for target in own]
+        moved = iter(_moved(targets, [device if each.kind == MASK else each.data.device for each in given]))
+        return nesting.rebuild(results, [list(itertools.islice(moved, len(own))) for own in nesting.targets])
+
+    def _defer_with_targets(self, nesting: Nesting, images: list[EncodedImage]) -> Any:
+        [targets], [labels] = nesting.targets, nesting.labels
+        waiting = [each._image for each in targets if isinstance(each, Placeholder)]
+        if not images and not waiting:
+            raise TypeError(
+                "these labels wait for an EncodedImage that the other targets do not; call .decode() on them"
+            )
+        passed = record(targets, labels, alone=not images)
+        call = Call(self._as_it_is_now(), draw_key(), None, passed)
+        starts = images or [max(waiting, key=lambda image: len(image._calls))]
+        results = [with_history_of(image, targets)._then(call) for image in starts]
+        placeholders = [Placeholder(results[0], Result(passed, number)) for number in range(len(targets))]
+        return nesting.rebuild(results[: len(images)], [placeholders])
+
+    def _steps(self) -> list[Any]:
+        """Itself, or all that it contains."""
+        if not isinstance(steps := vars(self).get("transforms"), list):
+            return [self]
+        return [each for step in steps for each in (step._steps() if isinstance(step, Transform) else [step])]
+
+    def _own_getter(self) -> Callable[[Any], Any] | None:
+        """Finds the labels in a sample, if it drops some of those."""
+        return None
+
+    def _label_getters(self) -> list[Callable[[Any], Any]]:
+        return [getter for step in self._steps() if isinstance(step, Transform) and (getter := step._own_getter())]
+
+    def _like_input(self, result: Images, image: Any) -> Images:
+        if kind_of(image) is None or not isinstance(result, torch.Tensor):
+            return result
+        says = [step._keeps_types for step in self._steps() if getattr(step, "_keeps_types", None) is not None]
+        result = result[0] if _is_clip(image) else result
+        return result if says and not says[-1] else wrap_like(result, image)
 
     def _view_numbers(self) -> Sequence[int | None]:
         return range(self._views) if self._views else (None,)
@@ -119,13 +204,28 @@ def apply(transform: Callable[[Any], Any], images: Pending, random: Random) -> N
     """One of our transforms joins the pass. Anything else is called with the whole batch."""
     if isinstance(transform, Transform) and _is_plain(transform):
         transform._apply_to(images, random)
+    elif isinstance(transform, Transform) and images.follower is not None:
+        raise TypeError(
+            f"this {type(transform).__name__} has hooks or a forward of its own, so in a container it would be "
+            "called with the images alone and leave their boxes, masks and keypoints behind"
+        )
     else:
         call_with_batch(transform, images, transform)
 
 
 def call_with_batch(function: Callable[[Any], Any], images: Pending, culprit: object) -> None:
     """Runs the steps so far, and goes on from what `function` makes of the images that steps apply to."""
+    before = images.sizes
+    _call_with_batch(function, images, culprit)
+    if images.follower is not None and not torch.equal(before, images.sizes):
+        number = int((before != images.sizes).any(1).nonzero()[0])
+        raise ValueError(
+            f"image {number} of the batch went from {tuple(before[number].tolist())} to "
+            f"{tuple(images.sizes[number].tolist())} in {culprit!r}, which its boxes, masks and keypoints cannot follow"
+        )
 
+
+def _call_with_batch(function: Callable[[Any], Any], images: Pending, culprit: object) -> None:
     def call(batch: Images) -> Images:
         result = function(batch)
         if not isinstance(result, torch.Tensor | ImageBatch):
@@ -134,7 +234,7 @@ def call_with_batch(function: Callable[[Any], Any], images: Pending, culprit: ob
             raise ValueError(f"{culprit!r} turned {_count(batch)} images into {_count(result)}")
         return _checked(result)
 
-    batch, where = images.finish(), images.where
+    batch, where = _finish(images), images.where
     if where is None:
         return images.restart(call(batch))
     if isinstance(batch, torch.Tensor) and batch.dim() == 3:
@@ -163,6 +263,46 @@ def start(images: Images) -> Pending:
     return Pending(_checked(images))
 
 
+def _is_clip(image: Any) -> bool:
+    return kind_of(image) == "Video" and image.ndim == 4
+
+
+def _is_single(image: Any) -> bool:
+    return isinstance(image, torch.Tensor) and (image.ndim == 3 or _is_clip(image))
+
+
+def _start_input(image: Any) -> Pending:
+    return start(image[None] if _is_clip(image) else image)
+
+
+def _finish(images: Pending) -> Images:
+    """The clips of a batch must have one size, which a single clip has whatever was drawn."""
+    source = images._source
+    if isinstance(source, torch.Tensor) and source.dim() == 5 and source.shape[0] == 1:
+        where, images.where = images.where, None
+        if where is not None or images.size is None:
+            height, width = images.sizes[0].tolist()
+            images.set_size((height, width))
+        images.where = where
+    return images.finish()
+
+
+def _stand_in(samples: list[Sample]) -> Pending:
+    """Images without pixels, for targets that came by themselves."""
+    sizes = [next((each.size for each in sample.targets if each.size), (1, 1)) for sample in samples]
+    layout = torch.tensor([[0, *size, 0, 0] for size in sizes], device="cpu")
+    return Pending(ImageBatch(torch.zeros((1, 1), dtype=torch.uint8, device="cpu"), layout))
+
+
+def _moved(targets: list[Target], devices: list[torch.device]) -> list[torch.Tensor]:
+    data = [target.data for target in targets]
+    for device in set(devices):
+        places = [place for place, own in enumerate(devices) if own == device]
+        for place, moved in zip(places, move_together([data[place] for place in places], device), strict=True):
+            data[place] = moved
+    return [target.holding(each).tensor() for target, each in zip(targets, data, strict=True)]
+
+
 def _checked(images: Images) -> Images:
     if isinstance(images, ImageBatch):
         return images
@@ -181,25 +321,21 @@ def _is_plain(transform: Transform) -> bool:
     return type(transform).forward is Transform.forward and not hooked
 
 
-def _is_image(value: object) -> bool:
-    return isinstance(value, ImageBatch | EncodedImage)
+def _cannot_be_image(leaf: object) -> bool:
+    """Beside targets, labels may come before the image."""
+    return is_target(leaf) or (type(leaf) is torch.Tensor and leaf.dim() < 3)
 
 
-def _find_images(leaves: list[Any]) -> list[int]:
+def _find_images(leaves: list[Any], *, required: bool = True) -> list[int]:
     """As in torchvision, a plain tensor is the image only if it is the first and nothing is marked as one."""
     marked, plain = [], []
     for position, leaf in enumerate(leaves):
-        kind = type(leaf)
-        if isinstance(leaf, torch.Tensor) and kind.__module__.startswith("torchvision."):
-            if kind.__name__ not in ("Image", "Video"):
-                raise TypeError(f"transforms take images alone, and would leave this {kind.__name__} behind")
-            marked.append(position)
-        elif _is_image(leaf):
+        if isinstance(leaf, ImageBatch | EncodedImage) or kind_of(leaf) in PICTURES:
             marked.append(position)
         elif isinstance(leaf, torch.Tensor):
             plain.append(position)
-        elif kind.__module__.startswith("PIL."):
+        elif type(leaf).__module__.startswith("PIL."):
             raise TypeError("transforms do not take PIL images; open the file with torch_rocal.read_image instead")
-    if not marked and not plain:
+    if required and not marked and not plain:
         raise TypeError("the input has no tensor, ImageBatch or EncodedImage to transform")
     return marked or plain[:1]

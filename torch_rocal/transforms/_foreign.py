@@ -1,5 +1,6 @@
 """Transforms that torch or the user's own code carries out."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,28 +9,56 @@ import torch
 from torch_rocal._batch import Images, from_list
 from torch_rocal._decode.shipping import make_known
 from torch_rocal._plan.pending import Pending
+from torch_rocal._targets.follower import targets_of
+from torch_rocal._targets.values import PICTURES, SPATIAL, Target, kind_of
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms._base import Transform, call_with_batch
 from torch_rocal.transforms._random import Random
+
+_IMAGE_TYPES = {"object", "Tensor", "TVTensor", *PICTURES}
+
+
+def _names(kind: type) -> set[str]:
+    """Its own, and that of the type in `tv_tensors` which it derives from."""
+    if not isinstance(kind, type):
+        raise TypeError(f"types must be classes, not {kind!r}")
+    return {kind.__name__} | ({base.__name__ for base in kind.__mro__} & {*SPATIAL, *PICTURES})
 
 
 class Lambda(Transform):
     """Calls `lambd` with each image by itself, as a tensor on its device. It must not change its argument.
 
-    `types`, if given, must include one that images have: `torch.Tensor`, or torchvision's `Image` or `Video`.
+    As in torchvision, it is called with each sample's boxes, masks and keypoints too, unless `types` leaves them out.
+    `tv_tensors.Image` and `Video` stand for the images alone, whatever type those have.
     """
 
     def __init__(self, lambd: Callable[[Any], Any], *types: type) -> None:
         super().__init__()
         if not callable(lambd):
             raise TypeError(f"lambd must be callable, not {lambd!r}")
-        if types and not any(kind.__name__ in ("object", "Tensor", "Image", "Video") for kind in types):
-            raise ValueError(f"Lambda is called with images alone, so it cannot be limited to {types}")
+        if types and not any(_names(kind) & {*_IMAGE_TYPES, *SPATIAL} for kind in types):
+            raise ValueError(
+                f"Lambda is called with images and their targets alone, so it cannot be limited to {types}"
+            )
         make_known(lambd)
         self.lambd, self.types = lambd, types or (object,)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
-        call_with_batch(self._call_with_each, images, self)
+        if any(_names(kind) & _IMAGE_TYPES for kind in self.types):
+            call_with_batch(self._call_with_each, images, self)
+        if targets := targets_of(images):
+            targets.replace(self._takes, self._call_with_target, targets.chosen(images.where))
+
+    def _takes(self, target: Target) -> bool:
+        return target.kind in SPATIAL and issubclass(target.cls, self.types)
+
+    def _call_with_target(self, target: Target) -> Target:
+        """A plain tensor, which is what most operations on `tv_tensors` give, takes the type that it was made from."""
+        result = self.lambd(dataclasses.replace(target, is_pure=False).tensor())
+        if not isinstance(result, torch.Tensor) or kind_of(result) not in (None, target.kind):
+            raise TypeError(f"a Lambda that is given {target.kind} must return that, not {type(result).__name__}")
+        changed = Target.of(result)
+        return target.holding(changed.data, **(changed.attributes if kind_of(result) else {}))
 
     def _call_with_each(self, batch: Images) -> Images:
         if isinstance(batch, torch.Tensor) and batch.dim() == 3:
@@ -88,7 +117,7 @@ class UniformTemporalSubsample(Transform):
 
     def _subsample(self, clips: Images) -> Images:
         if not isinstance(clips, torch.Tensor) or clips.dim() != 5:
-            raise ValueError("UniformTemporalSubsample takes clips of (N, T, C, H, W)")
+            raise ValueError("UniformTemporalSubsample takes clips of (N, T, C, H, W), or a tv_tensors.Video")
         return clips.index_select(
             1, torch.linspace(0, clips.shape[1] - 1, self.num_samples, device=clips.device).long()
         )

@@ -7,19 +7,35 @@ import torch
 
 from torch_rocal._plan import pointwise
 from torch_rocal._plan.pending import Pending
+from torch_rocal._targets.follower import targets_of
+from torch_rocal._targets.values import SPATIAL
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._random import Random
 
 
 class ToDtype(Transform):
-    """Casts to `dtype`. With `scale`, 255 in uint8 corresponds to 1 in floating point."""
+    """Casts to `dtype`. With `scale`, 255 in uint8 corresponds to 1 in floating point.
+
+    One dtype is for images alone. A dict has a dtype or None for each type in `tv_tensors`, or else for "others".
+    """
 
     _changes_format = True
 
     def __init__(self, dtype: torch.dtype | Mapping[Any, torch.dtype | None], scale: bool = False) -> None:
         super().__init__()
-        self.dtype = arguments.for_images(dtype, "dtype")
+        self.dtype: Any = dtype
+        self._target_dtypes: dict[str, torch.dtype | None] = dict.fromkeys(SPATIAL)
+        if isinstance(dtype, Mapping):
+            by_name = {getattr(key, "__name__", key): entry for key, entry in dtype.items()}
+            for entry in by_name.values():
+                if entry is not None:
+                    arguments.check_dtype(entry, False)
+            self.dtype = arguments.for_images(
+                by_name | ({"others": by_name["Video"]} if "Video" in by_name else {}), "dtype"
+            )
+            self._target_dtypes = dict.fromkeys(SPATIAL, by_name["others"]) if "others" in by_name else {}
+            self._target_dtypes |= {kind: by_name[kind] for kind in SPATIAL if kind in by_name}
         self.scale = scale
         if self.dtype is not None or not isinstance(dtype, Mapping):
             arguments.check_dtype(self.dtype, scale)
@@ -27,6 +43,12 @@ class ToDtype(Transform):
     def _apply_to(self, images: Pending, random: Random) -> None:
         if self.dtype is not None:
             images.map(pointwise.cast, self.dtype, self.scale)
+        if targets := targets_of(images):
+            for kind in filter(targets.has, SPATIAL):
+                if kind not in self._target_dtypes:
+                    raise ValueError(f'dtype has no entry for tv_tensors.{kind}; add one, or "others": None')
+                if (dtype := self._target_dtypes[kind]) is not None:
+                    targets.cast(kind, dtype)
 
 
 class ConvertImageDtype(ToDtype):
@@ -63,6 +85,8 @@ class ToTensor(Transform):
 
 class ToImage(Transform):
     """Changes nothing, since images are tensors from the start. It lets torchvision's pipelines carry over."""
+
+    _keeps_types = True
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         pass

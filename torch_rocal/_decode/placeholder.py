@@ -1,0 +1,142 @@
+"""Targets that wait for their encoded image, and how they are resolved with it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch.utils import _pytree as pytree
+
+from torch_rocal._decode.encoded import Deferrable, EncodedImage
+from torch_rocal._device import DeviceLike
+from torch_rocal._plan.pending import Pending
+from torch_rocal._targets.follower import Targets
+from torch_rocal._targets.values import SPATIAL, Sample, Target, kind_of
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Passed:
+    """The targets that one call of a transform was given."""
+
+    targets: tuple["Target | Result", ...]
+    labels: tuple[tuple[int, ...], ...]  # As in `Sample`.
+    alone: bool  # Whether that was without an image, by a transform that leaves images as they are.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Result:
+    """What a call makes of one of its targets."""
+
+    passed: Passed
+    number: int
+
+    @property
+    def kind(self) -> str:
+        return self.passed.targets[self.number].kind
+
+
+class Placeholder:
+    """Stands for boxes, a mask, keypoints or labels that were passed to a transform with an `EncodedImage`.
+
+    Return it from a dataset, or pass it to further transforms. For anything else, `decode` gives its value now.
+    """
+
+    __slots__ = ("_image", "_result")
+
+    def __init__(self, image: EncodedImage, result: Result) -> None:
+        self._image, self._result = image, result
+
+    def decode(self, device: DeviceLike = "cpu") -> torch.Tensor:
+        """The target, as it belongs to what its image's `decode` gives."""
+        from torch_rocal._decode.function import decode_target
+
+        return decode_target(self._image, self._result, device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Placeholder, (self._image, self._result)
+
+    def __repr__(self) -> str:
+        return f"Placeholder({self._result.kind} of {self._image!r})"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(_misuse(repr(name)))
+
+    def _refuse(self, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError(_misuse("values"))
+
+    __array__ = __len__ = __iter__ = __bool__ = __int__ = __float__ = __getitem__ = __setitem__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+    __floordiv__ = __mod__ = __pow__ = __neg__ = __invert__ = __and__ = __or__ = __xor__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __hash__ = object.__hash__
+
+    @classmethod
+    def __torch_function__(cls, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError(_misuse("values"))
+
+
+def _misuse(what: str) -> str:
+    return (
+        f"a target that was transformed with an EncodedImage has no {what} yet: "
+        "return it, pass it to torch_rocal's transforms, or call .decode() first"
+    )
+
+
+# Torchvision v2 would pass it through untouched.
+pytree.register_pytree_node(Placeholder, Placeholder._refuse, lambda leaves, _: leaves)
+
+
+def is_target(value: object) -> bool:
+    """Whether it is, or stands for, boxes, a mask or keypoints."""
+    return (value._result.kind if isinstance(value, Placeholder) else kind_of(value)) in SPATIAL
+
+
+def record(targets: Sequence[Any], labels: tuple[tuple[int, ...], ...], *, alone: bool) -> Passed:
+    """Tensors are copied, since a dataset may change them before the loader gets to them."""
+
+    def held(value: Any) -> Target | Result:
+        if isinstance(value, Placeholder):
+            return value._result
+        target = Target.of(value)
+        return target.holding(target.data.clone())
+
+    return Passed(tuple(map(held, targets)), labels, alone)
+
+
+def with_history_of(image: EncodedImage, targets: Sequence[Any]) -> EncodedImage:
+    """The image, with the calls that its placeholders have been through without it."""
+    for target in targets:
+        for call in target._image._calls if isinstance(target, Placeholder) else ():
+            if call.passed is not None and not any(call.passed is own.passed for own in image._calls):
+                if not call.passed.alone:
+                    raise ValueError(
+                        f"this {target._result.kind} was transformed with another image than {image!r}; "
+                        "pass on the image that came back with it, or call .decode() on both"
+                    )
+                image = image._then(call)
+    return image
+
+
+class Resolved:
+    """The results of the calls that have run so far for a batch, by place in that batch."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._results: dict[tuple[int, Passed], list[Target]] = {}
+
+    def get(self, place: int, target: Target | Result) -> Target:
+        return target if isinstance(target, Target) else self._results[place, target.passed][target.number]
+
+    @contextlib.contextmanager
+    def following(self, images: Pending, transform: Deferrable, calls: Sequence[tuple[int, Passed]]) -> Iterator[None]:
+        """Apply the transform within this. `calls` has each image's place and what was passed with it, if anything."""
+        if not calls:
+            yield
+            return
+        samples = [Sample([self.get(place, each) for each in passed.targets], passed.labels) for place, passed in calls]
+        images.follower = targets = Targets(samples, images.sizes, self._device, transform._label_getters())
+        yield
+        images.follower = None
+        if not all(call in self._results for call in calls):  # Of images that were passed together, the first decides.
+            self._results = dict(zip(calls, targets.results(), strict=True)) | self._results

@@ -1,0 +1,62 @@
+"""Boxes, masks and keypoints on their way from a dataset's samples into a batch."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import torch
+
+from torch_rocal._decode.collation import leaves_of, stacked_if_alike
+from torch_rocal._decode.encoded import Call, EncodedImage
+from torch_rocal._decode.placeholder import Placeholder, Resolved, Result, is_target, record
+from torch_rocal._loader.work import map_leaves
+from torch_rocal._targets.transfer import is_packable, move_together
+from torch_rocal._targets.values import unwrap, wrap_like
+from torch_rocal.transforms._values import Identity
+
+_IDENTITY = Identity()
+
+
+def with_size_check(sample: Any) -> Any:
+    """Ties the targets to an image that no transform was called on, so that their sizes are still compared."""
+    leaves = list(leaves_of(sample))
+    images, targets = [leaf for leaf in leaves if isinstance(leaf, EncodedImage)], list(filter(is_target, leaves))
+    if len(images) != 1 or images[0]._calls or not targets or any(isinstance(each, Placeholder) for each in targets):
+        return sample
+    passed = record(targets, (), alone=False)
+    image = images[0]._then(Call(_IDENTITY, 0, None, passed))
+    new = {id(each): Placeholder(image, Result(passed, number)) for number, each in enumerate(targets)}
+    return map_leaves(lambda leaf: image if leaf is images[0] else new.get(id(leaf), leaf), sample)
+
+
+@dataclasses.dataclass
+class Delivery:
+    resolved: Resolved
+    device: torch.device
+    made: list[torch.Tensor]  # Gets a tensor for each piece of memory that is delivered.
+
+    def deliver(self, items: list[Any], *, stack: bool = False) -> Any:
+        """Takes something for each place in the batch. Its results are filled in, and its tensors go to the device."""
+        tensors: list[torch.Tensor] = []
+
+        def resolve(place: int, leaf: Any) -> Any:
+            leaf = self.resolved.get(place, leaf).tensor() if isinstance(leaf, Result) else leaf
+            if is_packable(leaf):
+                tensors.append(unwrap(leaf))
+            return leaf
+
+        items = [map_leaves(functools.partial(resolve, place), item) for place, item in enumerate(items)]
+        # On the CPU too, a batch shares no memory with its dataset, nor a replacement with the sample that it repeats.
+        moved = move_together(tensors, self.device, copy=self.device.type == "cpu")
+        self.made += {tensor.untyped_storage().data_ptr(): tensor for tensor in moved}.values()
+        source = iter(moved)
+
+        def place_on_device(leaf: Any) -> Any:
+            if is_packable(leaf):
+                return wrap_like(next(source), leaf)
+            if isinstance(leaf, torch.Tensor):
+                self.made.append(leaf := leaf.to(self.device))
+            return leaf
+
+        items = map_leaves(place_on_device, items)
+        return stacked_if_alike(items) if stack else items
