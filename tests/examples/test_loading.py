@@ -1,6 +1,9 @@
+import json
 import re
 import shutil
 from pathlib import Path
+
+from pictures import jpeg, write_folder
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -21,3 +24,15 @@ def test_the_custom_dataset_keeps_its_fields_together_and_skips_a_bad_file(launc
     assert f"skipped {tmp_path}/0003/image.jpg" in printed
     assert "in 2 worker processes" in printed
     assert "decoded and transformed on the device" in printed
+
+
+def test_the_detection_example_trains_on_images_with_and_without_objects(launch, tmp_path):
+    paths = write_folder(tmp_path, [jpeg(40, 50, number) for number in range(2)])
+    contents = {
+        "images": [{"id": n, "file_name": str(path), "height": 40, "width": 50} for n, path in enumerate(paths)],
+        "annotations": [{"image_id": 1, "bbox": [5, 8, 30, 20], "category_id": 2}],
+        "categories": [{"id": 2}],
+    }
+    (tmp_path / "objects.json").write_text(json.dumps(contents))
+    printed = launch(EXAMPLES / "detection.py", tmp_path, tmp_path / "objects.json", "--batch-size=2", "--workers=1")
+    assert re.search(r"step 0: 1 boxes, loss \d", printed)
