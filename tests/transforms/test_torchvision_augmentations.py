@@ -31,7 +31,10 @@ ARGUMENTS = {
     "AugMix": (5, 2, 2, 0.7, False, BICUBIC, 9),
     "AutoAugment": (AutoAugmentPolicy.SVHN, BILINEAR, 9),
     "CenterCrop": ((5, 7),),
+    "ClampBoundingBoxes": ("hard",),
+    "ClampKeyPoints": (),
     "ColorJitter": (0.1, (0.5, 0.7), 1.5, 0.2),
+    "ConvertBoundingBoxFormat": (tv_tensors.BoundingBoxFormat.CXCYWH,),
     "CutMix": {"alpha": 0.4, "num_classes": 7, "labels_getter": second},
     "ElasticTransform": ([20.0, 30.0], [1.0, 2.0], BICUBIC, 9),
     "FiveCrop": ((5, 7),),
@@ -56,6 +59,7 @@ ARGUMENTS = {
     "RandomGrayscale": (0.3,),
     "RandomHorizontalFlip": (0.3,),
     "RandomInvert": (0.3,),
+    "RandomIoUCrop": (0.4, 0.9, 0.6, 1.5, [0.2, 1.0], 7),
     "RandomPerspective": (0.2, 0.3, BICUBIC, 9),
     "RandomPhotometricDistort": ((0.1, 0.2), (0.3, 0.4), (0.5, 0.6), (-0.2, 0.1), 0.3),
     "RandomPosterize": (3, 0.3),
@@ -67,20 +71,21 @@ ARGUMENTS = {
     "RandomVerticalFlip": (0.3,),
     "RandomZoomOut": (9, (1.5, 2), 0.3),
     "Resize": (5, BICUBIC, 9, False),
+    "SanitizeBoundingBoxes": (2, 9, None),
+    "SanitizeKeyPoints": (second,),
     "ScaleJitter": ((20, 30), (0.5, 0.9), BICUBIC, False),
+    "SetClampingMode": ("hard",),
     "TenCrop": ((5, 7), True),
     "ToDtype": (torch.float16, True),
+    "ToPureTensor": (),
     "TrivialAugmentWide": (11, BILINEAR, 9),
     "UniformTemporalSubsample": (3,),
 }
 CONTAINERS = ["Compose", "RandomApply", "RandomChoice", "RandomOrder"]
 # test_torchvision.py compares their results.
-CONVERSIONS = ["ConvertImageDtype", "Identity", "PILToTensor", "ToImage", "ToPureTensor", "ToTensor"]
+CONVERSIONS = ["ConvertImageDtype", "Identity", "PILToTensor", "ToImage", "ToTensor"]
 EXCLUDED = {
     "ToPILImage": "images are never PIL images here",
-    **dict.fromkeys(["ClampBoundingBoxes", "ConvertBoundingBoxFormat", "RandomIoUCrop"], "needs boxes"),
-    **dict.fromkeys(["SanitizeBoundingBoxes", "SetClampingMode"], "needs boxes"),
-    **dict.fromkeys(["ClampKeyPoints", "SanitizeKeyPoints"], "needs keypoints"),
     "Transform": "a base class",
     "AutoAugmentPolicy": "an argument",
     "InterpolationMode": "an argument",
@@ -195,6 +200,31 @@ def test_fills_are_kept_for_masks():
     assert fills == [((1,), (255,)), ((2, 3, 4), (255,)), (None, (7,))]
 
 
+@pytest.mark.parametrize("pure", [False, True])
+def test_a_detection_pipeline_gives_torchvisions_targets(device, pure):
+    def target():
+        return {
+            "boxes": tv_tensors.BoundingBoxes([[9, 8, 20, 15], [0, 0, 3, 2]], format="XYXY", canvas_size=(24, 30)),
+            "masks": tv_tensors.Mask(IMAGE[:2] // 100),
+            "labels": torch.tensor([4, 7]),
+        }
+
+    steps = [
+        v2.ToDtype({tv_tensors.Mask: torch.int32, tv_tensors.Image: torch.float16, "others": None}),
+        v2.CenterCrop(16),
+        v2.SanitizeBoundingBoxes(),
+        v2.Pad(2, {tv_tensors.Mask: 255, "others": 9}),
+        v2.ToImage(),
+        v2.ToDtype({tv_tensors.Image: torch.float32, tv_tensors.BoundingBoxes: torch.float32, "others": None}, True),
+        v2.ConvertBoundingBoxFormat("CXCYWH"),
+    ]
+    theirs = v2.Compose(steps + [v2.ToPureTensor()] * pure)
+    image, result = T.from_torchvision(theirs)(IMAGE.to(device), target())
+    expected_image, expected = theirs(PIL_IMAGE, target())
+    assert_same([image, *result.values()], [expected_image, *expected.values()])
+    assert list(map(type, result.values())) == list(map(type, expected.values()))
+
+
 def test_a_pipeline_that_cannot_take_pil_images_is_translated_for_tensors():
     theirs = v2.Compose([v2.Resize(9, antialias=False), v2.ToDtype(torch.float32, True), v2.Normalize([0.5], [2])])
     assert_within_a_level(T.from_torchvision(theirs)(IMAGE), theirs(IMAGE))
@@ -255,6 +285,7 @@ REFUSED_IN_A_DATASET = {
     "Lambda's code may expect": [v1.ToTensor(), v1.RandomApply([v1.Lambda(abs)])],
     "MixUp needs a batch": [v2.ToImage(), v2.MixUp()],
     "CutMix needs a batch": [v2.ToImage(), v2.RandomChoice([v2.CutMix()])],
+    "RandomIoUCrop needs boxes": [v2.RandomIoUCrop()],
     "Normalize takes no PIL": [v2.ToDtype(torch.float32), v2.Normalize([0], [1])],
     "RandomErasing takes no PIL": [v1.RandomErasing()],
     "from 1 to 3 channels": [v2.Grayscale(), v2.RandomApply([v2.RGB()])],
@@ -290,5 +321,6 @@ def test_each_step_for_one_image_is_translated_in_a_dataset_without_drawing():
             Translation(v2.Compose([*start, made(v2, name)]))
         except TypeError:
             refused.add(name)
-    assert refused == {"CutMix", "Lambda", "MixUp", "UniformTemporalSubsample"}
+    for_targets = {"RandomIoUCrop", "SanitizeBoundingBoxes", "SanitizeKeyPoints"}
+    assert refused == {"CutMix", "Lambda", "MixUp", "UniformTemporalSubsample", *for_targets}
     assert torch.equal(torch.get_rng_state(), state)

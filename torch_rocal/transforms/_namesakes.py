@@ -7,10 +7,12 @@ from types import ModuleType
 from typing import Any
 
 from torch_rocal.transforms import (
+    _annotations,
     _color,
     _corruptions,
     _foreign,
     _geometry,
+    _iou_crop,
     _mixing,
     _policies,
     _scales,
@@ -37,6 +39,8 @@ def _named(module: ModuleType, match: Match, names: str) -> dict[str, tuple[Call
 
 # A resize is exact on PIL images alone, which `Translation` sees to.
 NAMESAKES = {
+    **_named(_annotations, Match.EXACT, "ClampBoundingBoxes ClampKeyPoints ConvertBoundingBoxFormat SetClampingMode"),
+    **_named(_annotations, Match.EXACT, "SanitizeBoundingBoxes SanitizeKeyPoints ToPureTensor"),
     **_named(_color, Match.EXACT, "RGB RandomChannelPermutation RandomEqualize RandomInvert RandomPosterize"),
     **_named(_color, Match.EXACT, "RandomSolarize"),
     **_named(_color, Match.NEAR_ON_TENSORS, "ColorJitter Grayscale RandomAdjustSharpness RandomAutocontrast"),
@@ -47,6 +51,7 @@ NAMESAKES = {
     **_named(_foreign, Match.NEAR, "LinearTransformation"),
     **_named(_geometry, Match.EXACT, "CenterCrop Pad RandomCrop RandomHorizontalFlip RandomVerticalFlip"),
     **_named(_geometry, Match.EXACT, "RandomResizedCrop Resize"),
+    **_named(_iou_crop, Match.EXACT, "RandomIoUCrop"),
     **_named(_mixing, Match.DRAWN_APART, "CutMix MixUp"),
     **_named(_policies, Match.NEAR_ON_TENSORS, "AutoAugment RandAugment TrivialAugmentWide"),
     **_named(_policies, Match.NEAR, "AugMix"),
@@ -59,10 +64,16 @@ NAMESAKES = {
 # Torchvision's refuse PIL images.
 FOR_TENSORS = ("CutMix", "GaussianNoise", "LinearTransformation", "MixUp", "Normalize", "UniformTemporalSubsample")
 # What they need beside an image, which is all that a dataset gives its `transform`.
-NEEDS = {"CutMix": "a batch with its labels", "MixUp": "a batch with its labels"}
+NEEDS = {
+    "CutMix": "a batch with its labels",
+    "MixUp": "a batch with its labels",
+    "RandomIoUCrop": "boxes",
+    "SanitizeBoundingBoxes": "boxes",
+    "SanitizeKeyPoints": "keypoints",
+}
 
 # The attributes that torchvision's steps really use, where they have those.
-_ATTRIBUTES = {"fill": "_fill", "labels_getter": "_labels_getter"}
+_ATTRIBUTES = {"fill": "_fill", "labels_getter": "_labels_getter", "sampler_options": "options"}
 
 
 def is_torchvisions(step: object) -> bool:

@@ -134,7 +134,6 @@ class Translation:
             return [*[values.ToTensor()] * divides, values.ToDtype(step.dtype, scale=True)]
         if name == "ToPureTensor":
             self._types = _PIL if self._types == _PIL else _TENSOR
-            return []
         if name in ("ToTensor", "PILToTensor") and is_v2(step) and self._types != _PIL:
             return []
         if name not in NAMESAKES:
