@@ -1,4 +1,4 @@
-"""What all transforms share: finding the images in their input, and running in one pass."""
+"""What all transforms share: taking any input, and running now or leaving that to the loader."""
 
 import contextlib
 import copy
@@ -11,15 +11,25 @@ import torch
 from torch._compile import _disable_dynamo
 from torch.utils import _pytree as pytree
 
-from torch_rocal._batch import ImageBatch, Images, as_ragged, merge
+from torch_rocal._batch import ImageBatch, Images
 from torch_rocal._decode.encoded import Call, EncodedImage, draw_key
 from torch_rocal._decode.placeholder import Placeholder, Result, is_target, record, with_history_of
 from torch_rocal._decode.shipping import make_known
 from torch_rocal._plan.pending import Pending
 from torch_rocal._targets.follower import Targets
-from torch_rocal._targets.transfer import move_together
-from torch_rocal._targets.values import MASK, PICTURES, Sample, Target, kind_of, wrap_like
+from torch_rocal._targets.values import MASK, Sample, Target, kind_of, wrap_like
 from torch_rocal.transforms import _arguments as arguments
+from torch_rocal.transforms._batch_calls import call_with_batch
+from torch_rocal.transforms._inputs import (
+    cannot_be_image,
+    find_images,
+    finish,
+    is_clip,
+    is_single,
+    moved_back,
+    stand_in,
+    start_input,
+)
 from torch_rocal.transforms._labels import Mixing
 from torch_rocal.transforms._nesting import Nesting, is_leaf
 from torch_rocal.transforms._random import Random
@@ -47,11 +57,15 @@ class Transform(torch.nn.Module):
         if len(inputs) == 1 and isinstance(inputs[0], EncodedImage):
             return self._defer(inputs[0], draw_key())
         sample = inputs[0] if len(inputs) == 1 else inputs
+        if type(sample) in (torch.Tensor, ImageBatch) and not self._views and self._find_labels is None:
+            pending = start_input(sample)  # The usual case, which needs none of the searching below.
+            self._apply_to(pending, Random(len(pending)))
+            return finish(pending)
         leaves, structure = pytree.tree_flatten(sample, is_leaf)
         if any(is_target(leaf) for leaf in leaves):
             return self._forward_with_targets(sample, leaves)
         labels = None if self._find_labels is None else self._find_labels(sample)
-        positions = _find_images([None if leaf is labels else leaf for leaf in leaves])
+        positions = find_images([None if leaf is labels else leaf for leaf in leaves])
         if any(isinstance(leaves[position], EncodedImage) for position in positions):
             if not all(isinstance(leaves[position], EncodedImage) for position in positions):
                 raise TypeError("encoded and decoded images cannot share their draws; call .decode() on the former")
@@ -62,14 +76,14 @@ class Transform(torch.nn.Module):
         for position in positions:
             views = []
             for view in self._view_numbers():
-                pending = _start_input(leaves[position])
+                pending = start_input(leaves[position])
                 if keys is not None and len(keys) != len(pending):
                     raise ValueError("the batches in one input must have the same number of images")
                 if self._find_labels is not None:
                     pending.mixing = mixing = Mixing(labels, len(pending))
                 random = Random(len(pending), keys, view=view)
                 self._apply_to(pending, random)
-                views.append(self._like_input(_finish(pending), leaves[position]))
+                views.append(self._like_input(finish(pending), leaves[position]))
                 keys = random._keys
             leaves[position] = tuple(views) if self._views else views[0]
         if mixing is not None:
@@ -85,9 +99,9 @@ class Transform(torch.nn.Module):
     def _forward_with_targets(self, sample: Any, leaves: list[Any]) -> Any:
         if self._views:
             raise TypeError("Views, FiveCrop and TenCrop take no boxes, masks or keypoints")
-        candidates = [None if _cannot_be_image(leaf) else leaf for leaf in leaves]
+        candidates = [None if cannot_be_image(leaf) else leaf for leaf in leaves]
         needs_image = any(not isinstance(step, Transform) or step._needs_image for step in self._steps())
-        images = [leaves[position] for position in _find_images(candidates, required=needs_image)]
+        images = [leaves[position] for position in find_images(candidates, required=needs_image)]
         if not any(isinstance(leaf, EncodedImage | Placeholder) for leaf in leaves):
             return self._run_with_targets(sample, images)
         if not all(isinstance(image, EncodedImage) for image in images):
@@ -95,11 +109,11 @@ class Transform(torch.nn.Module):
         return self._defer_with_targets(Nesting(sample, images, None, self._label_getters()), images)
 
     def _run_with_targets(self, sample: Any, images: list[Any]) -> Any:
-        batches, getters = [_start_input(image) for image in images], self._label_getters()
+        batches, getters = [start_input(image) for image in images], self._label_getters()
         if len({len(batch) for batch in batches}) > 1:
             raise ValueError("the batches in one input must have the same number of images")
         if images:
-            count = None if _is_single(images[0]) else len(batches[0])
+            count = None if is_single(images[0]) else len(batches[0])
         else:
             is_batch = isinstance(sample, list | tuple) and all(isinstance(each, dict) for each in sample)
             count = len(sample) if is_batch else None
@@ -111,14 +125,14 @@ class Transform(torch.nn.Module):
         given = [target for each in samples for target in each.targets]
         device = (images[0] if images else given[0].data).device
         keys, followers = None, []
-        for batch in batches or [_stand_in(samples)]:  # Each has a follower, since the draws may depend on the boxes.
+        for batch in batches or [stand_in(samples)]:  # Each has a follower, since the draws may depend on the boxes.
             followers.append(Targets(samples, batch.sizes, device, getters))
             batch.follower, random = followers[-1], Random(len(batch), keys)
             self._apply_to(batch, random)
             keys = random._keys
-        results = [self._like_input(_finish(batch), image) for batch, image in zip(batches, images, strict=True)]
+        results = [self._like_input(finish(batch), image) for batch, image in zip(batches, images, strict=True)]
         targets = [target for own in followers[0].results() for target in own]
-        moved = iter(_moved(targets, [device if each.kind == MASK else each.data.device for each in given]))
+        moved = iter(moved_back(targets, [device if each.kind == MASK else each.data.device for each in given]))
         return nesting.rebuild(results, [list(itertools.islice(moved, len(own))) for own in nesting.targets])
 
     def _defer_with_targets(self, nesting: Nesting, images: list[EncodedImage]) -> Any:
@@ -152,7 +166,7 @@ class Transform(torch.nn.Module):
         if kind_of(image) is None or not isinstance(result, torch.Tensor):
             return result
         says = [step._keeps_types for step in self._steps() if getattr(step, "_keeps_types", None) is not None]
-        result = result[0] if _is_clip(image) else result
+        result = result[0] if is_clip(image) else result
         return result if says and not says[-1] else wrap_like(result, image)
 
     def _view_numbers(self) -> Sequence[int | None]:
@@ -213,129 +227,7 @@ def apply(transform: Callable[[Any], Any], images: Pending, random: Random) -> N
         call_with_batch(transform, images, transform)
 
 
-def call_with_batch(function: Callable[[Any], Any], images: Pending, culprit: object) -> None:
-    """Runs the steps so far, and goes on from what `function` makes of the images that steps apply to."""
-    before = images.sizes
-    _call_with_batch(function, images, culprit)
-    if images.follower is not None and not torch.equal(before, images.sizes):
-        number = int((before != images.sizes).any(1).nonzero()[0])
-        raise ValueError(
-            f"image {number} of the batch went from {tuple(before[number].tolist())} to "
-            f"{tuple(images.sizes[number].tolist())} in {culprit!r}, which its boxes, masks and keypoints cannot follow"
-        )
-
-
-def _call_with_batch(function: Callable[[Any], Any], images: Pending, culprit: object) -> None:
-    def call(batch: Images) -> Images:
-        result = function(batch)
-        if not isinstance(result, torch.Tensor | ImageBatch):
-            raise TypeError(f"{culprit!r} must return a tensor or an ImageBatch, not {type(result).__name__}")
-        if _count(_checked(result)) != _count(batch):
-            raise ValueError(f"{culprit!r} turned {_count(batch)} images into {_count(result)}")
-        return _checked(result)
-
-    batch, where = _finish(images), images.where
-    if where is None:
-        return images.restart(call(batch))
-    if isinstance(batch, torch.Tensor) and batch.dim() == 3:
-        return images.restart(call(batch) if where else batch)
-    chosen, others = where.nonzero()[:, 0], (~where).nonzero()[:, 0]
-    # The kind of result must not depend on the draws, so the step is taken to keep the size unless it is seen not to.
-    parts = [(others.numpy(), _select(batch, others))]
-    if len(chosen):
-        parts.append((chosen.numpy(), call(_select(batch, chosen))))
-    if len({part.shape[1:] if isinstance(part, torch.Tensor) else None for _, part in parts}) > 1:
-        parts = [(places, as_ragged(part) if isinstance(part, torch.Tensor) else part) for places, part in parts]
-    images.restart(merge(parts))
-
-
-def _count(images: Images) -> int:
-    return 1 if isinstance(images, torch.Tensor) and images.dim() == 3 else len(images)
-
-
-def _select(images: Images, rows: torch.Tensor) -> Images:
-    if isinstance(images, ImageBatch):
-        return ImageBatch(images._data, images._layout[rows])
-    return images.index_select(0, rows.to(images.device, non_blocking=True))
-
-
-def start(images: Images) -> Pending:
-    return Pending(_checked(images))
-
-
-def _is_clip(image: Any) -> bool:
-    return kind_of(image) == "Video" and image.ndim == 4
-
-
-def _is_single(image: Any) -> bool:
-    return isinstance(image, torch.Tensor) and (image.ndim == 3 or _is_clip(image))
-
-
-def _start_input(image: Any) -> Pending:
-    return start(image[None] if _is_clip(image) else image)
-
-
-def _finish(images: Pending) -> Images:
-    """The clips of a batch must have one size, which a single clip has whatever was drawn."""
-    source = images._source
-    if isinstance(source, torch.Tensor) and source.dim() == 5 and source.shape[0] == 1:
-        where, images.where = images.where, None
-        if where is not None or images.size is None:
-            height, width = images.sizes[0].tolist()
-            images.set_size((height, width))
-        images.where = where
-    return images.finish()
-
-
-def _stand_in(samples: list[Sample]) -> Pending:
-    """Images without pixels, for targets that came by themselves."""
-    sizes = [next((each.size for each in sample.targets if each.size), (1, 1)) for sample in samples]
-    layout = torch.tensor([[0, *size, 0, 0] for size in sizes], device="cpu")
-    return Pending(ImageBatch(torch.zeros((1, 1), dtype=torch.uint8, device="cpu"), layout))
-
-
-def _moved(targets: list[Target], devices: list[torch.device]) -> list[torch.Tensor]:
-    data = [target.data for target in targets]
-    for device in set(devices):
-        places = [place for place, own in enumerate(devices) if own == device]
-        for place, moved in zip(places, move_together([data[place] for place in places], device), strict=True):
-            data[place] = moved
-    return [target.holding(each).tensor() for target, each in zip(targets, data, strict=True)]
-
-
-def _checked(images: Images) -> Images:
-    if isinstance(images, ImageBatch):
-        return images
-    if not isinstance(images, torch.Tensor):
-        raise TypeError(f"images must be a tensor or an ImageBatch, not {type(images).__name__}")
-    if not 3 <= images.dim() <= 5:
-        raise ValueError(f"images must be (C, H, W), (N, C, H, W) or (N, T, C, H, W), not {tuple(images.shape)}")
-    if images.requires_grad and torch.is_grad_enabled():
-        raise ValueError("transforms are not differentiable, but the images require grad; detach them first")
-    return images if type(images) is torch.Tensor else images.as_subclass(torch.Tensor)
-
-
 def _is_plain(transform: Transform) -> bool:
     """Whether calling it would do no more than `_apply_to`."""
     hooked = transform._forward_hooks or transform._forward_pre_hooks
     return type(transform).forward is Transform.forward and not hooked
-
-
-def _cannot_be_image(leaf: object) -> bool:
-    """Beside targets, labels may come before the image."""
-    return is_target(leaf) or (type(leaf) is torch.Tensor and leaf.dim() < 3)
-
-
-def _find_images(leaves: list[Any], *, required: bool = True) -> list[int]:
-    """As in torchvision, a plain tensor is the image only if it is the first and nothing is marked as one."""
-    marked, plain = [], []
-    for position, leaf in enumerate(leaves):
-        if isinstance(leaf, ImageBatch | EncodedImage) or kind_of(leaf) in PICTURES:
-            marked.append(position)
-        elif isinstance(leaf, torch.Tensor):
-            plain.append(position)
-        elif type(leaf).__module__.startswith("PIL."):
-            raise TypeError("transforms do not take PIL images; open the file with torch_rocal.read_image instead")
-    if required and not marked and not plain:
-        raise TypeError("the input has no tensor, ImageBatch or EncodedImage to transform")
-    return marked or plain[:1]

@@ -11,7 +11,8 @@ from torch_rocal._plan.tables import table
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Fill, Interpolation, Size, Varied
-from torch_rocal.transforms._base import Transform, start
+from torch_rocal.transforms._base import Transform
+from torch_rocal.transforms._inputs import start
 from torch_rocal.transforms._random import Random
 from torch_rocal.transforms._warps import Warping
 

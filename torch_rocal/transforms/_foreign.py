@@ -12,7 +12,8 @@ from torch_rocal._plan.pending import Pending
 from torch_rocal._targets.follower import targets_of
 from torch_rocal._targets.values import PICTURES, SPATIAL, Target, kind_of
 from torch_rocal.transforms import _arguments as arguments
-from torch_rocal.transforms._base import Transform, call_with_batch
+from torch_rocal.transforms._base import Transform
+from torch_rocal.transforms._batch_calls import call_with_batch
 from torch_rocal.transforms._random import Random
 
 _IMAGE_TYPES = {"object", "Tensor", "TVTensor", *PICTURES}

@@ -13,7 +13,7 @@ from torch_rocal._plan.program import Given
 from torch_rocal._plan.tables import Parameter, repeat_row
 from torch_rocal.transforms import _matrices as matrices
 from torch_rocal.transforms._arguments import InterpolationMode
-from torch_rocal.transforms._base import start
+from torch_rocal.transforms._inputs import start
 from torch_rocal.transforms._random import Random
 
 MOST_STOPS = 32

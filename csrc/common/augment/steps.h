@@ -6,8 +6,8 @@
 
 namespace torch_rocal::augment {
 
-// Torchvision's weights, which add up to a little less than one.
-TR_INLINE float luma(float red, float green, float blue) { return red * .2989f + green * .587f + blue * .114f; }
+// Torchvision's weights, which add up to a little less than one, and torch's roundings.
+TR_INLINE float luma(float red, float green, float blue) { return fmaf(blue, .114f, fmaf(green, .587f, red * .2989f)); }
 
 // The level that a histogram counts a value as.
 TR_INLINE int32_t level_of(float value, float white) {

@@ -6,7 +6,7 @@ from torch_rocal._batch import Images
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Size
-from torch_rocal.transforms._base import start
+from torch_rocal.transforms._inputs import start
 from torch_rocal.transforms._random import Random
 from torch_rocal.transforms.functional._parameters import Integers, Numbers, bounded_integers, numbers, one_step
 

@@ -10,7 +10,7 @@ from torch_rocal._batch import Images
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.tables import Parameter
 from torch_rocal.transforms import _arguments as arguments
-from torch_rocal.transforms._base import start
+from torch_rocal.transforms._inputs import start
 from torch_rocal.transforms._random import Random
 
 Numbers = float | Sequence[float] | torch.Tensor

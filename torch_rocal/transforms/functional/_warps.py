@@ -11,7 +11,7 @@ from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _matrices as matrices
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Fill, Interpolation, Size
-from torch_rocal.transforms._base import start
+from torch_rocal.transforms._inputs import start
 from torch_rocal.transforms.functional._parameters import Numbers, Rows, as_floats, numbers, pairs, refuse_grad, rows
 
 
