@@ -9,6 +9,7 @@ import torch
 
 from torch_rocal._device import default_device
 from torch_rocal._ops.libraries import EMULATE
+from torch_rocal.readers import _cache
 
 DATA = "TORCH_ROCAL_TEST_DATA"
 BACK_ENDS = ["cpu", "emulator32", "emulator64", *(["gpu"] if torch.cuda.is_available() else [])]
@@ -21,6 +22,20 @@ def _seeded():
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    os.environ[_cache.FOLDER] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def keeps_indices(monkeypatch, tmp_path):
+    """Has every index cached, however quick or fresh, and gives the folder."""
+    monkeypatch.setenv(_cache.FOLDER, str(tmp_path / "cache"))
+    monkeypatch.setattr(_cache, "WORTH_KEEPING_SECONDS", 0)
+    monkeypatch.setattr(_cache, "SETTLING_SECONDS", -1)
+    return tmp_path / "cache" / "indices"
 
 
 @pytest.fixture(params=BACK_ENDS)

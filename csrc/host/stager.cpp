@@ -18,12 +18,14 @@ namespace torch_rocal {
 namespace {
 
 constexpr int64_t kIsPath = -1;
+constexpr int64_t kNoOffset = -1;
 constexpr int64_t kNoRecord = -1;
 
-// One row of an int64 array. The caller fills in the first two columns.
+// One row of an int64 array. The caller fills in the first three columns.
 struct Sample {
   int64_t address;  // Of the encoded bytes, or of a path.
   int64_t length;   // Of the bytes, or `kIsPath`.
+  int64_t offset;   // Of the bytes in the file at that path, or `kNoOffset`.
   int64_t record;   // Where its record starts, or `kNoRecord` for a sample that is left to Pillow.
   int64_t height, width;
   int64_t reason;  // The address of a string that says why it has no record.
@@ -53,7 +55,6 @@ class File {
   // Most files take one system call here. If a read falls short of the end, the parser finds no end marker and the
   // file goes to Pillow, which is also who reports a file that cannot be read.
   bool read_into(Buffer& buffer) const {
-    constexpr size_t kFirstRead = 512 << 10;
     buffer.reset();
     if (descriptor_ < 0 || !read_up_to(buffer, kFirstRead)) return false;
     if (buffer.size() < kFirstRead || !jpeg::has_signature({buffer.data(), buffer.size()})) return true;
@@ -62,12 +63,22 @@ class File {
            read_up_to(buffer, clamp<size_t>(status.st_size, kFirstRead, jpeg::kMaxFileBytes));
   }
 
+  // What is not a JPEG is read in vain, so of a long range only the start is read at first.
+  bool read_into(Buffer& buffer, int64_t offset, size_t length) const {
+    buffer.reset();
+    if (descriptor_ < 0 || !read_up_to(buffer, lesser(length, kFirstRead), offset)) return false;
+    if (length <= kFirstRead || !jpeg::has_signature({buffer.data(), buffer.size()})) return true;
+    return read_up_to(buffer, lesser<size_t>(length, jpeg::kMaxFileBytes), offset);
+  }
+
  private:
-  bool read_up_to(Buffer& buffer, size_t end) const {
+  static constexpr size_t kFirstRead = 512 << 10;
+
+  bool read_up_to(Buffer& buffer, size_t end, int64_t offset = 0) const {
     const size_t start = buffer.size();
     buffer.resize(end);
     ssize_t count;
-    do count = pread(descriptor_, buffer.data() + start, end - start, start);
+    do count = pread(descriptor_, buffer.data() + start, end - start, offset + start);
     while (count < 0 && errno == EINTR);
     buffer.resize(start + greater<ssize_t>(count, 0));
     return count >= 0;
@@ -122,8 +133,11 @@ class Staging {
     thread_local Buffer contents, record;
     Sample& sample = samples_[index];
     Bytes file{reinterpret_cast<const uint8_t*>(sample.address), size_t(sample.length)};
-    if (sample.length == kIsPath) {
-      if (!File(reinterpret_cast<const char*>(sample.address)).read_into(contents)) return "cannot be read";
+    if (sample.length == kIsPath || sample.offset != kNoOffset) {
+      const File opened(reinterpret_cast<const char*>(sample.address));
+      const bool is_read = sample.length == kIsPath ? opened.read_into(contents)
+                                                    : opened.read_into(contents, sample.offset, sample.length);
+      if (!is_read) return "cannot be read";
       file = {contents.data(), contents.size()};
     }
     if (const char* reason = jpeg::parse(file, options_, record)) return reason;

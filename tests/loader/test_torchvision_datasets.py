@@ -5,6 +5,7 @@ import warnings
 import pytest
 import torch
 from loading import MEAN, STD, STOCK_WAY, assert_equal
+from pictures import jpeg, write_folder
 from PIL import Image, ImageOps
 from torch.utils import data
 from torchvision import datasets
@@ -165,3 +166,12 @@ def test_explain_lists_what_is_not_exact(root):
     dataset = datasets.ImageFolder(root, validation(v1.RandomApply([v1.ColorJitter(0.4)])))
     assert "Not exactly torchvision's pixels: ColorJitter" in torch_rocal.DataLoader(dataset, device="cpu").explain()
     assert "Not exact" not in torch_rocal.DataLoader(FAST["v1"](root), device="cpu").explain()
+
+
+def test_files_of_one_size_stack_as_in_the_stock_loader(device, tmp_path):
+    write_folder(tmp_path, [jpeg(20, 30, seed) for seed in range(4)])
+    steps = [v2.RandomInvert(1), v2.ToImage(), v2.ToDtype(torch.float64, scale=True)]
+    for transform in (v2.Compose(steps), v2.ToImage()):
+        dataset = datasets.ImageFolder(tmp_path, transform)
+        [(images, _)] = torch_rocal.DataLoader(dataset, 4, device=device, require_fast_path=True)
+        torch.testing.assert_close(images.cpu(), next(iter(torch.utils.data.DataLoader(dataset, 4)))[0])

@@ -1,5 +1,6 @@
 import os
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -83,3 +84,19 @@ def test_an_index_of_many_long_names_keeps_each_whole(tmp_path):
     names = [f"{number:0200}.jpg" for number in range(700)]
     touch(tmp_path, *names)
     assert samples(ImageFolder(tmp_path)) == [(f"{tmp_path}/{name}", 0) for name in names]
+
+
+def test_the_cached_index_follows_changes_in_any_folder(tmp_path, keeps_indices, monkeypatch):
+    root = tmp_path / "root"
+    (root / "a" / "deep").mkdir(parents=True)
+    (root / "a" / "1.jpg").touch()
+    (root / "loose.jpg").touch()
+    with pytest.warns(UserWarning, match="1 images beside"):
+        ImageFolder(root)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="1 images beside"):
+        patch.delattr(os, "scandir")
+        assert len(ImageFolder(root)) == 1
+    time.sleep(0.02)
+    (root / "a" / "deep" / "2.jpg").touch()
+    with pytest.warns(UserWarning):
+        assert len(ImageFolder(root)) == 2

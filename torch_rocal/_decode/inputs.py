@@ -4,14 +4,17 @@ import ctypes
 import dataclasses
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torch_rocal._decode.errors import decode_error
+
 IS_PATH = -1
+NO_OFFSET = -1
 MODES = ("RGB", "BGR", "GRAY")
 
 # A path, or the contents of a file.
@@ -37,14 +40,32 @@ class Options:
         return 1 if self.mode == "GRAY" else 4
 
 
+class Names(Sequence[str]):
+    """Made only when one is asked for, which is rare."""
+
+    def __init__(self, keys: Sequence[Any] | NDArray[Any], name: Callable[[Any], str]) -> None:
+        self._keys, self._name = keys, name
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, index: int) -> str:  # type: ignore[override]
+        return self._name(self._keys[index])
+
+
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """Each image is `length` bytes at its address; or, where that is `IS_PATH`, a file whose path is there."""
+    """Each image is `length` bytes at its address; or, where that is `IS_PATH`, a file whose path is there.
+
+    With an offset, it is `length` bytes from there on in such a file.
+    """
 
     addresses: NDArray[np.int64]
     lengths: NDArray[np.int64]
     owner: object  # Keeps that memory alive.
-    names: Sequence[str] | None = None  # For messages about images that are not paths.
+    names: Sequence[str] | None = None  # For messages about images that are not whole files.
+    offsets: NDArray[np.int64] | None = None
+    faults: Mapping[int, str] = dataclasses.field(default_factory=dict)  # Why some samples are known to be bad.
 
     def __len__(self) -> int:
         return len(self.addresses)
@@ -55,10 +76,24 @@ class Inputs:
         return f"image {index} of the batch" if self.names is None else self.names[index]
 
     def source(self, index: int) -> Source:
+        """Raises `DecodeError` for a fault, or for a part of a file that cannot be read."""
+        if index in self.faults:
+            raise decode_error(self.name(index), self.faults[index])
         return self.name(index) if self.lengths[index] == IS_PATH else np.frombuffer(self._contents(index), np.uint8)
 
     def _contents(self, index: int) -> bytes:
-        return ctypes.string_at(int(self.addresses[index]), int(self.lengths[index]))
+        address, length = int(self.addresses[index]), int(self.lengths[index])
+        if self.offsets is None or self.offsets[index] == NO_OFFSET:
+            return ctypes.string_at(address, length)
+        try:
+            with open(ctypes.string_at(address), "rb") as file:
+                file.seek(self.offsets[index])
+                contents = file.read(length)
+        except OSError as error:
+            raise decode_error(self.name(index), error.strerror or str(error)) from None
+        if len(contents) < length:
+            raise decode_error(self.name(index), "the file has become shorter since it was indexed")
+        return contents
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Images go between processes as one tensor, which travels in shared memory."""
@@ -101,9 +136,16 @@ def gather(sources: Sequence[Source], names: Sequence[str] | None = None) -> Inp
 def concatenate(parts: Sequence[Inputs]) -> Inputs:
     if len(parts) == 1:
         return parts[0]
-    names = [part.name(index) for part in parts for index in range(len(part))] if any(p.names for p in parts) else None
+    places = [(part, index) for part in parts for index in range(len(part))]
+    offsets = [np.full(len(part), NO_OFFSET) if part.offsets is None else part.offsets for part in parts]
+    starts = np.cumsum([0, *map(len, parts)]).tolist()
     return Inputs(
-        np.concatenate([p.addresses for p in parts]), np.concatenate([p.lengths for p in parts]), parts, names
+        np.concatenate([part.addresses for part in parts]),
+        np.concatenate([part.lengths for part in parts]),
+        parts,
+        Names(places, lambda place: place[0].name(place[1])),
+        np.concatenate(offsets),
+        {start + row: cause for part, start in zip(parts, starts, strict=False) for row, cause in part.faults.items()},
     )
 
 

@@ -11,13 +11,13 @@ import torch
 from numpy.typing import NDArray
 
 from torch_rocal._decode.errors import DecodeError
-from torch_rocal._decode.inputs import Inputs, Options
+from torch_rocal._decode.inputs import NO_OFFSET, Inputs, Options
 from torch_rocal._decode.pillow import decode_on_host, pixel_limit
 from torch_rocal._ops import host_library
 from torch_rocal._threads import pillow_threads
 
 # The columns of `Sample` in csrc/host/stager.cpp.
-ADDRESS, LENGTH, RECORD, HEIGHT, WIDTH, REASON = range(6)
+ADDRESS, LENGTH, OFFSET, RECORD, HEIGHT, WIDTH, REASON = range(7)
 NO_RECORD = -1
 TYPICAL_FILE_BYTES = 128 << 10
 _POLL_SECONDS = 2e-4
@@ -39,6 +39,8 @@ class Staging:
         self._futures: dict[int, Future[NDArray[np.uint8] | DecodeError]] = {}
         self._samples = np.empty((len(inputs), REASON + 1), np.int64)
         self._samples[:, ADDRESS], self._samples[:, LENGTH] = inputs.addresses, inputs.lengths
+        self._samples[:, OFFSET] = NO_OFFSET if inputs.offsets is None else inputs.offsets
+        self._samples[list(inputs.faults), LENGTH : OFFSET + 1] = 0, NO_OFFSET
         self.records = self._allocate(capacity)
 
         self._native = host_library()

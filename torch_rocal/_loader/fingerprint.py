@@ -5,7 +5,6 @@ import hashlib
 import os
 from typing import Any
 
-import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
 from torch_rocal._loader.order import sample_count
@@ -31,8 +30,7 @@ def _identify(dataset: Any, index: int) -> str:
         part = bisect.bisect_right(dataset.cumulative_sizes, index)
         return _identify(dataset.datasets[part], index - (int(dataset.cumulative_sizes[part - 1]) if part else 0))
     if isinstance(dataset, Stored):
-        inputs, labels = dataset._read(np.array([index]))
-        return f"{os.path.basename(inputs.name(0))} {labels[0]}"
+        return dataset._identity(index)
     samples = getattr(dataset, "samples", None)  # Torchvision's folders, and the many datasets modelled on them.
     match samples[index] if isinstance(samples, list) and index < len(samples) else None:
         case (str() | os.PathLike() as path, int() as label):

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, default_collate
 
 from torch_rocal._decode.inputs import Inputs, concatenate, from_paths
-from torch_rocal._loader.work import Column, Group, Slot, Work
+from torch_rocal._loader.work import Column, Group, Rows, Slot, Work
 from torch_rocal.readers._base import Joined, Reader, Stored, own_transform
+from torch_rocal.readers._columns import Columns, join, map_columns, row
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._torchvision import Translation
 
@@ -30,9 +31,9 @@ class Piece:
 
     places: Indices
     inputs: Inputs
-    targets: Indices | list[Any]
+    targets: Columns
     transform: Transform | None
-    target_transform: Callable[[Any], Any] | None = None
+    is_torchvisions: bool = False  # Then `targets` is a list that is yet to be collated.
 
 
 # Takes the indices of some samples and their places in the batch.
@@ -56,7 +57,10 @@ class Index:
             by_transform.setdefault(piece.transform, []).append(piece)
         groups = [
             Group(
-                np.concatenate([p.places for p in alike]), concatenate([p.inputs for p in alike]), _columns(transform)
+                np.concatenate([piece.places for piece in alike]),
+                concatenate([piece.inputs for piece in alike]),
+                _columns(transform),
+                stacks=all(piece.is_torchvisions for piece in alike),
             )
             for transform, alike in by_transform.items()
         ]
@@ -65,13 +69,15 @@ class Index:
             raise ValueError("the parts of the dataset must all make the same number of views of an image")
         slots = tuple(map(Slot, range(views.pop())))
         images, columns = slots or Slot(0), list(slots) or Slot(0)
-        if self._collates and len(pieces) == 1 and isinstance(pieces[0].targets, np.ndarray):
-            return Work([columns, torch.from_numpy(pieces[0].targets)], count, groups)
+        if self._collates and pieces and not any(piece.is_torchvisions for piece in pieces):
+            found = pieces[0].targets
+            if len(pieces) > 1:
+                found = join([piece.targets for piece in pieces], np.concatenate([p.places for p in pieces]).argsort())
+            return Work([columns, map_columns(_in_batch, found)], count, groups)
         targets = [None] * count
         for piece in pieces:
-            values = piece.targets.tolist() if isinstance(piece.targets, np.ndarray) else piece.targets
-            for place, value in zip(piece.places.tolist(), values, strict=True):
-                targets[place] = piece.target_transform(value) if piece.target_transform else value
+            for number, place in enumerate(piece.places.tolist()):
+                targets[place] = piece.targets[number] if piece.is_torchvisions else row(piece.targets, number)  # type: ignore[index]
         if self._collates:
             return Work([columns, default_collate(targets)], count, groups)
         return Work([(images, target) for target in targets], count, groups, collated=False)
@@ -102,6 +108,8 @@ class Index:
 
     def _reader(self, reader: Any) -> Finder:
         assert isinstance(reader, Stored)
+        if reader._works_by_sample:
+            raise NotIndexedError(reader._works_by_sample)
         if id(reader.transform) not in self.transforms:
             self.transforms[id(reader.transform)] = own_transform(reader.transform)
         transform = self.transforms[id(reader.transform)][0]
@@ -115,7 +123,7 @@ class Index:
         def find(indices: Indices, places: Indices) -> Iterator[Piece]:
             paths, targets = zip(*[samples[index] for index in indices.tolist()], strict=True)
             inputs = from_paths(list(map(os.fsdecode, paths)))
-            yield Piece(places, inputs, list(targets), transform, dataset.target_transform)
+            yield Piece(places, inputs, list(map(dataset.target_transform or _same, targets)), transform, True)
 
         return find
 
@@ -140,6 +148,14 @@ class Index:
                 yield from finders[part](indices[parts == part] - starts[part], places[parts == part])
 
         return find
+
+
+def _same(target: Any) -> Any:
+    return target
+
+
+def _in_batch(column: NDArray[Any] | list[Any]) -> Any:
+    return Rows(column, are_masks=False) if isinstance(column, list) else torch.from_numpy(column)
 
 
 def _columns(transform: Transform | None) -> list[Column]:

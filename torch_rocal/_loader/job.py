@@ -135,6 +135,8 @@ class Job:
                     passed = [(int(place), own[row]) for place, row in zip(places, rows, strict=True)] if own else []
                     with resolved.following(pending, transform, passed):
                         transform._apply_deferred(pending, keys, call, view)
+                if group.stacks and pending.size is None and (pending.sizes == pending.sizes[0]).all():
+                    pending.set_size((int(pending.sizes[0, 0]), int(pending.sizes[0, 1])))
             wanted = {
                 column.position: pending
                 for pending, column in zip(batches, group.columns, strict=True)

@@ -36,9 +36,8 @@ class Column:
     """The images at one position of their samples, which take the same steps."""
 
     position: int | None  # None if only their targets are wanted.
-    calls: list[
-        tuple[Deferrable, int, int | None]
-    ]  # Each transform, which of its sample's calls that was, and its view.
+    # Each transform, which of its sample's calls that was, and its view.
+    calls: list[tuple[Deferrable, int, int | None]]
     # For those of the calls that had targets: each image's.
     passed: dict[int, list[Passed]] = dataclasses.field(default_factory=dict)
 
@@ -51,6 +50,7 @@ class Group:
     inputs: Inputs
     columns: list[Column]
     mode: str | None = None
+    stacks: bool = False  # Images whose sizes happen to agree become a tensor, as in the stock loader.
 
 
 @dataclasses.dataclass

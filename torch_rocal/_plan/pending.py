@@ -60,11 +60,14 @@ class Pending:
     def set_size(self, size: Size | None) -> None:
         """Says that the images which steps apply to have this size, or else may differ."""
         self.size = size
-        if self.where is None and size is not None and self._passes[-1].size is None:
-            if isinstance(self._passes[-1], Mapping) or len(self._passes) == 1:
-                last = self._resampling()  # Only a kernel makes a tensor of a ragged batch.
-                last.views = last.current_views()
-            self._passes[-1].size = size
+        if self.where is not None or size is None:
+            return
+        for each in reversed(self._passes):  # Back to the last kernel, which makes a tensor of a ragged batch.
+            if isinstance(each, Resampling) and each.size is None:
+                each.views = each.current_views()
+            each.size = size
+            if not isinstance(each, Mapping):
+                break
 
     def chosen(self, where: torch.Tensor | None) -> torch.Tensor | None:
         """Those of `where` that steps apply to."""

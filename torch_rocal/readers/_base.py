@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from torch_rocal._decode.encoded import EncodedImage
 from torch_rocal._decode.inputs import Inputs
 from torch_rocal._keys import check_shard, shuffled
+from torch_rocal.readers._columns import Columns, row
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._containers import Compose
 from torch_rocal.transforms._namesakes import is_torchvisions
@@ -82,19 +84,29 @@ class Stored(Reader):
     """A reader of one store, whose index is held in arrays."""
 
     transform: Callable[[Any], Any] | None
+    # Why the loader must call `_sample` for each, in workers if it has any, and not `_read`.
+    _works_by_sample: str | None = None
     _translated: tuple[object, Transform | None] = (None, None)
 
-    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, NDArray[np.int64]]:
-        """Where those samples' encoded images are, and their labels."""
+    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, Columns]:
+        """Where those samples' encoded images are, and their targets."""
         raise NotImplementedError
 
     def _sample(self, index: int) -> Any:
-        inputs, labels = self._read(np.array([index]))
-        image = EncodedImage(inputs.source(0), inputs.name(0))
+        inputs, targets = self._read(np.array([index]))
+        image, transform = EncodedImage(inputs.source(0), inputs.name(0)), self._own_transform()
+        return image if transform is None else transform(image), row(targets, 0)
+
+    def _identity(self, index: int) -> str:
+        """Tells a sample from others, wherever the store lies. Saved states depend on this."""
+        inputs, targets = self._read(np.array([index]))
+        label = row(targets, 0)
+        return os.path.basename(inputs.name(0)) + (f" {label}" if isinstance(label, int) else "")
+
+    def _own_transform(self) -> Transform | None:
         if self._translated[0] is not self.transform:
             self._translated = (self.transform, own_transform(self.transform)[0])
-        transform = self._translated[1]
-        return image if transform is None else transform(image), int(labels[0])
+        return self._translated[1]
 
 
 class Joined(Reader):

@@ -10,12 +10,10 @@ from numpy.typing import NDArray
 
 from torch_rocal._decode.inputs import Inputs
 from torch_rocal.readers._base import Stored
-from torch_rocal.readers._paths import Paths
-
-PathLike = str | os.PathLike[str]
+from torch_rocal.readers._cache import Arrays, Scan, cached
+from torch_rocal.readers._paths import LITTER, PathLike, Paths, Texts, as_list, pack
 
 EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")  # Torchvision's.
-_LITTER = ("._", "__MACOSX", ".ipynb_checkpoints")
 
 
 class ImageFolder(Stored):
@@ -44,19 +42,21 @@ class ImageFolder(Stored):
     ) -> None:
         self.root = root
         self.transform = transform
-        roots = [root] if isinstance(root, str | os.PathLike) else list(root)
-        if not roots:
-            raise ValueError("root is an empty list")
         endings = tuple(ending.lower() for ending in ([extensions] if isinstance(extensions, str) else extensions))
-        # Absolute, so that a later change of directory does no harm.
-        folders = [os.path.join(os.getcwd(), os.path.expanduser(folder)) for folder in roots]
-        groups = [group for folder in folders for group in _index(folder, endings)]
-
-        self.classes = sorted({name for name, _, _ in groups})
+        roots = as_list(root, "root")
+        index = cached("folder", roots, endings, lambda scan: _index(roots, endings, scan))
+        for folder, count in zip(roots, index["loose"].tolist(), strict=True):
+            if count:
+                message = (
+                    f"{folder} has class folders, so the {count} images beside them have no class and are left out"
+                )
+                warnings.warn(message, stacklevel=2)
+        names = Texts(index["classes"])
+        groups = [names[number] for number in range(len(names))]
+        self.classes = sorted(set(groups))
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-        labels = np.array([self.class_to_idx[name] for name, _, _ in groups], np.int64)
-        self.targets = labels.repeat([count for _, count, _ in groups])
-        self._paths = Paths([packed for _, _, packed in groups])
+        self.targets = np.array([self.class_to_idx[name] for name in groups], np.int64).repeat(index["counts"])
+        self._paths = Paths(index["paths"])
 
     def _count(self) -> int:
         return len(self._paths)
@@ -68,34 +68,41 @@ class ImageFolder(Stored):
         return self._paths.inputs(indices), np.asarray(self.targets)[indices]
 
 
-def _index(root: str, endings: tuple[str, ...]) -> Iterator[tuple[str, int, bytes]]:
-    """For each folder with images, in order: its class, their count and their packed paths."""
-    subfolders, loose = _list(root, endings)
-    if not subfolders:
-        if not loose:
+def _index(roots: list[str], endings: tuple[str, ...], scan: Scan) -> Arrays:
+    """All paths; for each folder with images, its class and their count; and for each root, the images left out."""
+    paths, classes, counts, left_out = bytearray(), [], [], []
+    for root in roots:
+        subfolders, loose = _list(root, endings, scan)
+        if not subfolders and not loose:
             raise FileNotFoundError(f"{root} has no subfolders and no files that end in {', '.join(endings)}")
-        yield os.path.basename(os.path.normpath(root)), len(loose), Paths.pack(root, loose)
-    elif loose:
-        message = f"{root} has class folders, so the {len(loose)} images beside them have no class and are left out"
-        warnings.warn(message, stacklevel=2)
-    for name in subfolders:
-        found = sorted(_walk(os.path.join(root, name), endings, frozenset([_identity(root)])))
-        if not found:
-            raise FileNotFoundError(f"the class folder {os.path.join(root, name)} has no {', '.join(endings)} files")
-        for folder, names in found:
-            yield name, len(names), Paths.pack(folder, names)
+        left_out.append(len(loose) if subfolders else 0)
+        for name in subfolders or [os.path.basename(os.path.normpath(root))]:
+            top = os.path.join(root, name)
+            found = sorted(_walk(top, endings, frozenset([_identity(root)]), scan)) if subfolders else [(root, loose)]
+            if not found:
+                raise FileNotFoundError(f"the class folder {top} has no {', '.join(endings)} files")
+            for folder, names in found:
+                prefix = os.path.join(folder, "")
+                paths += os.fsencode(prefix + f"\0{prefix}".join(names) + "\0")
+                classes.append(name)
+                counts.append(len(names))
+                scan.advance(len(names))
+    numbers = {"counts": np.array(counts, np.int64), "loose": np.array(left_out, np.int64)}
+    return {"paths": np.frombuffer(paths, np.uint8), "classes": pack(classes), **numbers}
 
 
-def _walk(folder: str, endings: tuple[str, ...], above: frozenset[tuple[int, int]]) -> Iterator[tuple[str, list[str]]]:
+def _walk(
+    folder: str, endings: tuple[str, ...], above: frozenset[tuple[int, int]], scan: Scan
+) -> Iterator[tuple[str, list[str]]]:
     """Follows links, but not back to a folder that it is already inside."""
     identity = _identity(folder)
     if identity in above:
         return
-    subfolders, names = _list(folder, endings)
+    subfolders, names = _list(folder, endings, scan)
     if names:
         yield folder, names
     for name in subfolders:
-        yield from _walk(os.path.join(folder, name), endings, above | {identity})
+        yield from _walk(os.path.join(folder, name), endings, above | {identity}, scan)
 
 
 def _identity(folder: str) -> tuple[int, int]:
@@ -103,13 +110,14 @@ def _identity(folder: str) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _list(folder: str, endings: tuple[str, ...]) -> tuple[list[str], list[str]]:
+def _list(folder: str, endings: tuple[str, ...], scan: Scan) -> tuple[list[str], list[str]]:
     """The names of the subfolders and of the images, sorted."""
     subfolders, images = [], []
+    scan.watch(folder)
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
-            if name.startswith(_LITTER):
+            if name.startswith(LITTER):
                 continue
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 subfolders.append(name)

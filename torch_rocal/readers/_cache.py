@@ -1,0 +1,122 @@
+"""Keeps indices that were slow to make, in the user's cache folder.
+
+An entry is an uncompressed .npz file, whose checksums reveal damage. Beside the index's own arrays it has the format's
+version, the paths that the index was made from, and their sizes and times.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+Arrays = dict[str, NDArray[Any]]
+
+VERSION = 1
+FOLDER = "TORCH_ROCAL_CACHE_DIR"
+WORTH_KEEPING_SECONDS = 0.2
+# A file system's clock may be this coarse, so that a change soon after another would not show.
+SETTLING_SECONDS = 2.0
+_QUIET_SECONDS = 2.0
+
+
+class Scan:
+    """What an index's maker reports to."""
+
+    def __init__(self, title: str) -> None:
+        self.paths: list[str] = []
+        self.stamps: list[tuple[int, int, int]] = []
+        self.bar = tqdm(desc=f"Indexing {title}", unit=" samples", unit_scale=True, delay=_QUIET_SECONDS, leave=False)
+
+    def watch(self, path: str) -> None:
+        """Call it before reading a file or listing a folder. The index is made again if that changes."""
+        self.stamps.append(_stamp(path))
+        self.paths.append(path)
+
+    def advance(self, samples: int) -> None:
+        self.bar.update(samples)
+
+
+def cached(kind: str, paths: Sequence[str], options: tuple[object, ...], make: Callable[[Scan], Arrays]) -> Arrays:
+    """The index of the absolute `paths`. Of several processes that ask at once, one makes it and the others wait.
+
+    The `repr` of `options` must tell apart all that would give another index. The arrays may hold no objects.
+    """
+    name = hashlib.sha256(os.fsencode(repr((VERSION, list(paths), options)))).hexdigest()[:32]
+    file = _folder() / f"{kind}-{name}.npz"
+    if (index := _load(file)) is not None:
+        return index
+    with _locked(file.with_suffix(".lock")):
+        if (index := _load(file)) is not None:
+            return index
+        start, settled = time.monotonic(), (time.time() - SETTLING_SECONDS) * 1e9
+        scan = Scan(paths[0] if len(paths) == 1 else f"{len(paths)} paths")
+        with scan.bar:
+            index = make(scan)
+        if time.monotonic() - start >= WORTH_KEEPING_SECONDS and all(stamp[2] <= settled for stamp in scan.stamps):
+            _save(file, index, scan)
+    return index
+
+
+def read(file: Path) -> tuple[Arrays, list[str], list[list[int]]]:
+    """The index, its paths and their stamps."""
+    with np.load(file, allow_pickle=False) as stored:
+        if stored["_version"] != VERSION:
+            raise ValueError(f"{file} has another version")
+        paths = os.fsdecode(stored["_paths"].tobytes()).split("\0")[:-1]
+        return {name: stored[name] for name in stored if not name.startswith("_")}, paths, stored["_stamps"].tolist()
+
+
+def _folder() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return Path(os.environ.get(FOLDER) or user_cache / "torch_rocal").absolute() / "indices"
+
+
+def _stamp(path: str) -> tuple[int, int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _load(file: Path) -> Arrays | None:
+    try:
+        index, paths, stamps = read(file)
+        return index if [list(_stamp(path)) for path in paths] == stamps else None
+    except Exception:  # Missing or damaged, in any of the ways that zipfile and NumPy report.
+        return None
+
+
+def _save(file: Path, index: Arrays, scan: Scan) -> None:
+    draft = file.with_suffix(f".{os.urandom(8).hex()}.draft")
+    paths = np.frombuffer(os.fsencode("".join(f"{path}\0" for path in scan.paths)), np.uint8)
+    own: dict[str, Any] = {**index, "_version": VERSION, "_paths": paths, "_stamps": np.array(scan.stamps, np.int64)}
+    try:
+        with draft.open("wb") as output:
+            np.savez(output, **own)
+        draft.replace(file)
+    except OSError as error:
+        message = f"the index cannot be kept in {file.parent} ({error.strerror}); set {FOLDER} to another folder"
+        warnings.warn(message, stacklevel=4)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The lock only saves work, so it is done without where the file system cannot give one."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(path.open("a"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # Closing would not do, had the process forked.
+            stack.callback(path.unlink, missing_ok=True)
+        yield
