@@ -1,6 +1,7 @@
 """The fast path: datasets whose samples can be found without running their `__getitem__`."""
 
 import dataclasses
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from torch.utils.data import ConcatDataset, Subset, default_collate
 
 from torch_rocal._decode.inputs import Inputs, concatenate, from_paths
 from torch_rocal._loader.work import Column, Group, Rows, Slot, Work
-from torch_rocal.readers._base import Joined, Reader, Stored, own_transform
+from torch_rocal.readers._base import Joined, Reader, Reading, Stored, own_transform
 from torch_rocal.readers._columns import Columns, join, map_columns, row
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._torchvision import Translation
@@ -47,7 +48,26 @@ class Index:
         """Unless it `collates`, it gives single samples. With `takes_pil`, their taker may want PIL images."""
         self._collates, self._takes_pil = collates, takes_pil
         self.transforms: dict[int, tuple[Transform | None, list[str]]] = {}  # With their inexact steps.
+        self._dataset = dataset
+        self._readings: dict[int, Reading] = {}
         self._find = self._resolve(dataset)
+
+    @property
+    def reads_ahead(self) -> bool:
+        return any(reading.expect for reading in self._readings.values())
+
+    def expect(self, indices: Indices, dataset: Any = None) -> None:
+        """Tells the readers which samples will be asked for, in order."""
+        dataset = self._dataset if dataset is None else dataset
+        if isinstance(dataset, Subset):
+            self.expect(np.asarray(dataset.indices, np.int64)[indices] % len(dataset.dataset), dataset.dataset)
+        elif isinstance(dataset, Joined | ConcatDataset):
+            for part, (start, end) in zip(
+                dataset.datasets, itertools.pairwise([0, *dataset.cumulative_sizes]), strict=True
+            ):
+                self.expect(indices[(indices >= start) & (indices < end)] - start, part)
+        elif (reading := self._readings.get(id(dataset))) and reading.expect:
+            reading.expect(indices)
 
     def work(self, indices: Indices | Sequence[Any]) -> Work:
         count = len(indices)
@@ -113,7 +133,8 @@ class Index:
         if id(reader.transform) not in self.transforms:
             self.transforms[id(reader.transform)] = own_transform(reader.transform)
         transform = self.transforms[id(reader.transform)][0]
-        return lambda indices, places: iter([Piece(places, *reader._read(indices), transform)])
+        read = self._readings.setdefault(id(reader), reader._start_reading()).read
+        return lambda indices, places: iter([Piece(places, *read(indices), transform)])
 
     def _folder(self, dataset: Any) -> Finder:
         if id(dataset.transform) not in self.transforms:

@@ -31,6 +31,7 @@ from torch_rocal._loader.work import Work
 from torch_rocal.readers._base import Reader, is_stream, unsharded
 
 DEFAULT_MEMORY_LIMIT = 2 << 30
+_GROUPED = "shuffled in steps of"
 _WORKER_OPTIONS = ("num_workers", "worker_init_fn", "multiprocessing_context", "prefetch_factor", "persistent_workers")
 
 
@@ -182,7 +183,13 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter` go on from there, with the state's seed."""
         schedule = dataclasses.replace(self._schedule)  # A refused state changes nothing.
-        progress = schedule.load(state, fingerprint(self.dataset), self._order_name())
+        order = self._order_name()
+        is_grouped = isinstance(state, Mapping) and all(
+            str(each).startswith(_GROUPED) for each in (order, state.get("order"))
+        )
+        if is_grouped and (state.get("finished") or not state.get("position")):
+            order = state["order"]  # Between epochs the step may change.
+        progress = schedule.load(state, fingerprint(self.dataset), order)
         in_mid_epoch = progress.position > 0 and not progress.finished
         if self._order is None and in_mid_epoch:
             raise TypeError(f"{type(self.dataset).__name__} is a stream, which cannot be resumed in mid-epoch")
@@ -248,6 +255,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             return SamplerOrder(source, batching if batch_sampler is None else None, self._schedule, rank)
         if rank is not None and rank[1] > 1 and not orders.is_sharded_by_us(dataset):
             raise ValueError("rank and world_size shard only readers; give a map-style dataset a DistributedSampler")
+        orders.order_depends_on_step(dataset)  # Refuses what it cannot honour.
         kind = orders.ShuffledOrder if shuffle or reader_shuffles else orders.StoredOrder
         order = vars(self)["sampler"] = kind(dataset, self._schedule, batching, rank)
         if self.batch_size is not None:
@@ -299,6 +307,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             return str(reason)
 
     def _order_name(self) -> str:
+        if isinstance(self._order, orders.ShuffledOrder) and orders.order_depends_on_step(self.dataset):
+            return f"{_GROUPED} {self._order.step} samples"
         if isinstance(self._order, Order):
             return "shuffled" if isinstance(self._order, orders.ShuffledOrder) else "as stored"
         return "a stream's" if self._order is None else "a sampler's"
@@ -319,7 +329,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def _start(self, progress: Progress, index: Index | str) -> tuple[Progress, Fetch]:
         if isinstance(index, Index):
             assert self._order is not None
-            selections = self._order.selections(progress)
+            if isinstance(self._order, Order) and index.reads_ahead:
+                selections = self._order.selections(progress, index.expect)
+            else:
+                selections = self._order.selections(progress)
 
             def fetch() -> tuple[Selection, Work] | None:
                 selection = next(selections, None)

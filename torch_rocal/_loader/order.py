@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from torch.utils.data import RandomSampler, Sampler, SequentialSampler, Subset
 from torch_rocal._keys import derive_key, shuffled
 from torch_rocal._loader.schedule import Progress, Schedule
 from torch_rocal.readers._base import Reader
+
+Expect = Callable[[NDArray[np.int64]], None]
 
 
 @dataclasses.dataclass
@@ -50,6 +52,27 @@ def sample_count(dataset: Any) -> int:
     return dataset._count() if isinstance(dataset, Reader) else len(dataset)
 
 
+def order_depends_on_step(dataset: Any) -> bool:
+    if isinstance(dataset, Subset) and order_depends_on_step(dataset.dataset):
+        raise ValueError("a reader that groups its batches cannot do that inside a Subset")
+    return isinstance(dataset, Reader) and dataset._order_depends_on_step
+
+
+def _has_own_order(dataset: Any) -> bool:
+    return _has_own_order(dataset.dataset) if isinstance(dataset, Subset) else getattr(dataset, "_has_own_order", False)
+
+
+def _shuffled(dataset: Any, seed: int, epoch: int, step: int) -> NDArray[np.int64]:
+    if isinstance(dataset, Reader):
+        return dataset._shuffled(seed, epoch, step)
+    if not _has_own_order(dataset):
+        return shuffled(len(dataset), seed, epoch)
+    places = _shuffled(
+        dataset.dataset, seed, epoch, step
+    ).argsort()  # A Subset's samples come as they would in the whole.
+    return places[np.asarray(dataset.indices, np.int64)].argsort(kind="stable")
+
+
 class Order(Sampler[int]):
     """An epoch has one order for all ranks, whose positions are dealt to them in turn.
 
@@ -75,7 +98,13 @@ class Order(Sampler[int]):
     def steps(self, position: int = 0) -> int:
         return -(-len(self._positions(position)) // self._batching.size)
 
-    def selections(self, progress: Progress) -> Iterator[Selection]:
+    @property
+    def step(self) -> int:
+        """The positions that all ranks together take in one."""
+        return self._batching.size * self._shard()[1]
+
+    def selections(self, progress: Progress, expect: Expect | None = None) -> Iterator[Selection]:
+        """`expect` is told all of this rank's samples before the first batch."""
         schedule, (rank, world_size) = self._schedule, current_rank(self._rank)
         seed = schedule.latest_order_seed = self._order_seed()
         # Ranks that are not dealt different positions must still get different draws.
@@ -83,12 +112,17 @@ class Order(Sampler[int]):
         first_key = derive_key("draws", schedule.draw_seed, progress.epoch, own_rank)
         self._warn_of_padding()
         positions = range(0) if progress.finished else self._positions(progress.position)
-        return self._selections(progress.epoch, positions, seed, first_key)
+        return self._selections(progress.epoch, positions, seed, first_key, expect)
 
-    def _selections(self, epoch: int, mine: range, seed: int, first_key: int) -> Iterator[Selection]:
+    def _selections(
+        self, epoch: int, mine: range, seed: int, first_key: int, expect: Expect | None = None
+    ) -> Iterator[Selection]:
         count, size = sample_count(self.data_source), self._batching.size
-        order = shuffled(count, seed, epoch) if isinstance(self, ShuffledOrder) else None
+        order = _shuffled(self.data_source, seed, epoch, self.step) if isinstance(self, ShuffledOrder) else None
         rank = self._shard()[0]
+        if expect is not None and mine:
+            everything = np.arange(mine.start, mine.stop, mine.step) % count
+            expect(everything if order is None else order[everything])
         for start in range(0, len(mine), size):
             part = mine[start : start + size]
             positions = np.arange(part.start, part.stop, part.step)

@@ -4,7 +4,7 @@ import copy
 import operator
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -32,6 +32,8 @@ class Reader(IterableDataset[Any]):
     _seed: int | None = None
     _shard: tuple[int, int] | None = None
     _epoch: torch.Tensor | None = None
+    _has_own_order = False  # Whether `_shuffled` keeps samples together that are stored together.
+    _order_depends_on_step = False
 
     def shuffle(self: Self, seed: int = 0) -> Self:
         """A copy that is read in a random order, another for each epoch that `set_epoch` names."""
@@ -58,7 +60,7 @@ class Reader(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         rank, world_size = self._shard or (0, 1)
         count, worker = self._count(), get_worker_info()
-        order = np.arange(count) if self._epoch is None else shuffled(count, self._seed, int(self._epoch))
+        order = np.arange(count) if self._epoch is None else self._shuffled(self._seed, int(self._epoch), 1)
         mine = order[rank::world_size]
         mine = mine if worker is None else mine[worker.id :: worker.num_workers]
         return map(unsharded(self).__getitem__, map(int, mine))
@@ -79,6 +81,17 @@ class Reader(IterableDataset[Any]):
     def _sample(self, index: int) -> Any:
         raise NotImplementedError
 
+    def _shuffled(self, seed: int | None, epoch: int, step: int) -> NDArray[np.int64]:
+        """An epoch's order, of which all ranks together take `step` samples at a time. Saved states depend on this."""
+        return shuffled(self._count(), seed, epoch)
+
+
+class Reading(NamedTuple):
+    read: Callable[[NDArray[np.int64]], tuple[Any, Columns]]
+    expect: Callable[[NDArray[np.int64]], None] | None = (
+        None  # Is told what `read` will be asked for, if that is known.
+    )
+
 
 class Stored(Reader):
     """A reader of one store, whose index is held in arrays."""
@@ -96,6 +109,10 @@ class Stored(Reader):
         inputs, targets = self._read(np.array([index]))
         image, transform = EncodedImage(inputs.source(0), inputs.name(0)), self._own_transform()
         return image if transform is None else transform(image), row(targets, 0)
+
+    def _start_reading(self) -> "Reading":
+        """For one epoch of our loader."""
+        return Reading(self._read)
 
     def _identity(self, index: int) -> str:
         """Tells a sample from others, wherever the store lies. Saved states depend on this."""
@@ -120,7 +137,19 @@ class Joined(Reader):
         self.datasets: list[Reader] = [
             each for part in (first, second) for each in (part.datasets if isinstance(part, Joined) else [part])
         ]
+        if any(part._order_depends_on_step for part in self.datasets):
+            raise ValueError("a reader that groups its batches cannot be joined")
         self.cumulative_sizes = np.cumsum([len(part) for part in self.datasets])
+        self._has_own_order = any(part._has_own_order for part in self.datasets)
+
+    def _shuffled(self, seed: int | None, epoch: int, step: int) -> NDArray[np.int64]:
+        """A part with an order of its own keeps that, at the places which a plain shuffle gives it."""
+        order = super()._shuffled(seed, epoch, step)
+        for part, end in zip(self.datasets, self.cumulative_sizes.tolist(), strict=True):
+            if part._has_own_order:
+                start = end - len(part)
+                order[(order >= start) & (order < end)] = start + part._shuffled(seed, epoch, step)
+        return order
 
     def _count(self) -> int:
         return int(self.cumulative_sizes[-1])
