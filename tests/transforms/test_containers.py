@@ -5,6 +5,8 @@ import random
 import pytest
 import torch
 from pictures import assert_same, jpeg, picture, to_tensor
+from torchvision.transforms import v2
+from torchvision.tv_tensors import BoundingBoxes
 
 from torch_rocal import ImageBatch, decode
 from torch_rocal import transforms as T
@@ -202,3 +204,41 @@ def test_the_number_of_launches_does_not_grow_with_the_batch(gpu):
 
     # With fewer images, some kind of stage may happen not to occur.
     assert 0 < launches(16) <= launches(2048) == launches(8192) <= 2 + 4 * 5
+
+
+@pytest.mark.parametrize(
+    ("container", "step", "message"),
+    [
+        (T.Compose, v2.RandomHorizontalFlip(), "one draw for the whole batch"),
+        (T.RandomApply, T.ToTensor(), "one dtype"),
+        (T.RandomOrder, T.Compose([T.ToTensor()]), "one dtype"),
+        (T.RandomChoice, T.Identity(), "a weight for each of the 2"),
+        (T.Views, T.Identity(), "made with 1 transforms"),
+    ],
+)
+def test_a_step_that_is_added_later_is_checked_too(container, step, message):
+    transform = container([T.Identity()])
+    transform.transforms.append(step)
+    with pytest.raises((TypeError, ValueError), match=message):
+        transform(torch.zeros(2, 3, 4, 4, dtype=torch.uint8))
+
+
+def test_steps_that_are_assigned_as_a_tuple_find_their_labels():
+    transform = T.Compose([T.Identity()])
+    transform.transforms = (T.SanitizeBoundingBoxes(),)
+    boxes = BoundingBoxes([[0, 0, 0, 0], [0, 0, 2, 2]], format="XYXY", canvas_size=(4, 4))
+    _, target = transform(torch.zeros(3, 4, 4), {"boxes": boxes, "labels": torch.tensor([5, 6])})
+    assert target["labels"].tolist() == [6]
+
+
+def test_a_sequential_of_transforms_is_a_compose():
+    boxes = BoundingBoxes([[0, 0, 1, 2]], format="XYXY", canvas_size=(4, 4))
+    transform = T.Compose([torch.nn.Sequential(torch.nn.Sequential(T.RandomHorizontalFlip(1)))])
+    assert transform(torch.zeros(3, 4, 4), boxes)[1].tolist() == [[3, 0, 4, 2]]
+    with pytest.raises(TypeError, match="one draw for the whole batch"):
+        T.Compose([torch.nn.Sequential(v2.RandomHorizontalFlip())])
+
+
+def test_views_cannot_mix_each_by_itself():
+    with pytest.raises(ValueError, match="views share their labels"):
+        T.Views([T.Identity(), T.Compose([T.MixUp()])])

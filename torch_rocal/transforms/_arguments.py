@@ -109,7 +109,7 @@ def for_images(value: Any, name: str) -> Any:
     if not isinstance(value, Mapping):
         return value
     by_name = {getattr(key, "__name__", key): entry for key, entry in value.items()}
-    for key in ("Image", "Tensor", "others"):
+    for key in ("Image", "Tensor", "Video", "others"):
         if key in by_name:
             return by_name[key]
     raise ValueError(f'{name} has no entry for images: give one for tv_tensors.Image, torch.Tensor or "others"')
@@ -129,7 +129,11 @@ def fills(fill: Fill) -> Fills:
     entries = (fill, fill)
     if isinstance(fill, Mapping):
         by_name = {getattr(key, "__name__", key): entry for key, entry in fill.items()}
+        if not all(isinstance(key, type) or key == "others" for key in fill):
+            raise ValueError(f'fill must have types or "others" as its keys, not {list(fill)}')
         entries = (for_images({"others": None, **fill}, "fill"), by_name.get("Mask", by_name.get("others")))
+        if fills(by_name.get("Video", entries[0])) != fills(entries[0]):
+            raise ValueError(f"fill must be the same for images and videos, not {fill!r}")
     return Fills(*[None if entry is None else floats(entry, "fill") for entry in entries])
 
 
@@ -176,6 +180,11 @@ def span(value: Any, name: str, low: float = -math.inf, high: float = math.inf) 
     return least, most
 
 
+def ordered_pair(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
+    """A `span` for which torchvision takes no single number."""
+    return span(pair(value, name), name, low, high)
+
+
 def integer_span(value: Size, name: str, low: int, high: int) -> tuple[int, int]:
     values = [integer(item, name, low, high) for item in (value if isinstance(value, Sequence) else [value])]
     least, most = span(values, name)
@@ -197,7 +206,7 @@ def kernel_sides(size: Size) -> tuple[int, int]:
 def gray_channels(count: int) -> int:
     if count not in (1, 3):
         raise ValueError(f"num_output_channels must be 1 or 3, not {count!r}")
-    return count
+    return int(count)
 
 
 def erasing_value(value: Any, name: str) -> tuple[float, ...] | str:
@@ -214,9 +223,10 @@ def positive_range(value: Sequence[float], name: str, *, may_start_at_zero: bool
 
 
 def probability(p: float) -> float:
-    if not 0 <= p <= 1:
+    value = p.item() if isinstance(p, torch.Tensor) and p.numel() == 1 else p
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"p must lie between 0 and 1, not {p!r}")
-    return p
+    return float(value)
 
 
 def check_dtype(dtype: torch.dtype, scale: bool) -> None:
@@ -226,8 +236,13 @@ def check_dtype(dtype: torch.dtype, scale: bool) -> None:
         raise TypeError(f"scale=True converts between uint8 and floating-point types, not {dtype}")
 
 
+def by_channel(value: Any, name: str) -> tuple[float, ...]:
+    """An array may have the shape (C, 1, 1), in which it would broadcast."""
+    return floats(value.flatten() if getattr(value, "shape", ())[1:] == (1, 1) else value, name)
+
+
 def deviations(std: Sequence[float]) -> tuple[float, ...]:
-    values = floats(std, "std")
+    values = by_channel(std, "std")
     if 0 in values:
         raise ValueError(f"std must not be zero, but is {values}")
     return values

@@ -22,7 +22,7 @@ def _jitter_span(value: _Jitter, name: str) -> Span | None:
     if isinstance(value, numbers.Real):
         spread = arguments.number(value, name, 0, high)
         value = (max(neutral - spread, low), neutral + spread)
-    span = None if value is None else arguments.span(value, name, low, high)
+    span = None if value is None else arguments.ordered_pair(value, name, low, high)
     return None if span == (neutral, neutral) else span
 
 
@@ -68,10 +68,10 @@ class RandomPhotometricDistort(Transform):
         p: float = 0.5,
     ) -> None:
         super().__init__()
-        self.brightness = arguments.span(brightness, "brightness", 0)
-        self.contrast = arguments.span(contrast, "contrast", 0)
-        self.saturation = arguments.span(saturation, "saturation", 0)
-        self.hue = arguments.span(hue, "hue", -0.5, 0.5)
+        self.brightness = arguments.ordered_pair(brightness, "brightness", 0)
+        self.contrast = arguments.ordered_pair(contrast, "contrast", 0)
+        self.saturation = arguments.ordered_pair(saturation, "saturation", 0)
+        self.hue = arguments.ordered_pair(hue, "hue", -0.5, 0.5)
         self.p = arguments.probability(p)
 
     def _apply_to(self, images: Pending, random: Random) -> None:

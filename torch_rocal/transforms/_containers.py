@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
@@ -19,19 +19,12 @@ Step = Callable[[Any], Any]
 class Container(Transform):
     def __init__(self, transforms: Sequence[Step] | torch.nn.ModuleList) -> None:
         super().__init__()
-        if not isinstance(transforms, Sequence | torch.nn.ModuleList) or not all(map(callable, transforms)):
-            raise TypeError(f"transforms must be a sequence of callables, not {transforms!r}")
-        if not transforms:
+        self.transforms: list[Step] = transforms  # type: ignore[assignment]
+        if not self.transforms:
             raise ValueError("transforms must not be empty")
-        for number, step in enumerate(transforms):
-            reject_torchvision(step)
-            if isinstance(step, type):
-                raise TypeError(f"{step.__name__} is a class; write {step.__name__}() to make a transform")
-            if not isinstance(step, Transform):
-                make_known(step)
+        for number, step in enumerate(self.transforms):
             if isinstance(step, torch.nn.Module):
                 self.add_module(str(number), step)  # So that `to` and `eval` reach it.
-        self.transforms: list[Step] = list(transforms)
         ours = [step for step in self.transforms if isinstance(step, Transform)]
         self._changes_format = any(step._changes_format for step in ours)
         self._find_labels = next((step._find_labels for step in ours if step._find_labels), None)
@@ -39,6 +32,21 @@ class Container(Transform):
         if len(views) > 1 or (views and not isinstance(self, Compose)):
             raise ValueError("a pipeline can split into views only once, and only in a Compose")
         self._views = sum(views)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _adopt(value) if name == "transforms" else value)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        self._check()  # The list of steps is public, so it may have changed.
+        self._apply_steps(images, random)
+
+    def _check(self) -> None:
+        for step in self.transforms:
+            if not isinstance(step, Transform):
+                _check_foreign(step)
+
+    def _apply_steps(self, images: Pending, random: Random) -> None:
+        raise NotImplementedError
 
     def _as_it_is_now(self) -> Transform:
         steps = [step._as_it_is_now() if isinstance(step, Transform) else step for step in self.transforms]
@@ -61,7 +69,7 @@ class Compose(Container):
     sizes may differ.
     """
 
-    def _apply_to(self, images: Pending, random: Random) -> None:
+    def _apply_steps(self, images: Pending, random: Random) -> None:
         for step in self.transforms:
             apply(step, images, random)
 
@@ -71,13 +79,17 @@ class _Conditional(Container):
 
     def __init__(self, transforms: Sequence[Step] | torch.nn.ModuleList) -> None:
         super().__init__(transforms)
-        if self._changes_format:
+        _Conditional._check(self)
+
+    def _check(self) -> None:
+        super()._check()
+        if any(isinstance(step, Transform) and step._changes_format for step in self._steps()):
             raise ValueError(
                 f"a batch has one dtype and one count of channels, so the steps that change those "
                 f"must come before or after a {type(self).__name__}, not inside it"
             )
 
-    def _apply_to(self, images: Pending, random: Random) -> None:
+    def _apply_steps(self, images: Pending, random: Random) -> None:
         if self._find_labels and images.mixing is not None:
             images.mixing.choose_partners(images)
         sizes = self._branch(images, random)
@@ -116,10 +128,14 @@ class RandomChoice(_Conditional):
 
     def __init__(self, transforms: Sequence[Step], p: Sequence[float] | None = None) -> None:
         super().__init__(transforms)
-        weights = (1.0,) * len(transforms) if p is None else arguments.floats(p, "p")
-        if len(weights) != len(transforms) or min(weights) < 0 or sum(weights) == 0:
-            raise ValueError(f"p must have a weight for each of the {len(transforms)} transforms, not {p!r}")
-        self.p = [weight / sum(weights) for weight in weights]
+        self.p = [1.0] * len(transforms) if p is None else list(arguments.floats(p, "p"))
+        self._check()
+        self.p = [weight / sum(self.p) for weight in self.p]
+
+    def _check(self) -> None:
+        super()._check()
+        if len(self.p) != len(self.transforms) or min(self.p) < 0 or sum(self.p) == 0:
+            raise ValueError(f"p must have a weight for each of the {len(self.transforms)} transforms, not {self.p!r}")
 
     def _branch(self, images: Pending, random: Random) -> list[Size | None]:
         ends = tuple(itertools.accumulate(self.p))
@@ -142,6 +158,33 @@ class RandomOrder(_Conditional):
             if any(size != first_size for size in sizes):
                 images.size = None
         return sizes or [first_size]
+
+
+def _adopt(transforms: object) -> list[Step]:
+    if not isinstance(transforms, Sequence | torch.nn.ModuleList) or not all(map(callable, transforms)):
+        raise TypeError(f"transforms must be a sequence of callables, not {transforms!r}")
+    steps: list[Step] = [Compose(list(step)) if _is_pipeline(step) else step for step in transforms]
+    for step in steps:
+        if not isinstance(step, Transform):
+            _check_foreign(step)
+            make_known(step)
+    return steps
+
+
+def _is_pipeline(step: object) -> TypeGuard[torch.nn.Sequential]:
+    """Whether it is a `Sequential` of transforms. As a user's step, that would leave seeds and targets behind."""
+    if type(step) is not torch.nn.Sequential or step._forward_hooks or step._forward_pre_hooks:
+        return False
+    return any(
+        isinstance(each, Transform) or type(each).__module__.startswith("torchvision.transforms.") or _is_pipeline(each)
+        for each in step
+    )
+
+
+def _check_foreign(step: object) -> None:
+    reject_torchvision(step)
+    if isinstance(step, type):
+        raise TypeError(f"{step.__name__} is a class; write {step.__name__}() to make a transform")
 
 
 def reject_torchvision(step: object) -> None:

@@ -52,7 +52,7 @@ class RandomErasing(Sometimes):
         inplace: bool = False,
     ) -> None:
         super().__init__(p)
-        self.scale = arguments.span(scale, "scale", 0, 1)
+        self.scale = arguments.ordered_pair(scale, "scale", 0, 1)
         self.ratio = arguments.positive_range(ratio, "ratio")
         self.value = arguments.erasing_value(value, "value")
         self.inplace = inplace

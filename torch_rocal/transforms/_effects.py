@@ -121,7 +121,7 @@ class Rain(Transform):
         super().__init__()
         self.width = arguments.integer(width, "width", 1, arguments.LONGEST_KERNEL)
         self.height = arguments.integer(height, "height", 1, arguments.LONGEST_KERNEL)
-        self.amount = arguments.span(amount, "amount", 0, steps.most_rain(width, height))
+        self.amount = arguments.span(amount, "amount", 0, steps.most_rain(self.width, self.height))
         self.opacity = arguments.span(opacity, "opacity", 0, 1)
         self.slant = arguments.span(slant, "slant", -steps.MOST_SLANT, steps.MOST_SLANT)
 

@@ -83,6 +83,8 @@ class LinearTransformation(Transform):
 
     def __init__(self, transformation_matrix: torch.Tensor, mean_vector: torch.Tensor) -> None:
         super().__init__()
+        if not isinstance(transformation_matrix, torch.Tensor) or not isinstance(mean_vector, torch.Tensor):
+            raise TypeError("transformation_matrix and mean_vector must be tensors")
         if mean_vector.dim() != 1 or transformation_matrix.shape != (len(mean_vector),) * 2:
             shapes = f"{tuple(transformation_matrix.shape)} and {tuple(mean_vector.shape)}"
             raise ValueError(f"transformation_matrix must be square and mean_vector as long as its side, not {shapes}")

@@ -70,7 +70,7 @@ class RandomResize(Resizing):
     ) -> None:
         super().__init__(interpolation, antialias)
         self.min_size = arguments.integer(min_size, "min_size", 1)
-        self.max_size = arguments.integer(max_size, "max_size", min_size + 1)
+        self.max_size = arguments.integer(max_size, "max_size", self.min_size + 1)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         sides, shorter = (
@@ -86,7 +86,7 @@ class RandomZoomOut(Sometimes):
     def __init__(self, fill: Fill = 0, side_range: Sequence[float] = (1.0, 4.0), p: float = 0.5) -> None:
         super().__init__(p)
         self.fill = arguments.fills(fill)
-        self.side_range = arguments.span(side_range, "side_range", 1)
+        self.side_range = arguments.ordered_pair(side_range, "side_range", 1)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         factors = _draw(images, random, self.side_range)

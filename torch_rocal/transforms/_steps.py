@@ -114,6 +114,8 @@ def erase(
         return images.add("erase_with_noise", boxes, random.seeds(), where=where)
     if len(value) not in (1, images.channels):
         raise ValueError(f"there are {len(value)} values to erase with, but the images have {images.channels} channels")
+    if images.dtype == torch.uint8 and not 0 <= min(value) <= max(value) < 256:
+        raise ValueError(f"the values to erase with must lie between 0 and 255 for uint8 images, not {value}")
     images.add("erase", boxes, *three(tuple(value)), where=where)
 
 

@@ -31,9 +31,7 @@ class ToDtype(Transform):
             for entry in by_name.values():
                 if entry is not None:
                     arguments.check_dtype(entry, False)
-            self.dtype = arguments.for_images(
-                by_name | ({"others": by_name["Video"]} if "Video" in by_name else {}), "dtype"
-            )
+            self.dtype = arguments.for_images(by_name, "dtype")
             self._target_dtypes = dict.fromkeys(SPATIAL, by_name["others"]) if "others" in by_name else {}
             self._target_dtypes |= {kind: by_name[kind] for kind in SPATIAL if kind in by_name}
         self.scale = scale
@@ -66,7 +64,7 @@ class Normalize(Transform):
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
         super().__init__()
-        self.mean = arguments.floats(mean, "mean")
+        self.mean = arguments.by_channel(mean, "mean")
         self.std = arguments.deviations(std)
         self.inplace = inplace
 

@@ -22,8 +22,15 @@ class Views(Container):
     def __init__(self, transforms: Sequence[Step]) -> None:
         super().__init__(transforms)
         self._views = len(transforms)
+        if self._find_labels:
+            raise ValueError("views share their labels, so MixUp and CutMix must come before or after Views")
 
-    def _apply_to(self, images: Pending, random: Random) -> None:
+    def _check(self) -> None:
+        super()._check()
+        if len(self.transforms) != self._views:
+            raise ValueError(f"Views was made with {self._views} transforms, so it cannot have {len(self.transforms)}")
+
+    def _apply_steps(self, images: Pending, random: Random) -> None:
         view = _view(self, random)
         shared = random.enter_view(view)
         apply(self.transforms[view], images, random)

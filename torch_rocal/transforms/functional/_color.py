@@ -11,10 +11,9 @@ from torch_rocal._plan.tables import table
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Size
-from torch_rocal.transforms._inputs import start
 from torch_rocal.transforms._random import Random
 from torch_rocal.transforms.functional import _parameters as parameters
-from torch_rocal.transforms.functional._parameters import Choices, Integers, Numbers, Rows, one_step
+from torch_rocal.transforms.functional._parameters import Choices, Integers, Numbers, Rows, one_step, start
 
 
 def to_dtype(inpt: Images, dtype: torch.dtype = torch.float32, scale: bool = False) -> Images:
@@ -27,7 +26,7 @@ def to_dtype(inpt: Images, dtype: torch.dtype = torch.float32, scale: bool = Fal
 def normalize(inpt: Images, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> Images:
     """The input is never changed, whatever `inplace` permits."""
     images = start(inpt)
-    images.map(pointwise.standardize, arguments.floats(mean, "mean"), arguments.deviations(std))
+    images.map(pointwise.standardize, arguments.by_channel(mean, "mean"), arguments.deviations(std))
     return images.finish()
 
 

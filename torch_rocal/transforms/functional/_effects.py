@@ -6,9 +6,8 @@ from torch_rocal._batch import Images
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Size
-from torch_rocal.transforms._inputs import start
 from torch_rocal.transforms._random import Random
-from torch_rocal.transforms.functional._parameters import Integers, Numbers, bounded_integers, numbers, one_step
+from torch_rocal.transforms.functional._parameters import Integers, Numbers, bounded_integers, numbers, one_step, start
 
 
 def brightness(inpt: Images, factor: Numbers, offset: Numbers = 0) -> Images:

@@ -9,9 +9,8 @@ from torch_rocal._plan.pending import Pending
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Fill, Interpolation, Size
-from torch_rocal.transforms._inputs import start
 from torch_rocal.transforms._views import FiveCrop, TenCrop
-from torch_rocal.transforms.functional._parameters import Choices, Integers, integers
+from torch_rocal.transforms.functional._parameters import Choices, Integers, integers, start
 
 
 def crop(inpt: Images, top: Integers, left: Integers, height: Integers, width: Integers) -> Images:

@@ -6,7 +6,7 @@ from torch_rocal._batch import Images
 from torch_rocal._plan.tables import repeat_row
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms._arguments import Fill, Size
-from torch_rocal.transforms._inputs import start
+from torch_rocal.transforms.functional._parameters import start
 
 
 def pad_to_multiple(inpt: Images, multiple: Size, fill: Fill = None) -> tuple[torch.Tensor, torch.Tensor]:

@@ -9,8 +9,9 @@ import torch
 from torch_rocal._batch import Images
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.tables import Parameter
+from torch_rocal._targets.values import SPATIAL, kind_of
 from torch_rocal.transforms import _arguments as arguments
-from torch_rocal.transforms._inputs import start
+from torch_rocal.transforms import _inputs
 from torch_rocal.transforms._random import Random
 
 Numbers = float | Sequence[float] | torch.Tensor
@@ -18,6 +19,14 @@ Integers = int | Sequence[int] | torch.Tensor
 Choices = bool | Sequence[bool] | torch.Tensor
 # A few numbers, or a row of those for each sample.
 Rows = Sequence[Any] | torch.Tensor
+
+
+def start(inpt: Images) -> Pending:
+    if kind_of(inpt) in SPATIAL:
+        raise TypeError(
+            f"the functions take images, not {kind_of(inpt)}; pass it with its image to one of the transform classes"
+        )
+    return _inputs.start(inpt)
 
 
 def numbers(images: Pending, values: Numbers, name: str, low: float = -math.inf, high: float = math.inf) -> Parameter:

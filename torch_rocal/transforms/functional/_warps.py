@@ -11,8 +11,16 @@ from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _matrices as matrices
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Fill, Interpolation, Size
-from torch_rocal.transforms._inputs import start
-from torch_rocal.transforms.functional._parameters import Numbers, Rows, as_floats, numbers, pairs, refuse_grad, rows
+from torch_rocal.transforms.functional._parameters import (
+    Numbers,
+    Rows,
+    as_floats,
+    numbers,
+    pairs,
+    refuse_grad,
+    rows,
+    start,
+)
 
 
 def _finish(images: Pending, warp: Warp, interpolation: Interpolation, fill: Fill) -> Images:
