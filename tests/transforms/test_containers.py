@@ -242,3 +242,10 @@ def test_a_sequential_of_transforms_is_a_compose():
 def test_views_cannot_mix_each_by_itself():
     with pytest.raises(ValueError, match="views share their labels"):
         T.Views([T.Identity(), T.Compose([T.MixUp()])])
+
+
+@pytest.mark.parametrize("weights", [(1, 1), (1, 0), (0, 1)])
+def test_a_users_step_keeps_the_size_that_its_branch_has_fixed(device, weights):
+    batch, crop = decode(FILES, device=device), T.CenterCrop(8)
+    branches = [T.Compose([crop, lambda images: 255 - images]), T.Compose([crop, T.Lambda(torch.bitwise_not)])]
+    assert T.RandomChoice(branches, weights)(batch).equal(255 - crop(batch))

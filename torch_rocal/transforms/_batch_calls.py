@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from torch_rocal._batch import ImageBatch, Images, as_ragged, merge
-from torch_rocal._plan.pending import Pending
+from torch_rocal._batch import NATIVE_DTYPES, ImageBatch, Images, as_ragged, merge
+from torch_rocal._plan.pending import Pending, Size
 from torch_rocal.transforms._inputs import checked, finish
 
 
@@ -39,11 +39,24 @@ def _call_with_batch(function: Callable[[Any], Any], images: Pending, culprit: o
     chosen, others = where.nonzero()[:, 0], (~where).nonzero()[:, 0]
     # The kind of result must not depend on the draws, so the step is taken to keep the size unless it is seen not to.
     parts = [(others.numpy(), _select(batch, others))]
+    size = images.size if batch.dtype in NATIVE_DTYPES else None
     if len(chosen):
-        parts.append((chosen.numpy(), call(_select(batch, chosen))))
+        result = call(_at_size(_select(batch, chosen), size))
+        parts.append((chosen.numpy(), result))
+        size = size if isinstance(result, torch.Tensor) and result.shape[-2:] == size else None
     if len({part.shape[1:] if isinstance(part, torch.Tensor) else None for _, part in parts}) > 1:
         parts = [(places, as_ragged(part) if isinstance(part, torch.Tensor) else part) for places, part in parts]
     images.restart(merge(parts))
+    images.size = images.size or size
+
+
+def _at_size(batch: Images, size: Size | None) -> Images:
+    """A tensor if the steps fix `size` for these images, though the rest of their batch may differ."""
+    if size is None or isinstance(batch, torch.Tensor):
+        return batch
+    images = Pending(batch)
+    images.set_size(size)
+    return images.finish()
 
 
 def _count(images: Images) -> int:
