@@ -43,7 +43,8 @@ def _call_with_batch(function: Callable[[Any], Any], images: Pending, culprit: o
     if len(chosen):
         result = call(_at_size(_select(batch, chosen), size))
         parts.append((chosen.numpy(), result))
-        size = size if isinstance(result, torch.Tensor) and result.shape[-2:] == size else None
+        if not isinstance(result, torch.Tensor) or tuple(result.shape[-2:]) != size:
+            size = None
     if len({part.shape[1:] if isinstance(part, torch.Tensor) else None for _, part in parts}) > 1:
         parts = [(places, as_ragged(part) if isinstance(part, torch.Tensor) else part) for places, part in parts]
     images.restart(merge(parts))
