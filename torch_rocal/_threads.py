@@ -39,6 +39,12 @@ def pillow_threads() -> ThreadPoolExecutor:
 
 
 @functools.cache
+def reading_threads() -> ThreadPoolExecutor:
+    """For the formats that a library reads."""
+    return _executor("torch_rocal-reading", thread_count())
+
+
+@functools.cache
 def cpu_thread() -> ThreadPoolExecutor:
     """Plays the part of a stream for the CPU back end. The operators that it calls use all cores."""
     return _executor("torch_rocal-cpu", 1)
@@ -53,3 +59,4 @@ def _executor(name: str, threads: int) -> ThreadPoolExecutor:
 
 os.register_at_fork(after_in_child=pillow_threads.cache_clear)
 os.register_at_fork(after_in_child=cpu_thread.cache_clear)
+os.register_at_fork(after_in_child=reading_threads.cache_clear)

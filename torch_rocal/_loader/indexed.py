@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, default_collate
 
 from torch_rocal._decode.inputs import Inputs, concatenate, from_paths
+from torch_rocal._loader.order import sample_count
 from torch_rocal._loader.work import Column, Group, Rows, Slot, Work
 from torch_rocal.readers._base import Joined, Reader, Reading, Stored, own_transform
 from torch_rocal.readers._columns import Columns, join, map_columns, row
@@ -60,7 +61,7 @@ class Index:
         """Tells the readers which samples will be asked for, in order."""
         dataset = self._dataset if dataset is None else dataset
         if isinstance(dataset, Subset):
-            self.expect(np.asarray(dataset.indices, np.int64)[indices] % len(dataset.dataset), dataset.dataset)
+            self.expect(np.asarray(dataset.indices, np.int64)[indices] % sample_count(dataset.dataset), dataset.dataset)
         elif isinstance(dataset, Joined | ConcatDataset):
             for part, (start, end) in zip(
                 dataset.datasets, itertools.pairwise([0, *dataset.cumulative_sizes]), strict=True
