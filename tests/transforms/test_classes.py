@@ -239,3 +239,12 @@ def test_fake_tensors_leave_nothing_behind():
     with FakeTensorMode():
         assert transform(torch.zeros(2, 1, 21, 23, dtype=torch.uint8)).shape == (2, 1, 13, 11)
     assert (transform(torch.zeros(2, 1, 21, 23, dtype=torch.uint8)) == torch.tensor(-0.123).half()).all()
+
+
+def test_attributes_that_are_assigned_later_count_as_arguments():
+    images, rotation, pad = places(8, 8, 3), T.RandomRotation((30, 30)), T.Pad(1)
+    rotation.fill, rotation.interpolation, pad.padding = 5, "bilinear", 3
+    assert torch.equal(rotation(images), T.RandomRotation((30, 30), "bilinear", fill=5)(images))
+    assert torch.equal(pad(images), T.Pad(3)(images))
+    with pytest.raises(ValueError, match="p must"):
+        T.RandomInvert().p = 3

@@ -55,7 +55,7 @@ def test_a_tiny_alpha_leaves_each_image_nearly_whole():
 
 
 def test_each_image_chooses_its_way_and_is_made_of_two(device):
-    choice = T.RandomChoice([T.CutMix(num_classes=30), T.MixUp(num_classes=30), T.Identity()])
+    choice = T.RandomChoice([T.CutMix(num_classes=30), T.Identity(), T.MixUp(num_classes=30)])
     result = choice({"labels": torch.arange(30, device=device), "image": flat(30, device), "name": "a"})
     mixed, soft = result["image"], result["labels"]
     torch.testing.assert_close(mixed.mean((1, 2, 3)), soft @ torch.arange(30.0, device=device), atol=0.02, rtol=0)
@@ -84,6 +84,8 @@ def test_a_loader_mixes_in_its_batch_transform_and_not_before(device, tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: T.RandomApply([T.Gamma(), T.MixUp()])(flat(2), torch.eye(2)), "before any other kind"),
+        (lambda: T.RandomOrder([T.MixUp(), T.Gamma()])(flat(2), torch.eye(2)), "before any other kind"),
         (lambda: T.MixUp(alpha=0), "alpha must be"),
         (lambda: T.CutMix(labels_getter=None), "labels_getter must be"),
         (lambda: T.MixUp()(flat(2)), "found no labels"),

@@ -197,7 +197,17 @@ class Transform(torch.nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if not torch.compiler.is_compiling():
             vars(self).pop(_SNAPSHOT, None)
+            value = self._as_argument(name, value) if name in vars(self) else value
         super().__setattr__(name, value)
+
+    def _as_argument(self, name: str, value: Any) -> Any:
+        """An attribute that is assigned later is checked, and brought to one form, as the constructor would."""
+        if not type(self).__module__.startswith("torch_rocal.") or "transforms" in vars(self):
+            return value
+        names = list(inspect.signature(type(self).__init__).parameters)[1:]
+        if name not in names or not all(each in vars(self) for each in names):
+            return value
+        return getattr(type(self)(**{each: value if each == name else vars(self)[each] for each in names}), name)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != _SNAPSHOT}
@@ -225,6 +235,8 @@ def apply(transform: Callable[[Any], Any], images: Pending, random: Random) -> N
         )
     else:
         call_with_batch(transform, images, transform)
+    if images.mixing is not None and getattr(transform, "_find_labels", None) is None:
+        images.mixing.is_stale = True
 
 
 def _is_plain(transform: Transform) -> bool:

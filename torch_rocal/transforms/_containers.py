@@ -140,7 +140,14 @@ class RandomChoice(_Conditional):
     def _branch(self, images: Pending, random: Random) -> list[Size | None]:
         ends = tuple(itertools.accumulate(self.p))
         choices = (random.uniform(1) * ends[-1] >= repeat_row(ends[:-1], 1, torch.float64)).sum(1)
-        return [_apply_where([step], images, random, choices == number) for number, step in enumerate(self.transforms)]
+        mixing, sizes, stale = images.mixing, [], []
+        was_stale = mixing is not None and mixing.is_stale
+        for number, step in enumerate(self.transforms):
+            sizes.append(_apply_where([step], images, random, choices == number))
+            if mixing is not None:  # No image takes two branches.
+                stale.append(mixing.is_stale)
+                mixing.is_stale = any(stale) if len(stale) == len(self.transforms) else was_stale
+        return sizes
 
 
 class RandomOrder(_Conditional):

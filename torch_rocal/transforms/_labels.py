@@ -19,6 +19,7 @@ class Mixing:
             )
         self.labels = self.partner_labels = labels
         self.partners: Given | None = None
+        self.is_stale = False  # Whether the present images have had a step that their partners have not.
 
     def choose_partners(self, images: Pending) -> None:
         """They are the batch as it is now. Within a random container they stay as they entered it.
@@ -26,5 +27,5 @@ class Mixing:
         So each image that `RandomChoice([CutMix(), MixUp()])` gives is made of two, whatever its partner chose.
         """
         if images.where is None:
-            batch = images.settle()
+            batch, self.is_stale = images.settle(), False
             self.partners, self.partner_labels = Given(batch, len(images)), self.labels

@@ -49,6 +49,11 @@ class _Mix(Transform):
                 "give it to a loader as its batch_transform"
             )
         mixing.choose_partners(images)
+        if mixing.is_stale:
+            raise ValueError(
+                f"in a random container {type(self).__name__} must come before any other kind of step, which an "
+                "image's partner may not take; move that step out of the container"
+            )
         own = self._mix(images, random, mixing.partners)
         labels = self._as_probabilities(mixing.labels)
         others = labels if mixing.partner_labels is mixing.labels else self._as_probabilities(mixing.partner_labels)
