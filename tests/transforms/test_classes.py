@@ -242,7 +242,7 @@ def test_fake_tensors_leave_nothing_behind():
 
 
 def test_attributes_that_are_assigned_later_count_as_arguments():
-    images, rotation, pad = places(8, 8, 3), T.RandomRotation((30, 30)), T.Pad(1)
+    images, rotation, pad = torch.rand(2, 3, 8, 8), T.RandomRotation((30, 30)), T.Pad(1)
     rotation.fill, rotation.interpolation, pad.padding = 5, "bilinear", 3
     assert torch.equal(rotation(images), T.RandomRotation((30, 30), "bilinear", fill=5)(images))
     assert torch.equal(pad(images), T.Pad(3)(images))
