@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 import threading
-from ctypes import c_bool, c_double, c_int, c_int64, c_void_p
+from ctypes import c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
 from typing import Any
 
 import torch
@@ -24,6 +24,9 @@ _HOST_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "torch_rocal_stage_move": (None, [c_void_p, c_void_p]),
     "torch_rocal_stage_seconds": (c_double, [c_void_p]),
     "torch_rocal_stage_free": (None, [c_void_p]),
+    "torch_rocal_scan": (c_void_p, [c_int, c_char_p, c_int64, c_int64, c_void_p, c_int, c_void_p]),
+    "torch_rocal_scan_column": (c_void_p, [c_void_p, c_int, c_void_p]),
+    "torch_rocal_scan_free": (None, [c_void_p]),
 }
 
 _lock = threading.RLock()
