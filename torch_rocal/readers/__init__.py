@@ -2,5 +2,8 @@
 
 from torch_rocal.readers._image_folder import ImageFolder
 from torch_rocal.readers._parquet import Parquet
+from torch_rocal.readers._recordio import RecordIO
+from torch_rocal.readers._tfrecord import TFRecord
+from torch_rocal.readers._webdataset import WebDataset
 
-__all__ = ["ImageFolder", "Parquet"]
+__all__ = ["ImageFolder", "Parquet", "RecordIO", "TFRecord", "WebDataset"]

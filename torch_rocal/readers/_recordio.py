@@ -1,0 +1,107 @@
+"""MXNet's .rec files of images."""
+
+import dataclasses
+import os
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torch_rocal._decode.errors import DecodeError
+from torch_rocal._decode.inputs import NO_OFFSET, Inputs
+from torch_rocal.readers._cache import Arrays
+from torch_rocal.readers._columns import Columns
+from torch_rocal.readers._index_files import check_records, pair
+from torch_rocal.readers._paths import PathLike, find_files
+from torch_rocal.readers._scanner import RECORDIO, Scanner
+from torch_rocal.readers._shards import COMPRESSED, Shards
+
+_COLUMNS = {"starts": np.int64, "ranges": np.int64, "labels": np.float32, "widths": np.int32, "continued": np.bool_}
+_FRAME = struct.Struct("<4sI")
+_MAGIC = struct.pack("<I", 0xCED7230A)
+_LENGTH_MASK = (1 << 29) - 1
+_HEADER_BYTES = 24
+
+
+class RecordIO(Shards):
+    """The images in RecordIO files, as MXNet's `im2rec` writes them.
+
+    With one label a record, targets are int64 if all are whole numbers, and otherwise float32. With several, a target
+    is a float32 vector, and a batch has a list of those unless all records have equally many.
+
+    Args:
+        path: A .rec file, a folder of them, a pattern, or a list of those.
+        transform: Applied to each batch of images.
+        index: The .idx files, one for each file, which must then agree with them. True takes those that lie beside
+            their files, and False takes none. Nothing else can reveal a file that was cut between two records.
+    """
+
+    def __init__(
+        self,
+        path: PathLike | Sequence[PathLike],
+        transform: Callable[[Any], Any] | None = None,
+        *,
+        index: bool | PathLike | Sequence[PathLike] = True,
+    ) -> None:
+        self.transform = transform
+        files = find_files(path, rf".*\.rec{COMPRESSED}", ".rec files")
+        index_files = list(map(_beside, files)) if index is True else pair(None if index is False else index, files)
+        self._open(files, index_files, Scanner(RECORDIO, [], _COLUMNS), _finish)
+        labels, widths = self._index["labels"], self._index["widths"]
+        self._label_ends = None
+        if (widths != widths[0]).any():
+            self._label_ends = widths.cumsum(dtype=np.int64)
+        elif widths[0] > 1:
+            labels = labels.reshape(len(widths), -1)
+        elif (np.abs(labels) < 2.0**63).all() and (labels == labels.round()).all():
+            labels = labels.astype(np.int64)
+        self._labels = labels
+
+    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, Columns]:
+        inputs, continued = self._inputs(indices), np.flatnonzero(self._index["continued"][indices])
+        if len(continued):
+            inputs = _with_joined(inputs, continued.tolist())
+        if self._label_ends is None:
+            return inputs, self._labels[indices]
+        spans = zip(self._label_ends[indices].tolist(), self._index["widths"][indices].tolist(), strict=True)
+        return inputs, [torch.tensor(self._labels[end - width : end]) for end, width in spans]
+
+
+def _beside(file: str) -> str | None:
+    index_file = os.path.splitext(file)[0] + ".idx"
+    return index_file if os.path.isfile(index_file) else None
+
+
+def _finish(columns: Arrays, file: str, index_file: str | None) -> Arrays:
+    if index_file is not None:
+        check_records(index_file, file, columns["starts"], has_keys=True)
+    return columns | {"ranges": columns["ranges"].reshape(-1, 1, 2)}
+
+
+def _with_joined(inputs: Inputs, rows: list[int]) -> Inputs:
+    """The image of a continued record is not one range of the file, so it is put together in memory."""
+    assert inputs.offsets is not None
+    images, faults = [], {}
+    for row in rows:
+        try:
+            images.append(np.frombuffer(_image_of(inputs._contents(row)), np.uint8))
+        except DecodeError as error:
+            faults[row] = error.cause
+            continue
+        inputs.addresses[row], inputs.lengths[row] = images[-1].ctypes.data, len(images[-1])
+        inputs.offsets[row] = NO_OFFSET
+    return dataclasses.replace(inputs, owner=(inputs.owner, images), faults=faults)
+
+
+def _image_of(stored: bytes) -> bytes:
+    parts, at = [], 0
+    while at + _FRAME.size <= len(stored):
+        length = _FRAME.unpack_from(stored, at)[1] & _LENGTH_MASK
+        at += _FRAME.size
+        parts.append(stored[at : at + length])
+        at += length + -length % 4
+    record = _MAGIC.join(parts)
+    return record[_HEADER_BYTES + 4 * int.from_bytes(record[:4], "little") :]

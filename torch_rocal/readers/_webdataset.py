@@ -1,0 +1,127 @@
+"""Samples in tar files, each a run of members with one name and different extensions."""
+
+import dataclasses
+import json
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torch_rocal._decode.errors import DecodeError
+from torch_rocal._decode.inputs import Inputs
+from torch_rocal.readers._cache import Arrays
+from torch_rocal.readers._columns import Columns
+from torch_rocal.readers._index_files import check_members, pair
+from torch_rocal.readers._paths import PathLike, Texts, find_files
+from torch_rocal.readers._scanner import WEBDATASET, Scanner
+from torch_rocal.readers._shards import COMPRESSED, Shards
+
+IMAGES = (
+    *("jpg", "jpeg", "jpe", "jfif", "png", "webp", "avif", "jp2"),
+    *("tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm", "pnm"),
+)
+
+_NOT_A_LABEL = np.iinfo(np.int64).min
+# For each kind of part, how it is decoded and what stands in for a missing one.
+_DECODERS: dict[str, tuple[Callable[[bytes], Any], Any]] = {"json": (json.loads, None), "txt": (bytes.decode, "")}
+
+
+class WebDataset(Shards):
+    """The samples of uncompressed tar files, such as `0001.jpg` with `0001.cls`.
+
+    Args:
+        path: A tar file, a folder of them, a pattern such as `train-{000..127}.tar`, or a list of those.
+        transform: Applied to each batch of images.
+        image: The image's extension (all that follows the first dot), or several, of which the first found is taken.
+        target: The target's extension. Several give a dict, and None gives the label 0. A part that ends in `cls` is an
+            integer, in `txt` a string and in `json` what it holds. Any other is bytes.
+        on_missing: For a sample that lacks one of those parts: "raise", "skip" to leave it out, or "empty" for the
+            target -1, "", None or b"". With "empty", a missing image is left to the loader's `on_error`.
+        index: DALI's or rocAL's index files, one for each tar, which must then agree with them.
+    """
+
+    def __init__(
+        self,
+        path: PathLike | Sequence[PathLike],
+        transform: Callable[[Any], Any] | None = None,
+        *,
+        image: str | Sequence[str] = IMAGES,
+        target: str | Sequence[str] | None = "cls",
+        on_missing: Literal["raise", "skip", "empty"] = "raise",
+        index: PathLike | Sequence[PathLike] | None = None,
+    ) -> None:
+        if on_missing not in ("raise", "skip", "empty"):
+            raise ValueError(f'on_missing must be "raise", "skip" or "empty", not {on_missing!r}')
+        self.transform = transform
+        images, targets = _extensions(image, "image"), {} if target is None else _extensions(target, "target")
+        self._targets, self._gives_dict = targets, not (target is None or isinstance(target, str))
+        files = find_files(path, rf".*\.(tgz|tar{COMPRESSED})", "tar files")
+        demands = ["complete" if on_missing == "raise" else "", "ended" if index is None else ""]
+        options = [*demands, "/".join(images.values()), *targets.values()]
+        is_label = np.array([False, *(_kind(each) == "cls" for each in targets.values())])
+        scanner = Scanner(WEBDATASET, options, {"keys": np.uint8, "ranges": np.int64, "labels": np.int64})
+
+        def finish(columns: Arrays, file: str, index_file: str | None) -> Arrays:
+            keys, ranges = columns["keys"], columns["ranges"].reshape(-1, len(is_label), 2)
+            labels = columns["labels"].reshape(len(ranges), is_label.sum())
+            if index_file is not None:
+                check_members(index_file, file, ranges, images.values())
+            skipped = (ranges[:, :, 0] < 0).any(1) & (on_missing == "skip")
+            if skipped.any():
+                keys = keys[(~skipped).repeat(np.diff(np.flatnonzero(keys == 0), prepend=-1))]
+                ranges, labels = ranges[~skipped], labels[~skipped]
+            return {"keys": keys, "ranges": ranges[:, ~is_label], "labels": labels, "skipped": skipped.sum()[None]}
+
+        self._open(files, pair(index, files), scanner, finish, on_missing)
+        self._keys = Texts(self._index["keys"])
+        if (skipped := self._index["skipped"]).any():
+            first = files[skipped.nonzero()[0][0]]
+            warnings.warn(f"{skipped.sum()} samples lack a part and are left out, the first in {first}", stacklevel=2)
+
+    def _name(self, index: int) -> str:
+        return f"{self._file(index)} (sample {self._keys[index]})"
+
+    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, Columns]:
+        inputs = self._inputs(indices)
+        faults = dict.fromkeys(np.flatnonzero(self._index["ranges"][indices, 0, 0] < 0).tolist(), "it has no image")
+        labels, part = iter(self._index["labels"][indices].T.copy()), 0
+        targets: dict[str, Columns] = {}
+        for name, extension in self._targets.items():
+            if _kind(extension) == "cls":
+                targets[name] = column = next(labels)
+                bad = np.flatnonzero(column == _NOT_A_LABEL).tolist()
+                faults |= dict.fromkeys(bad, f"its .{extension} is not an integer")
+            else:
+                part += 1
+                targets[name] = _decoded(self._inputs(indices, part), extension, faults)
+        inputs = dataclasses.replace(inputs, faults=faults)
+        return inputs, targets if self._gives_dict else next(iter(targets.values()), np.zeros(len(indices), np.int64))
+
+
+def _extensions(given: str | Sequence[str], argument: str) -> dict[str, str]:
+    """Each as it was given, and as the scanner takes it."""
+    names = [given] if isinstance(given, str) else list(given)
+    if not names or not all(isinstance(name, str) and name.strip(".") and not {"/", "\0"} & {*name} for name in names):
+        raise ValueError(f"{argument} must be an extension or several, not {given!r}")
+    return {name: name.removeprefix(".").encode().lower().decode() for name in names}
+
+
+def _kind(extension: str) -> str:
+    return extension.rpartition(".")[2]
+
+
+def _decoded(parts: Inputs, extension: str, faults: dict[int, str]) -> list[Any]:
+    """Adds to `faults`."""
+    decode, empty = _DECODERS.get(_kind(extension), (bytes, b""))
+    values = [empty] * len(parts)
+    assert parts.offsets is not None
+    for row in np.flatnonzero(parts.offsets >= 0).tolist():
+        try:
+            values[row] = decode(parts._contents(row))
+        except DecodeError as error:
+            faults[row] = error.cause
+        except (ValueError, RecursionError) as error:
+            faults[row] = f"its .{extension} cannot be decoded: {error}"
+    return values
