@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils import _pytree as pytree
 
 BOXES, KEYPOINTS, MASK = "BoundingBoxes", "KeyPoints", "Mask"
 LABELS = "labels"  # Any other tensor that loses rows when its boxes or keypoints do.
@@ -68,6 +69,17 @@ class Target:
 
     def tensor(self) -> torch.Tensor:
         return self.data if self.is_pure else wrap(self.data, self.cls, self.attributes)
+
+
+class Objects(dict[str, Any]):
+    """A target in which every tensor is known to have a row for each object."""
+
+
+pytree.register_pytree_node(
+    Objects,
+    lambda objects: (list(objects.values()), list(objects)),
+    lambda values, keys: Objects(zip(keys, values, strict=True)),
+)
 
 
 class Sample(NamedTuple):

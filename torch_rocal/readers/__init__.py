@@ -1,5 +1,6 @@
 """Datasets that index stored samples, for `torch_rocal.DataLoader` to read."""
 
+from torch_rocal.readers._coco import Coco
 from torch_rocal.readers._file_list import FileList
 from torch_rocal.readers._image_folder import ImageFolder
 from torch_rocal.readers._parquet import Parquet
@@ -7,4 +8,4 @@ from torch_rocal.readers._recordio import RecordIO
 from torch_rocal.readers._tfrecord import TFRecord
 from torch_rocal.readers._webdataset import WebDataset
 
-__all__ = ["FileList", "ImageFolder", "Parquet", "RecordIO", "TFRecord", "WebDataset"]
+__all__ = ["Coco", "FileList", "ImageFolder", "Parquet", "RecordIO", "TFRecord", "WebDataset"]

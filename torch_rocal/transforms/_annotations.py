@@ -4,15 +4,17 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from torch_rocal._decode.shipping import make_known
 from torch_rocal._plan.pending import Pending
 from torch_rocal._targets.boxes import ROTATED_FORMATS, UPRIGHT_FORMATS
 from torch_rocal._targets.family import Flags, Integers
 from torch_rocal._targets.follower import Targets, targets_of
-from torch_rocal._targets.values import BOXES, KEYPOINTS
+from torch_rocal._targets.values import BOXES, KEYPOINTS, Objects
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms._base import Transform
-from torch_rocal.transforms._mixing import LabelsGetter, labels_finder
+from torch_rocal.transforms._mixing import LabelsGetter, default_labels
 from torch_rocal.transforms._random import Random
 
 
@@ -90,6 +92,12 @@ class ToPureTensor(_OnTargets):
         targets.is_pure = True
 
 
+def _default_rows(sample: Any) -> Any:
+    if isinstance(sample, tuple) and isinstance(sample[-1], Objects):
+        return [value for value in sample[-1].values() if isinstance(value, torch.Tensor)]
+    return default_labels(sample)
+
+
 class _Sanitize(Transform):
     _needs_image = False
     _kind: str
@@ -102,7 +110,7 @@ class _Sanitize(Transform):
         self.labels_getter = labels_getter
 
     def _own_getter(self) -> Callable[[Any], Any] | None:
-        return None if self.labels_getter is None else labels_finder(self.labels_getter)
+        return _default_rows if isinstance(self.labels_getter, str) else self.labels_getter
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         targets, name = targets_of(images), type(self).__name__
@@ -119,7 +127,7 @@ class SanitizeBoundingBoxes(_Sanitize):
     """Drops the boxes that are too small or reach beyond their image, with their labels and masks.
 
     `labels_getter` is given one sample, and returns a tensor or several with a row for each box. By default it takes
-    the entry called "labels".
+    the entry called "labels", or as part of a `Coco` reader's transform, all that the target has for each object.
     """
 
     _kind = BOXES
