@@ -30,8 +30,8 @@ def test_the_detection_example_trains_on_images_with_and_without_objects(launch,
     paths = write_folder(tmp_path, [jpeg(40, 50, number) for number in range(2)])
     contents = {
         "images": [{"id": n, "file_name": str(path), "height": 40, "width": 50} for n, path in enumerate(paths)],
-        "annotations": [{"image_id": 1, "bbox": [5, 8, 30, 20], "category_id": 2}],
-        "categories": [{"id": 2}],
+        "annotations": [{"image_id": 1, "bbox": [5, 8, 30, 20], "category_id": 70, "iscrowd": n} for n in (0, 1)],
+        "categories": [{"id": 70}],
     }
     (tmp_path / "objects.json").write_text(json.dumps(contents))
     printed = launch(EXAMPLES / "detection.py", tmp_path, tmp_path / "objects.json", "--batch-size=2", "--workers=1")
