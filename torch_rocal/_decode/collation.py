@@ -17,6 +17,7 @@ from torch_rocal._decode.encoded import Call, EncodedImage
 from torch_rocal._decode.errors import decode_error
 from torch_rocal._decode.pillow import describe
 from torch_rocal._decode.placeholder import Placeholder, is_target
+from torch_rocal._decode.raw import Raw
 from torch_rocal._targets.transfer import reduce_together
 from torch_rocal._targets.values import MASK, PICTURES, kind_of, unwrap, wrap_like
 
@@ -28,6 +29,11 @@ class EncodedBatch:
         contents = [_read(image) for image in images]
         self._data = torch.from_numpy(np.concatenate(contents))
         self._ends = np.cumsum([len(each) for each in contents]).tolist()
+        self._raw = {
+            number: (image._source.array.shape, image._source.form)
+            for number, image in enumerate(images)
+            if isinstance(image._source, Raw)
+        }
         self._details: list[tuple[str | None, str | None, tuple[Call, ...]]] | bytes = [
             (image.name, image._mode, image._calls) for image in images
         ]
@@ -39,12 +45,16 @@ class EncodedBatch:
         return len(self._ends)
 
     def __iter__(self) -> Iterator[EncodedImage]:
-        parts = np.split(self._data.numpy(), self._ends[:-1])
+        parts: list[Any] = np.split(self._data.numpy(), self._ends[:-1])
+        for number, (shape, form) in self._raw.items():
+            parts[number] = Raw.from_bytes(parts[number], shape, form)
         details = shipping.unpack(self._details) if isinstance(self._details, bytes) else self._details
         return (EncodedImage(part, *own) for part, own in zip(parts, details, strict=True))
 
 
 def _read(image: EncodedImage) -> Any:
+    if isinstance(image._source, Raw):
+        return image._source.to_bytes()
     if not isinstance(image._source, str):
         return image._source
     try:

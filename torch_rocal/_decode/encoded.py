@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 
 from torch_rocal._decode.inputs import Source, as_source
 from torch_rocal._decode.pillow import open_image
+from torch_rocal._decode.raw import Raw
 from torch_rocal._device import DeviceLike
 from torch_rocal._plan.pending import Pending
 
@@ -48,7 +49,9 @@ class EncodedImage:
 
     __slots__ = ("_calls", "_mode", "_source", "name")
 
-    def __init__(self, source: Source, name: str | None, mode: str | None = None, calls: tuple[Call, ...] = ()) -> None:
+    def __init__(
+        self, source: Source | Raw, name: str | None, mode: str | None = None, calls: tuple[Call, ...] = ()
+    ) -> None:
         self.name = name  # What messages call it.
         self._source = source
         self._mode = mode  # None leaves the choice to whoever decodes it.
@@ -59,6 +62,8 @@ class EncodedImage:
         """The width and the height, as stored, from the file's header."""
         if self._calls:
             raise AttributeError(_misuse("size after a transform"))
+        if isinstance(self._source, Raw):
+            return self._source.array.shape[2], self._source.array.shape[1]
         with open_image(self._source, self.name or "the image") as image:
             return image.size
 
@@ -84,7 +89,8 @@ class EncodedImage:
 
     def __repr__(self) -> str:
         steps = "".join(f" -> {type(call.transform).__name__}" for call in self._calls)
-        return f"EncodedImage({self.name or f'{len(self._source)} bytes'}{steps})"
+        size = self._source.array.nbytes if isinstance(self._source, Raw) else len(self._source)
+        return f"EncodedImage({self.name or f'{size} bytes'}{steps})"
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(_misuse("size after a transform" if name == "size" else repr(name)))

@@ -15,6 +15,8 @@ from torch_rocal._decode.encoded import EncodedImage, ImageLike
 from torch_rocal._decode.errors import naming_images
 from torch_rocal._decode.inputs import Options, as_source, gather
 from torch_rocal._decode.placeholder import Resolved, Result
+from torch_rocal._decode.raw import Raw, RawInputs, form_of, gather_raw
+from torch_rocal._decode.raw_staging import RawStaging
 from torch_rocal._decode.staging import TYPICAL_FILE_BYTES, Staging
 from torch_rocal._device import DeviceLike, resolve_device
 from torch_rocal._plan.pending import Pending
@@ -53,7 +55,7 @@ def decode(
         if not isinstance(image, EncodedImage):
             image = EncodedImage(as_source(image, f"image {index} of the batch"), None)
         steps = [(id(call.transform), call.view, call.passed is None) for call in image._calls]
-        groups[(image._mode or mode, *steps)][index] = image
+        groups[(image._mode or mode, form_of(image._source), *steps)][index] = image
     return merge(
         [
             (np.array(list(group)), _decode_alike(group, Options(key[0], apply_exif_orientation), target)[0])
@@ -70,8 +72,11 @@ def decode_target(image: EncodedImage, result: Result, device: DeviceLike) -> to
 
 def _decode_alike(group: dict[int, EncodedImage], options: Options, device: torch.device) -> tuple[Images, Resolved]:
     images = list(group.values())
-    sources = [image._source for image in images]
-    inputs = gather(sources, [image.name or f"image {index} of the batch" for index, image in group.items()])
+    sources: list[Any] = [image._source for image in images]
+    names = [image.name or f"image {index} of the batch" for index, image in group.items()]
+    if sources and isinstance(sources[0], Raw):
+        return _upload_alike(gather_raw(sources, names), images, options, device)
+    inputs = gather(sources, names)
     capacity = sum(TYPICAL_FILE_BYTES if isinstance(each, str) else len(each) + _RECORD_OVERHEAD for each in sources)
     staging = Staging(inputs, options, capacity=capacity, pin_limit=sys.maxsize if device.type == "cuda" else 0)
     try:
@@ -90,15 +95,34 @@ def _decode_alike(group: dict[int, EncodedImage], options: Options, device: torc
         staging.cancel()
 
 
+def _upload_alike(
+    inputs: RawInputs, images: Sequence[EncodedImage], options: Options, device: torch.device
+) -> tuple[Images, Resolved]:
+    staging, resolved = (
+        RawStaging(inputs, options, pin_limit=sys.maxsize if device.type == "cuda" else 0),
+        Resolved(device),
+    )
+    staging.wait()
+    if staging.errors:
+        raise staging.errors[min(staging.errors)]
+    pixels = staging.upload(np.arange(len(images)), device)
+    assert not isinstance(pixels, list)
+    with naming_images(inputs.name):
+        return _transform(Pending(pixels, torch.contiguous_format), images, resolved), resolved
+
+
+def _transform(pending: Pending, images: Sequence[EncodedImage], resolved: Resolved) -> Images:
+    for column in zip(*(image._calls for image in images), strict=True):
+        keys = torch.tensor([call.key for call in column], device="cpu")
+        passed = [(place, call.passed) for place, call in enumerate(column) if call.passed is not None]
+        with resolved.following(pending, column[0].transform, passed):
+            column[0].transform._apply_deferred(pending, keys, 0, column[0].view)
+    return pending.finish()
+
+
 def _run(decoding: Decoding, images: Sequence[EncodedImage], resolved: Resolved, *, turned: bool) -> Images:
-    calls = list(zip(*(image._calls for image in images), strict=True))
-    if calls or turned:  # The decoder turns an image by giving it negative strides, which a tensor cannot have.
-        pending = Pending(decoding)
-        for column in calls:
-            keys = torch.tensor([call.key for call in column], device="cpu")
-            passed = [(place, call.passed) for place, call in enumerate(column) if call.passed is not None]
-            with resolved.following(pending, column[0].transform, passed):
-                column[0].transform._apply_deferred(pending, keys, 0, column[0].view)
-        return pending.finish()
+    # The decoder turns an image by giving it negative strides, which a tensor cannot have.
+    if (images and images[0]._calls) or turned:
+        return _transform(Pending(decoding), images, resolved)
     [(_, batch)] = decoding.decode(torch.nn.functional.pad(decoding.sizes, (2, 0)), 0)
     return batch

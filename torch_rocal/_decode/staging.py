@@ -57,6 +57,10 @@ class Staging:
         # The finaliser holds all that the native threads touch, until they have stopped.
         self._stop = weakref.finalize(self, _free, self._handle, os.getpid(), (inputs, self._samples, self.records))
 
+    @property
+    def staged_bytes(self) -> int:
+        return self.records.numel()
+
     def offsets(self, rows: NDArray[np.int64]) -> torch.Tensor:
         return torch.from_numpy(self._samples[rows, RECORD])
 

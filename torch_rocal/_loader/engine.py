@@ -31,6 +31,7 @@ class Stats:
     batches: int = 0
     decoded_on_device: int = 0
     decoded_on_host: int = 0
+    raw_samples: int = 0
     dataset_seconds: float = 0.0
     read_seconds: float = 0.0
     host_wait_seconds: float = 0.0

@@ -17,14 +17,20 @@ def explain(
     """`index` is the reason if there is none. `deferred` is whether samples were seen to hold encoded images."""
     lines = [f"Device: {_describe_device(settings.device)}", f"Order: {order}"]
     if isinstance(index, Index):
-        lines.append(f"Samples: fast path. {thread_count()} native threads read the files; no worker process is used.")
+        ways = [f"{thread_count()} native threads read the files"] if False in index.is_raw else []
+        ways += ["Stored arrays are copied to the device, with no decoder"] if True in index.is_raw else []
+        lines.append(f"Samples: fast path. {'. '.join(ways)}; no worker process is used.")
         for transform, inexact in index.transforms.values():
             lines.append(f"Transform, on the device:\n{textwrap.indent(repr(transform), '    ')}")
             lines += [f"Not exactly torchvision's pixels: {step}" for step in inexact]
     else:
         where = f"in {workers} worker processes" if workers else "in this process"
         lines.append(f"Samples: the dataset's own code runs {where}, because {index}.")
-        lines.append(_IMAGES[deferred])
+        stats = history.stats
+        if stats.raw_samples:
+            lines.append(f"Images: {stats.raw_samples} so far were arrays, which go to the device with no decoder.")
+        if not stats.raw_samples or stats.decoded_on_device or stats.decoded_on_host:
+            lines.append(_IMAGES[deferred])
     if history.host_reasons:
         reasons = ", ".join(f"{count} ({reason})" for reason, count in history.host_reasons.most_common())
         lines.append(f"Decoded by Pillow on the host so far: {reasons}")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, default_collate
 
 from torch_rocal._decode.inputs import Inputs, concatenate, from_paths
+from torch_rocal._decode.raw import RawInputs
 from torch_rocal._loader.order import sample_count
 from torch_rocal._loader.work import Column, Group, Rows, Slot, Work
 from torch_rocal.readers._base import Joined, Reader, Reading, Stored, own_transform
@@ -32,7 +33,7 @@ class Piece:
     """The samples of a batch that come from one store."""
 
     places: Indices
-    inputs: Inputs
+    inputs: Inputs | RawInputs
     targets: Columns
     transform: Transform | None
     is_torchvisions: bool = False  # Then `targets` is a list that is yet to be collated.
@@ -49,6 +50,7 @@ class Index:
         """Unless it `collates`, it gives single samples. With `takes_pil`, their taker may want PIL images."""
         self._collates, self._takes_pil = collates, takes_pil
         self.transforms: dict[int, tuple[Transform | None, list[str]]] = {}  # With their inexact steps.
+        self.is_raw: set[bool] = set()  # For each store, whether it holds arrays.
         self._dataset = dataset
         self._readings: dict[int, Reading] = {}
         self._find = self._resolve(dataset)
@@ -73,9 +75,10 @@ class Index:
     def work(self, indices: Indices | Sequence[Any]) -> Work:
         count = len(indices)
         pieces = list(self._find(np.asarray(indices, np.int64), np.arange(count)))
-        by_transform: dict[Transform | None, list[Piece]] = {}
+        by_transform: dict[Transform | None, list[Any]] = {}
         for piece in pieces:
-            by_transform.setdefault(piece.transform, []).append(piece)
+            if isinstance(piece.inputs, Inputs):
+                by_transform.setdefault(piece.transform, []).append(piece)
         groups = [
             Group(
                 np.concatenate([piece.places for piece in alike]),
@@ -85,7 +88,9 @@ class Index:
             )
             for transform, alike in by_transform.items()
         ]
-        views = {transform._views if transform else 0 for transform in by_transform} or {0}
+        raw = [piece for piece in pieces if isinstance(piece.inputs, RawInputs)]
+        groups += [Group(piece.places, piece.inputs, _columns(piece.transform)) for piece in raw]
+        views = {piece.transform._views if piece.transform else 0 for piece in pieces} or {0}
         if len(views) > 1:
             raise ValueError("the parts of the dataset must all make the same number of views of an image")
         slots = tuple(map(Slot, range(views.pop())))
@@ -131,6 +136,7 @@ class Index:
         assert isinstance(reader, Stored)
         if reader._works_by_sample:
             raise NotIndexedError(reader._works_by_sample)
+        self.is_raw.add(reader._is_raw)
         if id(reader.transform) not in self.transforms:
             self.transforms[id(reader.transform)] = own_transform(reader.transform)
         transform = self.transforms[id(reader.transform)][0]
@@ -138,6 +144,7 @@ class Index:
         return lambda indices, places: iter([Piece(places, *read(indices), transform)])
 
     def _folder(self, dataset: Any) -> Finder:
+        self.is_raw.add(False)
         if id(dataset.transform) not in self.transforms:
             self.transforms[id(dataset.transform)] = self._translate(dataset.transform)
         transform, samples = self.transforms[id(dataset.transform)][0], dataset.samples

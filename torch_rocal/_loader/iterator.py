@@ -12,6 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from torch_rocal._decode.errors import decode_error
+from torch_rocal._decode.raw_staging import RawStaging
 from torch_rocal._loader.engine import History, Settings
 from torch_rocal._loader.job import Job, Outcome
 from torch_rocal._loader.lanes import Lane, Lanes, Reusable
@@ -140,6 +141,8 @@ class Epoch(Iterator[Any]):
         job.prepare()
         history.stats.host_wait_seconds += time.perf_counter() - start
         for staging in job.stagings:
+            if isinstance(staging, RawStaging):
+                continue
             # It follows the largest batches of late, so that one outlier does not keep all buffers large.
             mean = staging.record_bytes // len(staging.inputs) + 1
             history.record_bytes = max(mean, (history.record_bytes or 0) * 63 // 64)
@@ -219,8 +222,11 @@ class Epoch(Iterator[Any]):
     def _count(self, job: Job) -> None:
         stats = self._history.stats
         for staging in job.stagings:
+            stats.read_seconds += staging.read_seconds
+            if isinstance(staging, RawStaging):
+                stats.raw_samples += len(staging.inputs) - len(staging.errors)
+                continue
             stats.decoded_on_host += len(staging.host_pixels)
             stats.decoded_on_device += len(staging.inputs) - len(staging.host_reasons)
-            stats.read_seconds += staging.read_seconds
             if staging.host_reasons:
                 self._history.host_reasons.update(staging.host_reasons[row] for row in staging.host_pixels)

@@ -1,17 +1,21 @@
 """One batch on its way: read, rid of its bad samples, decoded, transformed and put together."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils import _pytree as pytree
 
 from torch_rocal._batch import ImageBatch, Images, merge
 from torch_rocal._decode.decoding import Decoding, Memory
 from torch_rocal._decode.errors import DecodeError, naming_images
 from torch_rocal._decode.inputs import Options
 from torch_rocal._decode.placeholder import Resolved
+from torch_rocal._decode.raw import RawInputs
+from torch_rocal._decode.raw_staging import RawStaging
 from torch_rocal._decode.staging import TYPICAL_FILE_BYTES, Staging
 from torch_rocal._loader.engine import History, Settings
 from torch_rocal._loader.order import Selection
@@ -20,6 +24,9 @@ from torch_rocal._loader.targets import Delivery
 from torch_rocal._loader.work import Group, Rows, Slot, Work, is_text_column, map_leaves, select_samples, to_device
 from torch_rocal._plan.pending import Pending, finish_together
 from torch_rocal._targets.values import unwrap
+
+# For a position in the samples: the places in the batch that each group fills, and with what.
+Parts = list[tuple[NDArray[np.int64], Images | list[torch.Tensor]]]
 
 
 @dataclasses.dataclass
@@ -38,18 +45,21 @@ class Job:
         self._keys = self._own_keys = selection.keys if work.places is None else selection.keys[work.places]
         self._samples: NDArray[np.int64] | None = None  # Those to deliver, unless that is all.
         self.stands_in_for: NDArray[np.int64] | None = None  # The keys of a batch that has no good sample itself.
-        self.stagings: list[Staging] = []
+        self.stagings: list[Staging | RawStaging] = []
         for group in work.groups:
             options = Options(group.mode, settings.options.apply_exif_orientation) if group.mode else settings.options
-            guess = len(group.inputs) * (history.record_bytes or TYPICAL_FILE_BYTES)
             pin_limit = pinnable - self.staged_bytes if settings.device.type == "cuda" else 0
+            if isinstance(group.inputs, RawInputs):
+                self.stagings.append(RawStaging(group.inputs, options, pin_limit=pin_limit))
+                continue
+            guess = len(group.inputs) * (history.record_bytes or TYPICAL_FILE_BYTES)
             self.stagings.append(
                 Staging(group.inputs, options, capacity=min(guess, pinnable // 2), pin_limit=pin_limit)
             )
 
     @property
     def staged_bytes(self) -> int:
-        return sum(staging.records.numel() for staging in self.stagings)
+        return sum(staging.staged_bytes for staging in self.stagings)
 
     @property
     def is_empty(self) -> bool:
@@ -86,14 +96,23 @@ class Job:
         if not work.groups and not work.has_targets:
             return outcome
         resolved = Resolved(self._settings.device)
-        columns: dict[int, list[tuple[NDArray[np.int64], Images]]] = {}
+        columns: dict[int, Parts] = {}
         for group, staging in zip(work.groups, self.stagings, strict=True):
             places, rows = self._members(group)
-            if len(places):
+            if not len(places):
+                continue
+            results: Mapping[int, Images | list[torch.Tensor]]
+            if isinstance(staging, Staging):
                 outcome.decodings.append(Decoding(staging, rows, memory))
                 results = self._transform(group, outcome.decodings[-1], places, rows, resolved)
-                for position, images in results.items():
-                    columns.setdefault(position, []).append((places, images))
+            else:
+                uploaded = staging.upload(rows, self._settings.device)
+                is_plain = isinstance(uploaded, list) or not staging.inputs.form.is_image
+                results = {0: uploaded} if is_plain else self._transform(group, uploaded, places, rows, resolved)  # type: ignore[arg-type]
+                # So that the lanes know how many such batches fit.
+                memory.budget(staging.staged_bytes + sum(_storage_of(each).nbytes for each in results.values()), 0, 0)
+            for position, images in results.items():
+                columns.setdefault(position, []).append((places, images))
         delivery = Delivery(resolved, self._settings.device, outcome.tensors)
         if work.collated:
             self._fill_batch(outcome, columns, delivery)
@@ -123,12 +142,17 @@ class Job:
         return places, rows[places]
 
     def _transform(
-        self, group: Group, decoding: Decoding, places: NDArray[np.int64], rows: NDArray[np.int64], resolved: Resolved
+        self,
+        group: Group,
+        source: Decoding | Images,
+        places: NDArray[np.int64],
+        rows: NDArray[np.int64],
+        resolved: Resolved,
     ) -> dict[int, Images]:
         """By position."""
         with naming_images(lambda number: group.inputs.name(rows[number])):
             keys = torch.from_numpy(self._keys[places])
-            batches = [Pending(decoding, self._settings.memory_format) for _ in group.columns]
+            batches = [Pending(source, self._settings.memory_format) for _ in group.columns]
             for pending, column in zip(batches, group.columns, strict=True):
                 for turn, (transform, call, view) in enumerate(column.calls):
                     own = column.passed.get(turn)
@@ -142,16 +166,22 @@ class Job:
                 for pending, column in zip(batches, group.columns, strict=True)
                 if column.position is not None
             }
-            return dict(zip(wanted, finish_together(list(wanted.values()), decoding), strict=True))
+            if isinstance(source, Decoding):
+                return dict(zip(wanted, finish_together(list(wanted.values()), source), strict=True))
+            results = {position: pending.finish() for position, pending in wanted.items()}
+            for position in [position for position, images in results.items() if images is source][1:]:
+                results[position] = pytree.tree_map(torch.clone, source)  # No two columns may share their memory.
+            return results
 
-    def _fill_batch(
-        self, outcome: Outcome, columns: dict[int, list[tuple[NDArray[np.int64], Images]]], delivery: Delivery
-    ) -> None:
+    def _fill_batch(self, outcome: Outcome, columns: dict[int, Parts], delivery: Delivery) -> None:
         device = self._settings.device
 
         def fill(leaf: Any) -> Any:
             if isinstance(leaf, Slot):
-                leaf = self._in_memory_format(merge(columns[leaf.position]))
+                parts: Any = columns[leaf.position]
+                if any(isinstance(arrays, list) for _, arrays in parts):
+                    return _as_list(parts, outcome.tensors)
+                leaf = self._in_memory_format(merge(parts))
             elif isinstance(leaf, Rows):
                 leaf = delivery.deliver(leaf.items, stack=leaf.are_masks)
             elif isinstance(leaf, torch.Tensor):
@@ -164,7 +194,7 @@ class Job:
 
         outcome.batch = map_leaves(fill, outcome.batch, is_text_column)
 
-    def _fill_samples(self, outcome: Outcome, columns: dict[int, list[tuple[NDArray[np.int64], Images]]]) -> None:
+    def _fill_samples(self, outcome: Outcome, columns: dict[int, Parts]) -> None:
         found: dict[tuple[int, int], torch.Tensor] = {}
         for position, parts in columns.items():
             for places, images in parts:
@@ -182,5 +212,13 @@ class Job:
         return value.contiguous(memory_format=wanted) if applies else value
 
 
-def _storage_of(images: Images) -> torch.Tensor:
+def _as_list(parts: Parts, made: list[torch.Tensor]) -> list[torch.Tensor]:
+    made += [_storage_of(arrays) for _, arrays in parts]
+    found = {place: array for places, arrays in parts for place, array in zip(places.tolist(), arrays, strict=True)}
+    return [found[place] for place in range(len(found))]
+
+
+def _storage_of(images: Images | list[torch.Tensor]) -> torch.Tensor:
+    if isinstance(images, list):
+        return images[0]  # They are views of one buffer.
     return images._data if isinstance(images, ImageBatch) else unwrap(images)

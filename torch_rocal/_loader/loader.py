@@ -24,11 +24,11 @@ from torch_rocal._loader.indexed import Index, NotIndexedError
 from torch_rocal._loader.iterator import Epoch, Fetch
 from torch_rocal._loader.order import Batching, Order, Selection
 from torch_rocal._loader.policy import POLICIES
-from torch_rocal._loader.sampled import Packer, Workers
+from torch_rocal._loader.sampled import Packer, Share, Workers
 from torch_rocal._loader.sampling import SamplerOrder
 from torch_rocal._loader.schedule import Progress, Schedule
 from torch_rocal._loader.work import Work
-from torch_rocal.readers._base import Reader, is_stream, unsharded
+from torch_rocal.readers._base import Reader, is_our_stream, is_stream, unsharded
 
 DEFAULT_MEMORY_LIMIT = 2 << 30
 _GROUPED = "shuffled in steps of"
@@ -202,12 +202,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         """What runs where, and why."""
         rank, world_size = orders.current_rank(self._given_rank())
         order = self._order_name()
-        if isinstance(self._order, Order) and world_size > 1:
+        if (isinstance(self._order, Order) or is_our_stream(self.dataset)) and world_size > 1:
             sharded = orders.is_sharded_by_us(self.dataset)
             order += (
                 f", rank {rank} of {world_size}" if sharded else ", and NOT sharded: that takes a DistributedSampler"
             )
-        return explain(self._settings(), self._history, order, self._index(), self.num_workers, self._deferred)
+        return explain(self._settings(), self._history, order, self._index(), self._worker_count(), self._deferred)
 
     def stats(self) -> dict[str, float]:
         """Counts, and seconds in each stage, since the loader was made."""
@@ -267,7 +267,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             raise ValueError("fill_last repeats samples, so it goes with neither drop_last nor even_shards=False")
         if self.fill_last and (has_batch_sampler or self._order is None):
             raise ValueError("fill_last needs a batch_size and a dataset that can be indexed")
-        if self._order is None and self.world_size not in (None, 1):
+        if is_our_stream(self.dataset):
+            self._given_rank()
+        if self._order is None and self.world_size not in (None, 1) and not is_our_stream(self.dataset):
             raise ValueError("rank and world_size shard only readers; an iterable dataset has to split itself")
 
     def _settings(self) -> Settings:
@@ -343,15 +345,22 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._workers = workers if self.persistent_workers else None
         if self._order is not None:
             return progress, functools.partial(self._watch, workers.fetcher(self._order.selections(progress)), index)
-        first_key = derive_key("stream", self._schedule.draw_seed, progress.epoch, orders.current_rank(None)[0])
+        rank = orders.current_rank(self._given_rank() if is_our_stream(self.dataset) else None)[0]
+        first_key = derive_key("stream", self._schedule.draw_seed, progress.epoch, rank)
         return progress, functools.partial(self._watch, workers.stream_fetcher(first_key), index)
+
+    def _worker_count(self) -> int:
+        """A second worker could only read the same stream again."""
+        return min(self.num_workers, 1) if is_our_stream(self.dataset) else self.num_workers
 
     def _make_workers(self) -> Workers:
         stream = {"batch_size": self.batch_size or 1, "drop_last": self.drop_last} if self._order is None else None
         options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
         options |= {"timeout": self.timeout if self.num_workers else 0, "generator": self.generator}
-        options["pin_memory"] = self.device.type == "cuda"
+        options |= {"pin_memory": self.device.type == "cuda", "num_workers": self._worker_count()}
         dataset = self.dataset if stream else unsharded(self.dataset)
+        if is_our_stream(dataset):
+            dataset = Share(dataset, *orders.current_rank(self._given_rank()), self.even_shards)
         return Workers(dataset, Packer(self._own_collate_fn()), self.on_error, stream, **options)
 
     def _watch(self, fetch: Fetch, reason: str) -> tuple[Selection, Work] | None:

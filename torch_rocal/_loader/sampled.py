@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from torch_rocal._decode import shipping
 from torch_rocal._decode.collation import collate_with, holds_targets
@@ -20,6 +20,7 @@ from torch_rocal._decode.errors import DecodeError, decode_error
 from torch_rocal._decode.inputs import gather
 from torch_rocal._decode.pillow import describe
 from torch_rocal._decode.placeholder import Placeholder
+from torch_rocal._decode.raw import form_of, gather_raw
 from torch_rocal._loader.order import Selection
 from torch_rocal._loader.policy import survivors
 from torch_rocal._loader.targets import with_size_check
@@ -98,7 +99,8 @@ class Packer:
                     (position, position < wanted, tuple(calls))
                 )
             for (_, mode), columns in by_source.items():
-                members[mode, tuple(columns)].append((owner, [own[each[0]] for each in columns]))
+                alike = [own[each[0]] for each in columns]
+                members[mode, form_of(alike[0]._source), tuple(columns)].append((owner, alike))
 
         def name(owner: int, image: EncodedImage) -> str:
             return image.name or (f"sample {names[owner]}" if names is not None else "")
@@ -111,14 +113,18 @@ class Packer:
                 {turn: [image._calls[turn].passed for image in rows] for turn, call in enumerate(calls) if call[3]},
             )
 
+        def inputs(found: list[tuple[int, list[EncodedImage]]], *, is_raw: bool) -> Any:
+            sources: list[Any] = [own[0]._source for _, own in found]
+            return (gather_raw if is_raw else gather)(sources, [name(owner, own[0]) for owner, own in found])
+
         return [
             Group(
                 np.array([owner for owner, _ in found]),
-                gather([own[0]._source for _, own in found], [name(owner, own[0]) for owner, own in found]),
+                inputs(found, is_raw=form is not None),
                 [column([own[number] for _, own in found], *each) for number, each in enumerate(columns)],
                 mode,
             )
-            for (mode, columns), found in members.items()
+            for (mode, form, columns), found in members.items()
         ]
 
 
@@ -164,9 +170,22 @@ class _Batches(Dataset[Work]):
         return samples, errors
 
 
+@dataclasses.dataclass
+class Share(IterableDataset[Any]):
+    """One rank's samples of a reader that is a stream."""
+
+    dataset: Any
+    rank: int
+    world_size: int
+    even: bool
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.dataset._stream(self.rank, self.world_size, even=self.even)
+
+
 def _start_worker(user_function: Callable[[int], None] | None, worker: int) -> None:
     info = get_worker_info()
-    if info is not None and isinstance(info.dataset, _Batches):
+    if info is not None and isinstance(info.dataset, _Batches | Share):
         object.__setattr__(info, "dataset", info.dataset.dataset)  # Users' code expects its own.
     if user_function is not None:
         user_function(worker)

@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from torch_rocal._decode.encoded import EncodedImage
 from torch_rocal._decode.inputs import Inputs
+from torch_rocal._decode.raw import Raw, RawInputs
 from torch_rocal._keys import check_shard, shuffled
 from torch_rocal.readers._columns import Columns, row
 from torch_rocal.transforms._base import Transform
@@ -34,6 +35,7 @@ class Reader(IterableDataset[Any]):
     _epoch: torch.Tensor | None = None
     _has_own_order = False  # Whether `_shuffled` keeps samples together that are stored together.
     _order_depends_on_step = False
+    _is_stream = False  # Then it has no index, and `_stream` gives its samples.
 
     def shuffle(self: Self, seed: int = 0) -> Self:
         """A copy that is read in a random order, another for each epoch that `set_epoch` names."""
@@ -59,6 +61,8 @@ class Reader(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         rank, world_size = self._shard or (0, 1)
+        if self._is_stream:
+            return self._stream(rank, world_size, even=False)
         count, worker = self._count(), get_worker_info()
         order = np.arange(count) if self._epoch is None else self._shuffled(self._seed, int(self._epoch), 1)
         mine = order[rank::world_size]
@@ -81,6 +85,10 @@ class Reader(IterableDataset[Any]):
     def _sample(self, index: int) -> Any:
         raise NotImplementedError
 
+    def _stream(self, rank: int, world_size: int, *, even: bool) -> Iterator[Any]:
+        """With `even`, a sample is repeated where this rank would get fewer than another."""
+        raise NotImplementedError
+
     def _shuffled(self, seed: int | None, epoch: int, step: int) -> NDArray[np.int64]:
         """An epoch's order, of which all ranks together take `step` samples at a time. Saved states depend on this."""
         return shuffled(self._count(), seed, epoch)
@@ -99,15 +107,19 @@ class Stored(Reader):
     transform: Callable[[Any], Any] | None
     # Why the loader must call `_sample` for each, in workers if it has any, and not `_read`.
     _works_by_sample: str | None = None
+    _is_raw = False  # Whether `_read` gives arrays.
     _translated: tuple[object, Transform | None] = (None, None)
 
-    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, Columns]:
-        """Where those samples' encoded images are, and their targets."""
+    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs | RawInputs, Columns]:
+        """Where those samples' images are, and their targets."""
         raise NotImplementedError
 
     def _sample(self, index: int) -> Any:
         inputs, targets = self._read(np.array([index]))
-        image, transform = EncodedImage(inputs.source(0), inputs.name(0)), self._own_transform()
+        source = inputs.source(0)
+        if isinstance(source, Raw) and not source.form.is_image:
+            return torch.from_numpy(np.array(source.array, source.form.dtype, order="C")), row(targets, 0)
+        image, transform = EncodedImage(source, inputs.name(0)), self._own_transform()
         return image if transform is None else transform(image), row(targets, 0)
 
     def _start_reading(self) -> "Reading":
@@ -133,7 +145,7 @@ class Joined(Reader):
         if any(part._seed is not None or part._shard is not None for part in (first, second)):
             raise ValueError("join readers first, and then shuffle or shard the whole")
         if is_stream(first) or is_stream(second):
-            raise TypeError("a reader with an __iter__ of its own cannot be joined; use ChainDataset")
+            raise TypeError("a stream, or a reader with an __iter__ of its own, cannot be joined; use ChainDataset")
         self.datasets: list[Reader] = [
             each for part in (first, second) for each in (part.datasets if isinstance(part, Joined) else [part])
         ]
@@ -161,7 +173,14 @@ class Joined(Reader):
 
 def is_stream(dataset: object) -> bool:
     """Whether only its `__iter__` knows its samples."""
-    return isinstance(dataset, IterableDataset) and type(dataset).__iter__ is not Reader.__iter__
+    if not isinstance(dataset, IterableDataset):
+        return False
+    return type(dataset).__iter__ is not Reader.__iter__ or is_our_stream(dataset)
+
+
+def is_our_stream(dataset: object) -> bool:
+    """Whether it is a stream that the loader deals to the ranks."""
+    return isinstance(dataset, Reader) and dataset._is_stream and type(dataset).__iter__ is Reader.__iter__
 
 
 def unsharded(dataset: Any) -> Any:
