@@ -1,11 +1,25 @@
 """Datasets that index stored samples, for `torch_rocal.DataLoader` to read."""
 
+from torch_rocal.readers._cifar import Cifar10
 from torch_rocal.readers._coco import Coco
+from torch_rocal.readers._external import External
 from torch_rocal.readers._file_list import FileList
 from torch_rocal.readers._image_folder import ImageFolder
+from torch_rocal.readers._numpy import Numpy
 from torch_rocal.readers._parquet import Parquet
 from torch_rocal.readers._recordio import RecordIO
 from torch_rocal.readers._tfrecord import TFRecord
 from torch_rocal.readers._webdataset import WebDataset
 
-__all__ = ["Coco", "FileList", "ImageFolder", "Parquet", "RecordIO", "TFRecord", "WebDataset"]
+__all__ = [
+    "Cifar10",
+    "Coco",
+    "External",
+    "FileList",
+    "ImageFolder",
+    "Numpy",
+    "Parquet",
+    "RecordIO",
+    "TFRecord",
+    "WebDataset",
+]
