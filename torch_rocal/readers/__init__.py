@@ -1,5 +1,6 @@
 """Datasets that index stored samples, for `torch_rocal.DataLoader` to read."""
 
+from torch_rocal.readers._caffe import Caffe2LMDB, CaffeLMDB
 from torch_rocal.readers._cifar import Cifar10
 from torch_rocal.readers._coco import Coco
 from torch_rocal.readers._external import External
@@ -12,6 +13,8 @@ from torch_rocal.readers._tfrecord import TFRecord
 from torch_rocal.readers._webdataset import WebDataset
 
 __all__ = [
+    "Caffe2LMDB",
+    "CaffeLMDB",
     "Cifar10",
     "Coco",
     "External",
