@@ -122,6 +122,7 @@ def test_a_spent_iterator_is_not_an_empty_epoch(workers):
     with pytest.raises(RuntimeError, match="generator can be read only once") as caught:
         list(loader)
     traceback.clear_frames(caught.tb)  # They hold the worker, which the garbage collector would take seconds to stop.
+    loader.close()
 
 
 def test_a_stream_has_no_length_shuffle_or_resume():
