@@ -1,5 +1,4 @@
 import io
-import traceback
 
 import numpy as np
 import pytest
@@ -119,10 +118,8 @@ def test_a_stream_that_splits_itself_loses_nothing():
 def test_a_spent_iterator_is_not_an_empty_epoch(workers):
     loader = DataLoader(External(reusing_a_buffer()), 4, num_workers=workers, device="cpu")
     assert order_of(loader) == list(range(7))
-    with pytest.raises(RuntimeError, match="generator can be read only once") as caught:
-        list(loader)
-    traceback.clear_frames(caught.tb)  # They hold the worker, which the garbage collector would take seconds to stop.
-    loader.close()
+    with pytest.raises(RuntimeError, match="generator can be read only once"):
+        list(DataLoader(loader.dataset, 4, device="cpu"))
 
 
 def test_a_stream_has_no_length_shuffle_or_resume():
