@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import datasets, overheads, recipes, throughput, training
+from benchmarks import datasets, formats, overheads, recipes, throughput, training
 from benchmarks.peers import nvimagecodec, nvjpeg, stock, torchvision_gpu
+from benchmarks.stores import FORMATS
 from benchmarks.trial import Result, Trial
 
 Measure = Callable[[Trial], Result]
@@ -65,6 +66,11 @@ ROWS = {
     "torchvision": Row(
         "torchvision's ImageFolder", datasets.torchvision_folder, peers=("stock DataLoader",), min_value=10_000
     ),
+    **{
+        name: Row(FORMATS[name].reader, partial(formats.beside_a_folder, name=name), "few", min_ratio=0.9)
+        for name in ("webdataset", "tfrecord", "recordio", "lmdb")
+    },
+    "parquet": Row("Parquet", partial(formats.alone, name="parquet"), "few", peers=(NVJPEG,), min_ratio=1),
     "resnet50": Row("Training ResNet-50", partial(training.train, model_name="resnet50"), min_ratio=0.95),
     "resnet18": Row("Training ResNet-18", partial(training.train, model_name="resnet18"), min_ratio=0.85),
     "cpu": Row("CPU back end", throughput.cpu_back_end, peers=("stock DataLoader, CPU",), min_ratio=1.5),

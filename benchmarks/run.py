@@ -66,7 +66,7 @@ class Runner:
         self.photos = photos
         self.start = time.perf_counter()
         self.workloads: dict[str, workloads.Workload] = {}
-        self.peer_results: dict[tuple[str, str], Result] = {}
+        self.peer_results: dict[tuple[str, object], Result] = {}
 
     def log(self, message: str) -> None:
         print(f"[{time.perf_counter() - self.start:5.1f} s] {message}", file=sys.stderr, flush=True)
@@ -85,10 +85,11 @@ class Runner:
         trial = Trial(workload, self.arguments.seconds)
         ours = self.measure(f"{name}: torch_rocal", row.ours, trial, row.cores)
         peers = ours.pop("peers", {})  # A baseline that has to share our process.
+        photos = workloads.RECIPES[row.workload].write  # Peers hold the distinct files in RAM, whatever their count.
         for peer in () if self.arguments.ours_only else row.peers:
-            if (peer, row.workload) not in self.peer_results:
-                self.peer_results[peer, row.workload] = self.measure(f"{name}: {peer}", PEERS[peer], trial)
-            peers[peer] = self.peer_results[peer, row.workload]
+            if (peer, photos) not in self.peer_results:
+                self.peer_results[peer, photos] = self.measure(f"{name}: {peer}", PEERS[peer], trial)
+            peers[peer] = self.peer_results[peer, photos]
         return summary | {"workload": workload.describe(), "ours": ours, "peers": peers}
 
     def prepare(self, name: str) -> workloads.Workload:

@@ -87,6 +87,7 @@ class Recipe:
 
 RECIPES = {
     "photos": Recipe(write_unchanged),
+    "few": Recipe(write_unchanged, max_files=10_240),  # Each format stores them again.
     "q75": Recipe(partial(write_mixed_size, quality=75), period=ENLARGED_ONE_IN),
     "q95": Recipe(partial(write_mixed_size, quality=95), period=ENLARGED_ONE_IN),
     "web": Recipe(write_web, period=PROGRESSIVE_ONE_IN),

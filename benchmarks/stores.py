@@ -1,0 +1,36 @@
+"""The same samples in each storage format, written by the tests' independent writers."""
+
+import dataclasses
+import importlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch_rocal import readers
+
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    reader: str
+    module: str  # Imported only when asked for, since each needs libraries of its own.
+    writer: str
+
+    def write(self, folder: Path, files: Sequence[bytes], labels: Sequence[int], shards: int, **options: Any) -> Any:
+        """Returns what to give the reader."""
+        folder.mkdir(parents=True, exist_ok=True)
+        return getattr(importlib.import_module(self.module), self.writer)(folder, files, labels, shards, **options)
+
+    @property
+    def open(self) -> Callable[..., Any]:
+        return getattr(readers, self.reader)
+
+
+FORMATS = {
+    "webdataset": Format("WebDataset", "tests.archives", "write_webdataset"),
+    "tfrecord": Format("TFRecord", "tests.archives", "write_tfrecord"),
+    "recordio": Format("RecordIO", "tests.archives", "write_recordio"),
+    "lmdb": Format("CaffeLMDB", "tests.stores", "write_caffe"),
+    "parquet": Format("Parquet", "tests.tables", "write_parquet"),
+}
+# Hugging Face's row groups of images have 100 rows. Without a dictionary, repeated photos are stored again.
+WRITING = {"parquet": {"group_rows": 100, "use_dictionary": False}}
