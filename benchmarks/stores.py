@@ -2,11 +2,14 @@
 
 import dataclasses
 import importlib
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch_rocal import readers
+
+TESTS = str(Path(__file__).parents[1] / "tests")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Format:
     def write(self, folder: Path, files: Sequence[bytes], labels: Sequence[int], shards: int, **options: Any) -> Any:
         """Returns what to give the reader."""
         folder.mkdir(parents=True, exist_ok=True)
+        if TESTS not in sys.path:
+            sys.path.append(TESTS)
         return getattr(importlib.import_module(self.module), self.writer)(folder, files, labels, shards, **options)
 
     @property
@@ -26,11 +31,11 @@ class Format:
 
 
 FORMATS = {
-    "webdataset": Format("WebDataset", "tests.archives", "write_webdataset"),
-    "tfrecord": Format("TFRecord", "tests.archives", "write_tfrecord"),
-    "recordio": Format("RecordIO", "tests.archives", "write_recordio"),
-    "lmdb": Format("CaffeLMDB", "tests.stores", "write_caffe"),
-    "parquet": Format("Parquet", "tests.tables", "write_parquet"),
+    "webdataset": Format("WebDataset", "archives", "write_webdataset"),
+    "tfrecord": Format("TFRecord", "archives", "write_tfrecord"),
+    "recordio": Format("RecordIO", "archives", "write_recordio"),
+    "lmdb": Format("CaffeLMDB", "stores", "write_caffe"),
+    "parquet": Format("Parquet", "tables", "write_parquet"),
 }
 # Hugging Face's row groups of images have 100 rows. Without a dictionary, repeated photos are stored again.
 WRITING = {"parquet": {"group_rows": 100, "use_dictionary": False}}
