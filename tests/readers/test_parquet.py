@@ -3,6 +3,8 @@ import gzip
 import json
 import pickle
 import random
+import types
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from tables import write_parquet
 from torch.utils.data import Subset
 
 from torch_rocal import DataLoader, DecodeError
-from torch_rocal.readers import Parquet, _cache
+from torch_rocal.readers import Parquet, _base, _cache
 from torch_rocal.readers._row_groups import Store
 
 FILES = [jpeg(9 + seed, 12, seed) for seed in range(5)] + [encode(picture(7, 8), "PNG")]
@@ -63,11 +65,12 @@ def test_columns_of_any_kind(tmp_path, kind):
     assert targets["score"].equal(torch.arange(6.0)) and targets["ok"].tolist() == [True, False] * 3
     image, target = pickle.loads(pickle.dumps(reader))[4]
     assert image.decode().equal(images[4]) and (target["text"], target["score"]) == ("e", 4)
-    assert labels_of(Parquet(path, image="mask", target=[])) == [0] * 6
+    assert labels_of(Parquet(path, image="mask", target=None)) == [-1] * 6
     for options, message in [
         ({}, "image must name"),
         ({"image": "text"}, "image must name"),
         ({"image": "jpg"}, "no column of labels"),
+        ({"image": "jpg", "target": []}, "or None"),
         ({"image": "jpg", "target": "nope"}, "'nope' must be"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -81,7 +84,7 @@ def test_class_names_are_hugging_faces_and_must_agree(tmp_path):
         pq.write_table(table, tmp_path / name)
 
     write_named("a.parquet", ["cat", "dog"])
-    assert Parquet(tmp_path).classes == ["cat", "dog"]
+    assert Parquet(tmp_path).classes == ["cat", "dog"] and Parquet(tmp_path).class_to_idx == {"cat": 0, "dog": 1}
     write_named("b.parquet", ["dog", "cat"])
     with pytest.raises(ValueError, match=r"b\.parquet numbers its classes"):
         Parquet(tmp_path)
@@ -97,6 +100,41 @@ def test_a_shuffled_epoch_reads_each_row_group_once(many, loads, wrap):
     assert max(loads.values()) == (2 if len(dataset) == 800 else 1)
     assert sorted(labels) == sorted(labels_of(dataset))
     assert len({label // 80 for label in labels[:16]}) >= 3  # The first batches already mix the files.
+
+
+def test_default_columns(tmp_path):
+    reader = Parquet(write(tmp_path / "a.parquet", image=FILES[:2], labels=[3, 4]))
+    assert labels_of(reader) == [3, 4] and reader.classes == []
+    with pytest.raises(ValueError, match=r"no column of encoded images, only image \(string\)"):
+        Parquet(write(tmp_path / "b.parquet", image=["a.jpg"], label=[0]))
+
+
+def test_stock_workers_share_the_reading(many, loads, monkeypatch):
+    labels = []
+    for worker in range(4):
+        monkeypatch.setattr(_base, "get_worker_info", lambda n=worker: types.SimpleNamespace(id=n, num_workers=4))
+        labels += [label for _, label in Parquet(many, window_bytes=10_000).shuffle(0)]
+    assert sorted(labels) == list(range(400)) and loads.total() < 125
+
+
+def test_many_epochs_are_not_taken_for_jumping(many):
+    reader = Parquet(many, window_bytes=1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert [len(list(reader)) for _ in range(6)] == [400] * 6
+
+
+@pytest.mark.parametrize("index", [400, -401])
+def test_an_index_out_of_range_is_refused(many, index):
+    reader = Parquet(many)
+    assert labels_of(reader, sampler=[399, -400]) == [399, 0]
+    for read in (
+        lambda: labels_of(reader, sampler=[index]),
+        lambda: labels_of(Subset(reader, [index])),
+        lambda: reader[index],
+    ):
+        with pytest.raises(IndexError, match=f"index {index} is out of range"):
+            read()
 
 
 def test_memory_stays_within_two_windows(many):

@@ -30,3 +30,34 @@ def test_nothing_is_left_out_in_silence(find, tmp_path):
     for path, message in [("a-{9..8}.tar", "count upward"), ("{0..99999999999}", "at most"), ("pipe", "regular")]:
         with pytest.raises(ValueError, match=message):
             find(path)
+
+
+def test_two_stars_go_to_any_depth_once(find, tmp_path):
+    for name in ("top/1.tar", "top/a/2.tar", "top/a/b/3.tar", "top/a/notes.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "top/a/loop").symlink_to(tmp_path / "top")
+    assert find("top/**/*.tar") == find("top/**") == ["1.tar", "2.tar", "3.tar"]
+    (tmp_path / "top/a/b/b.tar").touch()
+    assert find("top/**/b*") == ["b.tar"]
+    (tmp_path / "top/1.tar").unlink()
+    with pytest.raises(FileNotFoundError, match=r"subfolders.*top/\*\*"):
+        find("top")
+
+
+@pytest.mark.parametrize(
+    "names", [("train-0.tar", "test-0.tar"), ("x_train.tar", "x_val.tar"), ("train/0.tar", "validation/0.tar")]
+)
+def test_splits_are_mixed_only_on_request(find, tmp_path, names):
+    for name in names:
+        (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "data" / name).touch()
+    with pytest.raises(ValueError, match="several splits"):
+        find("data/**" if "/" in names[0] else "data")
+    assert len(find("data/**/*.tar")) == 2 and len(find("data/*train*")) == 1
+
+
+@pytest.mark.parametrize("address", ["hf://datasets/a/b", "s3://bucket/a.tar", "pipe:cat a.tar"])
+def test_an_address_is_no_path(address):
+    with pytest.raises(ValueError, match="no local path"):
+        find_files(address, ".*", "files")

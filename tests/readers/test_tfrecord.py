@@ -57,14 +57,16 @@ def test_reads_what_tfrecord_writes(tmp_path, monkeypatch):
         writer.close()
     reader = TFRecord(tmp_path, features={"image": "jpeg", "label": "y"}, check_crc=True)
     assert loaded_targets(reader, files).tolist() == labels
-    assert stored(TFRecord(tmp_path / "train-*", features={"image": "jpeg", "label": None})) == [(f, 0) for f in files]
+    assert stored(TFRecord(tmp_path / "train-*", features={"image": "jpeg", "label": None})) == [(f, -1) for f in files]
 
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_real_boxes(data, workers):
     folder = data / "formats/tfrecord/datumaro"
     expected = [each for path in sorted(folder.iterdir()) for each in theirs(path)]
-    images, targets = one_batch(TFRecord(folder, T.RandomHorizontalFlip(1), boxes=True), num_workers=workers)
+    images, targets = one_batch(
+        TFRecord(folder / "*.tfrecord", T.RandomHorizontalFlip(1), boxes=True), num_workers=workers
+    )
     assert_same(images, [pillow_pixels(each[IMAGE].bytes_list.value[0]).flip(-1) for each in expected])
     assert [len(target["labels"]) for target in targets] == [0, 3, 1]
     for target, each in zip(targets, expected, strict=True):
@@ -79,7 +81,7 @@ def test_real_boxes(data, workers):
 def test_real_files_of_other_features(data, name):
     path = data / f"formats/tfrecord/torchdata/{name}.tfrecord"
     reader = TFRecord(path, features={"image": "x_byte", "label": None}, check_crc=True)
-    assert stored(reader) == [(each["x_byte"].bytes_list.value[0], 0) for each in theirs(path)]
+    assert stored(reader) == [(each["x_byte"].bytes_list.value[0], -1) for each in theirs(path)]
 
 
 def test_boxes_under_other_names(file):

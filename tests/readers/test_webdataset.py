@@ -64,7 +64,7 @@ def test_reads_what_webdataset_writes(tmp_path):
 def test_real_files(data, tmp_path):
     folder = data / "formats/webdataset"
     files = [each["jpg"] for each in theirs(*sorted((folder / "clip-retrieval").iterdir()))]
-    assert loaded_targets(WebDataset(folder / "clip-retrieval", target=None), files).tolist() == [0] * 6
+    assert loaded_targets(WebDataset(folder / "clip-retrieval", target=None), files).tolist() == [-1] * 6
     with pytest.raises(ValueError, match="compressed with gzip") as refusal:
         WebDataset(folder / "webdataset")
     subprocess.run(str(refusal.value).partition("unpack it: ")[2], shell=True, cwd=tmp_path, check=True)
@@ -112,9 +112,9 @@ def test_what_is_not_a_sample_is_passed_over(tar):
 
 def test_the_image_is_chosen_by_its_extension(tar):
     path = tar([("0.png", b"png"), ("0.jpg", b"jpg"), ("0.left.img", b"left")])
-    assert stored(WebDataset(path, target=None)) == [(b"jpg", 0)]
+    assert stored(WebDataset(path, target=None)) == [(b"jpg", -1)]
     assert stored(WebDataset(path, image=["gif", "png", "jpg"], target="jpg")) == [(b"png", b"jpg")]
-    assert stored(WebDataset(path, image=".LEFT.img", target=None)) == [(b"left", 0)]
+    assert stored(WebDataset(path, image=".LEFT.img", target=None)) == [(b"left", -1)]
 
 
 def test_missing_parts(tar):
@@ -222,7 +222,7 @@ def test_a_mutated_tar_is_refused_or_has_all_its_samples(tmp_path, format):
             refused += 1
             continue
         with tarfile.open(tmp_path / "a.tar") as other:
-            assert found == [(other.extractfile(each).read(), 0) for each in other if each.name.endswith(".jpg")]
+            assert found == [(other.extractfile(each).read(), -1) for each in other if each.name.endswith(".jpg")]
         assert len(found) == 3
     assert 100 < refused < 290
 

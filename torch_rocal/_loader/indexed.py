@@ -16,7 +16,7 @@ from torch_rocal._decode.inputs import Inputs, concatenate, from_paths
 from torch_rocal._decode.raw import RawInputs
 from torch_rocal._loader.order import sample_count
 from torch_rocal._loader.work import Column, Group, Rows, Slot, Work
-from torch_rocal.readers._base import Joined, Reader, Reading, Stored, own_transform
+from torch_rocal.readers._base import Joined, Reader, Reading, Stored, out_of_range, own_transform
 from torch_rocal.readers._columns import Columns, join, map_columns, row
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._torchvision import Translation
@@ -141,7 +141,14 @@ class Index:
             self.transforms[id(reader.transform)] = own_transform(reader.transform)
         transform = self.transforms[id(reader.transform)][0]
         read = self._readings.setdefault(id(reader), reader._start_reading()).read
-        return lambda indices, places: iter([Piece(places, *read(indices), transform)])
+        count = reader._count()
+
+        def find(indices: Indices, places: Indices) -> Iterator[Piece]:
+            if (outside := (indices < -count) | (indices >= count)).any():
+                raise out_of_range(indices[outside][0], count)
+            yield Piece(places, *read(indices), transform)
+
+        return find
 
     def _folder(self, dataset: Any) -> Finder:
         self.is_raw.add(False)

@@ -3,8 +3,9 @@
 import copy
 import operator
 import os
+import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ from torch_rocal.transforms._namesakes import is_torchvisions
 from torch_rocal.transforms._torchvision import Translation
 
 Self = TypeVar("Self", bound="Reader")
+
+_NO_TRANSFORM = "joined readers keep their own transforms; set that of each in `datasets`"
 
 
 class Reader(IterableDataset[Any]):
@@ -66,14 +69,22 @@ class Reader(IterableDataset[Any]):
         count, worker = self._count(), get_worker_info()
         order = np.arange(count) if self._epoch is None else self._shuffled(self._seed, int(self._epoch), 1)
         mine = order[rank::world_size]
-        mine = mine if worker is None else mine[worker.id :: worker.num_workers]
+        if worker is not None and self._has_own_order:  # Taking turns, each worker would read all of the store.
+            mine = np.array_split(mine, worker.num_workers)[worker.id]
+        elif worker is not None:
+            mine = mine[worker.id :: worker.num_workers]
         return map(unsharded(self).__getitem__, map(int, mine))
 
     def __getitem__(self, index: int) -> Any:
         """Sample number `index` as stored, whatever the order."""
         if self._shard is not None:
             raise TypeError("a sharded reader cannot be indexed, since its share changes with the epoch")
-        return self._sample(range(self._count())[index])
+        if isinstance(index, slice):
+            raise TypeError("a reader cannot be sliced; use torch.utils.data.Subset")
+        index, count = operator.index(index), self._count()
+        if not -count <= index < count:
+            raise out_of_range(index, count)
+        return self._sample(index % count)
 
     def __add__(self, other: Any) -> Any:
         return Joined(self, other) if isinstance(other, Reader) else NotImplemented
@@ -104,11 +115,20 @@ class Reading(NamedTuple):
 class Stored(Reader):
     """A reader of one store, whose index is held in arrays."""
 
-    transform: Callable[[Any], Any] | None
     # Why the loader must call `_sample` for each, in workers if it has any, and not `_read`.
     _works_by_sample: str | None = None
     _is_raw = False  # Whether `_read` gives arrays.
     _translated: tuple[object, Transform | None] = (None, None)
+
+    @property
+    def transform(self) -> Callable[..., Any] | None:
+        return self._transform
+
+    @transform.setter
+    def transform(self, transform: Callable[..., Any] | None) -> None:
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be callable, not {transform!r}; a reader's options are keyword arguments")
+        self._transform = transform
 
     def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs | RawInputs, Columns]:
         """Where those samples' images are, and their targets."""
@@ -153,6 +173,15 @@ class Joined(Reader):
             raise ValueError("a reader that groups its batches cannot be joined")
         self.cumulative_sizes = np.cumsum([len(part) for part in self.datasets])
         self._has_own_order = any(part._has_own_order for part in self.datasets)
+        _warn_of_other_classes(self.datasets)
+
+    @property
+    def transform(self) -> NoReturn:
+        raise AttributeError(_NO_TRANSFORM)
+
+    @transform.setter
+    def transform(self, transform: object) -> None:
+        raise AttributeError(_NO_TRANSFORM)
 
     def _shuffled(self, seed: int | None, epoch: int, step: int) -> NDArray[np.int64]:
         """A part with an order of its own keeps that, at the places which a plain shuffle gives it."""
@@ -169,6 +198,23 @@ class Joined(Reader):
     def _sample(self, index: int) -> Any:
         part = int(self.cumulative_sizes.searchsorted(index, "right"))
         return self.datasets[part][index - self.cumulative_sizes[part]]
+
+
+def _warn_of_other_classes(parts: list[Reader]) -> None:
+    names: dict[int, str] = {}
+    for part in parts:
+        for label, name in enumerate(getattr(part, "classes", None) or ()):
+            if names.setdefault(label, name) != name:
+                warnings.warn(
+                    f"joined readers keep their own labels, so {label} is both {names[label]!r} and {name!r}; "
+                    "one ImageFolder or FileList that is given all the paths matches classes by name",
+                    stacklevel=4,
+                )
+                return
+
+
+def out_of_range(index: int, count: int) -> IndexError:
+    return IndexError(f"index {index} is out of range for a reader of {count} samples")
 
 
 def is_stream(dataset: object) -> bool:

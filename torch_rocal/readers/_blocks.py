@@ -45,7 +45,7 @@ class Blocks(Generic[Block]):
         self._coming: collections.deque[int] = collections.deque()  # In the order of their first use.
         self._wanted = np.full(len(sizes), -1)  # How many samples are still to come from each, if that is known.
         self._loaded: set[int] = set()
-        self._loads = 0
+        self._loads = self._samples_loaded = self._samples_given = 0
 
     def __del__(self) -> None:
         for future in self._held.values():
@@ -58,6 +58,7 @@ class Blocks(Generic[Block]):
 
     def get(self, indices: Indices) -> list[tuple[Block, Indices, Indices]]:
         """Each block that has some of those samples, with their places among `indices` and their rows in it."""
+        self._samples_given += len(indices)
         blocks = self._blocks_of(indices)
         order = blocks.argsort(kind="stable")
         numbers, firsts, counts = np.unique(blocks[order], return_index=True, return_counts=True)
@@ -89,7 +90,9 @@ class Blocks(Generic[Block]):
             self._held_bytes += self._sizes[number]
             self._loaded.add(number)
             self._loads += 1
-            if self._loads > 4 * len(self._loaded) + _REREADS_WORTH_A_WARNING:
+            self._samples_loaded += int(self._starts[number + 1] - self._starts[number])
+            is_wasteful = self._samples_loaded > 2 * self._samples_given  # Each new epoch reads them again too.
+            if is_wasteful and self._loads > 4 * len(self._loaded) + _REREADS_WORTH_A_WARNING:
                 self._loads = -(2**62)
                 warnings.warn(
                     f"{self._name} is read in an order that jumps between its row groups, so they are read again and "

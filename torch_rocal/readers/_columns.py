@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 Columns = NDArray[Any] | list[Any] | tuple[Any, ...] | dict[str, Any]
 
+NO_LABEL = -1  # Of any reader's sample that has none. A loss refuses it, where 0 would pass for a class.
+
 
 def map_columns(function: Callable[..., Any], first: Columns, *others: Columns) -> Any:
     """`function` gets the same column of each."""

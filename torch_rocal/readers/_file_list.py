@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from torch_rocal._decode.inputs import IS_PATH, Inputs
 from torch_rocal.readers._base import Stored
 from torch_rocal.readers._cache import Arrays, Scan, cached
+from torch_rocal.readers._columns import NO_LABEL
 from torch_rocal.readers._list_parser import IMAGE, NUMBER, Column, Syntax, line_error, read_rows
 from torch_rocal.readers._paths import PathLike, Texts, absolute, as_list, pack
 
-NO_LABEL = -1
 _LONGEST_PATH = 4096  # Linux's PATH_MAX.
 _ROWS_A_REPORT = 4096
 _MOST_DIGITS = 18  # Of any int64.
@@ -65,6 +65,8 @@ class FileList(Stored):
         delimiter: str | None = None,
         encoding: str | None = None,
     ) -> None:
+        if callable(root):  # Most readers have their transform in this place.
+            raise TypeError(f"root must be a folder, not {type(root).__name__}; a transform goes in transform=")
         self.path, self.root, self.transform = path, root, transform
         files, syntax = as_list(path, "path"), _checked(Syntax(columns, header, delimiter, encoding))
         given = None if classes is None else _checked_classes(classes)

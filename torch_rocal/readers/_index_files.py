@@ -18,10 +18,12 @@ _MOST_LINE_BYTES = 1 << 20
 _ADVICE = "one of them is damaged or out of date, or they do not belong together"
 
 
-def pair(index: PathLike | Sequence[PathLike] | None, files: list[str]) -> list[str | None]:
+def pair(index: bool | PathLike | Sequence[PathLike] | None, files: list[str]) -> list[str | None]:
     """An index file for each archive, in order."""
-    if index is None:
+    if index is None or index is False:
         return [None] * len(files)
+    if index is True:
+        raise TypeError("this format's index files have no fixed place; pass index= their folder, a pattern or a list")
     found = find_files(index, r".*\.(idx|index)", ".idx files")
     if len(found) != len(files):
         raise ValueError(f"there are {len(files)} archives but {len(found)} index files, the first being {found[0]}")

@@ -49,7 +49,7 @@ class Numpy(Stored):
         self.transform = transform
         self._layout = layout
         self._check_transform()
-        files = find_files(path, r".*\.npy", ".npy files")
+        files = find_files(path, r".*\.npy", ".npy files", are_shards=False)
         index = cached("npy", files, (layout,), lambda scan: _index(files, layout, scan))
         paths, causes = Texts(pack(files)), Texts(index["causes"])
         self.files: Sequence[str] = Names(range(len(files)), paths.__getitem__)

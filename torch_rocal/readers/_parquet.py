@@ -12,7 +12,7 @@ from torch_rocal._decode.inputs import Inputs, Names
 from torch_rocal.readers._base import Reading, Stored
 from torch_rocal.readers._blocks import Blocks, Indices, windowed_order
 from torch_rocal.readers._cache import cached
-from torch_rocal.readers._columns import Columns
+from torch_rocal.readers._columns import NO_LABEL, Columns
 from torch_rocal.readers._paths import PathLike, find_files
 from torch_rocal.readers._row_groups import RowGroup, Store, choose_columns, class_names, index_row_groups, open_file
 
@@ -27,12 +27,13 @@ class Parquet(Stored):
         path: A file, a folder of .parquet files, a pattern with braces or wildcards, or a list of those.
         transform: Applied to each batch of images.
         image: The column, of bytes or of Hugging Face's `Image`. By default the only such one.
-        target: A column, or several for a dict. By default "label" or "labels"; none gives zeros. Numbers become
-            tensors, and anything else a list.
-        window_bytes: How much is shuffled together. Up to twice that is held in memory.
+        target: The target's column. Several give a dict, and None gives the label -1. "label" also finds "labels".
+            Numbers become tensors, and anything else a list, which no transform changes.
+        window_bytes: How much is shuffled together. Up to twice that is held in memory, by each process.
 
     Attributes:
-        classes: The names of the labels, if the files have them, or else None.
+        classes: The names of the classes; empty unless the files have them.
+        class_to_idx: The label of each name.
     """
 
     _has_own_order = True
@@ -43,7 +44,7 @@ class Parquet(Stored):
         transform: Callable[[Any], Any] | None = None,
         *,
         image: str | None = None,
-        target: str | Sequence[str] | None = None,
+        target: str | Sequence[str] | None = "label",
         window_bytes: int = 512 << 20,
     ) -> None:
         if operator.index(window_bytes) < 1:
@@ -55,7 +56,8 @@ class Parquet(Stored):
         index = cached("parquet", files, layout.columns, lambda scan: index_row_groups(files, layout, schema, scan))
         if not len(index["rows"]):
             raise ValueError(f"{path} has no rows")
-        self.classes = class_names(schema, layout.targets[0]) if layout.targets and not layout.as_dict else None
+        self.classes = class_names(schema, layout.targets[0]) if layout.targets and not layout.as_dict else []
+        self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
         self._starts, self._sizes = np.concatenate([[0], index["rows"].cumsum()]), index["bytes"]
         self._store = Store(files, index, layout)
         self._own_blocks: tuple[int, Blocks[RowGroup]] | None = None  # Those of a process that reads by sample.
@@ -112,4 +114,4 @@ class Parquet(Stored):
         inputs = Inputs(spans[:, 0], spans[:, 1], found, Names(indices, self._name), faults=faults)
         if layout.as_dict:
             return inputs, dict(zip(layout.targets, targets, strict=True))
-        return inputs, targets[0] if targets else np.zeros(count, np.int64)
+        return inputs, targets[0] if targets else np.full(count, NO_LABEL, np.int64)

@@ -1,5 +1,6 @@
 """Finding the files that a reader is given, and holding many paths in two arrays rather than an object each."""
 
+import functools
 import glob
 import os
 import re
@@ -16,10 +17,14 @@ LITTER = ("._", ".DS_Store", "__MACOSX", ".ipynb_checkpoints")  # How the names 
 _WINDOW_BYTES = 64 << 10  # Searching all the text at once would take a mask of its size.
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _MOST_EXPANDED = 10_000_000
+_URL = re.compile(r"[A-Za-z][\w+]+://|pipe:")
+_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
 
 
 def absolute(path: PathLike) -> str:
     """So that a later change of directory does no harm."""
+    if _URL.match(os.fspath(path)) and not os.path.exists(path):
+        raise ValueError(f"{path} is no local path; readers take files on this machine, so download or mount it first")
     return os.path.join(os.getcwd(), os.path.expanduser(path))
 
 
@@ -30,24 +35,65 @@ def as_list(paths: PathLike | Sequence[PathLike], name: str) -> list[str]:
     return [absolute(path) for path in found]
 
 
-def find_files(paths: PathLike | Sequence[PathLike], names: str, kind: str) -> list[str]:
+def find_files(paths: PathLike | Sequence[PathLike], names: str, kind: str, *, are_shards: bool = True) -> list[str]:
     """Each path is a file, a pattern with braces or wildcards, or a folder.
 
     Of a folder it takes, in order, the files whose whole names match the regular expression `names` in any case.
+    If they `are_shards`, their names may not be those of several splits. `**` stands for any depth of folders.
     """
     files = []
     for given in as_list(paths, "the path"):
         for pattern in [given] if os.path.exists(given) else _expand(given):
             is_literal = os.path.exists(pattern) or not glob.has_magic(pattern)
-            matches = [pattern] if is_literal else [each for each in sorted(glob.glob(pattern)) if not _is_litter(each)]
+            matches = [pattern] if is_literal else _glob(pattern, names)
             if not matches or not os.path.exists(matches[0]):
                 raise FileNotFoundError(f"{pattern} does not exist, and matches no file")
+            if are_shards and os.path.basename(pattern.rstrip(os.sep)) == "**":
+                _check_one_split(pattern.rstrip(f"*{os.sep}"), matches)
             for path in matches:
-                files += _in_folder(path, names, kind) if os.path.isdir(path) else [path]
+                found = _in_folder(path, names, kind) if os.path.isdir(path) else [path]
+                if are_shards:
+                    _check_one_split(path, found)
+                files += found
     for file in files:
         if not os.path.isfile(file):  # A pipe would wait for ever.
             raise ValueError(f"{file} is not a regular file")
     return files
+
+
+def _glob(pattern: str, names: str) -> list[str]:
+    pattern = pattern.removesuffix(os.sep) if pattern.endswith(f"**{os.sep}") else pattern
+    matches = [each for each in sorted(glob.glob(pattern, recursive=True)) if not _is_litter(each)]
+    if "**" not in pattern.split(os.sep):
+        return matches
+    if os.path.basename(pattern) == "**":  # It matches folders, and all that is in them too.
+        matches = [each for each in matches if _is_named(os.path.basename(each), names) and not os.path.isdir(each)]
+    parents = {os.path.dirname(each) for each in matches if os.path.isfile(each)}
+    matches = [each for each in matches if each not in parents]  # Or their files would come twice.
+    real_folder = functools.cache(os.path.realpath)
+    once: dict[tuple[str, str], str] = {}  # Links may lead to a folder by several ways.
+    for each in sorted(matches, key=len):
+        once.setdefault((real_folder(os.path.dirname(each)), os.path.basename(each)), each)
+    return sorted(once.values())
+
+
+def _check_one_split(folder: str, files: list[str]) -> None:
+    """Datasets are published with all their splits in one folder, and a model must not train on them all."""
+    splits: dict[str, str] = {}
+    for name in (file.removeprefix(folder).lstrip(os.sep) for file in files):
+        if words := _SPLIT.findall(name.lower()):
+            splits.setdefault(" ".join(words), name)
+    if len(splits) > 1:
+        first, second, *_ = splits.values()
+        ending = os.path.splitext(first)[1]
+        raise ValueError(
+            f"{folder} has files of several splits, such as {first} and {second}; choose with a pattern, such as "
+            f"{os.path.join(folder, '*train*' + (ending if ending[1:].isalpha() else ''))}"
+        )
+
+
+def _is_named(name: str, names: str) -> bool:
+    return bool(re.fullmatch(names, name, re.IGNORECASE | re.DOTALL))
 
 
 def _is_litter(path: str) -> bool:
@@ -55,11 +101,13 @@ def _is_litter(path: str) -> bool:
 
 
 def _in_folder(folder: str, names: str, kind: str) -> list[str]:
-    matching = [name for name in sorted(os.listdir(folder)) if re.fullmatch(names, name, re.IGNORECASE | re.DOTALL)]
+    matching = [name for name in sorted(os.listdir(folder)) if _is_named(name, names)]
     paths = [os.path.join(folder, name) for name in matching]
     found = [path for path in paths if not _is_litter(path) and not os.path.isdir(path)]
     if not found:
-        raise FileNotFoundError(f"{folder} has no {kind}")
+        is_nested = any(os.path.isdir(os.path.join(folder, name)) for name in os.listdir(folder))
+        hint = f"; name one of its subfolders, or take those in all of them with {os.path.join(folder, '**')}"
+        raise FileNotFoundError(f"{folder} has no {kind}{hint if is_nested else ''}")
     return found
 
 

@@ -48,7 +48,7 @@ class RecordIO(Shards):
     ) -> None:
         self.transform = transform
         files = find_files(path, rf".*\.rec{COMPRESSED}", ".rec files")
-        index_files = list(map(_beside, files)) if index is True else pair(None if index is False else index, files)
+        index_files = list(map(_beside, files)) if index is True else pair(index, files)
         self._open(files, index_files, Scanner(RECORDIO, [], _COLUMNS), _finish)
         labels, widths = self._index["labels"], self._index["widths"]
         self._label_ends = None

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from torch_rocal.readers._cache import Arrays, Scan
 from torch_rocal.readers._extras import require
 
-_LABELS = ("label", "labels")
 _MOST_ROWS_A_BYTE = 1000  # Equal values take next to no room.
 
 
@@ -126,13 +125,18 @@ def _number_type(kind: Any) -> str | None:
 
 def choose_columns(file: str, schema: Any, image: str | None, target: str | Sequence[str] | None) -> Layout:
     images = [field.name for field in schema if _holds_images(field.type)]
+    if not images:
+        columns = ", ".join(f"{field.name} ({field.type})" for field in schema)
+        raise ValueError(f"{file} has no column of encoded images, only {columns}; FileList and External take paths")
     if (len(images) != 1) if image is None else (image not in images):
         raise ValueError(f"{file} has images in the columns {images}; image must name one of those, not {image!r}")
-    if target is None:
-        target = next((name for name in _LABELS if name in schema.names), None)
-        if target is None:
-            raise ValueError(f"{file} has no column of labels; pass target=, with one of {schema.names} or [] for none")
-    targets = (target,) if isinstance(target, str) else tuple(target)
+    if isinstance(target, str) and target == "label" and target not in schema.names:
+        if "labels" not in schema.names:
+            raise ValueError(f"{file} has no column of labels; pass target=, with one of {schema.names} or None")
+        target = "labels"
+    targets = () if target is None else (target,) if isinstance(target, str) else tuple(target)
+    if target is not None and not targets:
+        raise ValueError(f"target must be a column, several, or None, not {target!r}")
     image = images[0] if image is None else image
     for name in (image, *targets):
         if schema.names.count(name) != 1 or (image, *targets).count(name) != 1:
@@ -142,11 +146,11 @@ def choose_columns(file: str, schema: Any, image: str | None, target: str | Sequ
     return Layout(image, is_struct, targets, kinds, as_dict=bool(targets) and not isinstance(target, str))
 
 
-def class_names(schema: Any, column: str) -> list[str] | None:
+def class_names(schema: Any, column: str) -> list[str]:
     try:
         return list(json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"])
     except (KeyError, TypeError, ValueError):
-        return None
+        return []
 
 
 def index_row_groups(files: list[str], layout: Layout, first_schema: Any, scan: Scan) -> Arrays:
@@ -155,7 +159,7 @@ def index_row_groups(files: list[str], layout: Layout, first_schema: Any, scan: 
     for file_number, file in enumerate(files):
         scan.watch(file)
         with open_file(file) as opened:
-            own = choose_columns(file, opened.schema_arrow, layout.image, layout.targets)
+            own = choose_columns(file, opened.schema_arrow, layout.image, layout.targets or None)
             if (own.is_struct, own.kinds) != (layout.is_struct, layout.kinds):
                 raise ValueError(f"the columns {list(layout.columns)} have other types in {file} than in {files[0]}")
             if any(

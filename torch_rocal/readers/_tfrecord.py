@@ -11,6 +11,7 @@ from torch_rocal._decode.encoded import EncodedImage
 from torch_rocal._decode.errors import decode_error
 from torch_rocal._decode.inputs import Inputs
 from torch_rocal.readers._cache import Arrays
+from torch_rocal.readers._columns import NO_LABEL
 from torch_rocal.readers._index_files import check_records, pair
 from torch_rocal.readers._paths import PathLike, find_files
 from torch_rocal.readers._scanner import TFRECORD, Scanner
@@ -34,7 +35,7 @@ class TFRecord(Shards):
         transform: Applied to each batch of images, and with `boxes` to their targets too.
         features: Other names for any of "image" (`image/encoded`) and "label" (`image/class/label`, or with `boxes`
             `image/object/class/label`), and with `boxes` for "xmin", "ymin", "xmax" and "ymax" (`image/object/bbox/`
-            and that word; from 0 to 1). With None for "label", every label is 0.
+            and that word; from 0 to 1). With None for "label", every label is -1.
         boxes: Whether a target is a dict of "boxes" (XYXY, in pixels) and "labels". This needs torchvision.
         check_crc: Whether indexing reads all of each record, to compare it with its checksum.
         index: DALI's index files, one for each file, which must then agree with them. Nothing else can reveal a file
@@ -72,7 +73,10 @@ class TFRecord(Shards):
             raise ValueError(f"no record in {self!r} has boxes in {self._features[2]}; `features` can name others")
 
     def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, NDArray[np.int64]]:
-        return self._inputs(indices), self._index["labels"][indices]
+        return self._inputs(indices), self._labels(self._index["labels"][indices])
+
+    def _labels(self, scanned: NDArray[np.int64]) -> NDArray[np.int64]:
+        return scanned if self._features[1] else np.full_like(scanned, NO_LABEL)
 
     def _sample(self, index: int) -> Any:
         if not self._works_by_sample:
@@ -86,7 +90,8 @@ class TFRecord(Shards):
         width, height = image.size
         corners = torch.tensor(record["boxes"]).reshape(-1, 4) * torch.tensor([width, height, width, height])
         boxes = _tv_tensors().BoundingBoxes(corners, format="XYXY", canvas_size=(height, width))
-        target, transform = {"boxes": boxes, "labels": torch.tensor(record["labels"])}, self._own_transform()
+        target = {"boxes": boxes, "labels": torch.tensor(self._labels(record["labels"]))}
+        transform = self._own_transform()
         return (image, target) if transform is None else transform(image, target)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch_rocal._decode.errors import DecodeError
 from torch_rocal._decode.inputs import Inputs
 from torch_rocal.readers._cache import Arrays
-from torch_rocal.readers._columns import Columns
+from torch_rocal.readers._columns import NO_LABEL, Columns
 from torch_rocal.readers._index_files import check_members, pair
 from torch_rocal.readers._paths import PathLike, Texts, find_files
 from torch_rocal.readers._scanner import WEBDATASET, Scanner
@@ -35,8 +35,8 @@ class WebDataset(Shards):
         path: A tar file, a folder of them, a pattern such as `train-{000..127}.tar`, or a list of those.
         transform: Applied to each batch of images.
         image: The image's extension (all that follows the first dot), or several, of which the first found is taken.
-        target: The target's extension. Several give a dict, and None gives the label 0. A part that ends in `cls` is an
-            integer, in `txt` a string and in `json` what it holds. Any other is bytes.
+        target: The target's extension. Several give a dict, and None gives the label -1. A part that ends in `cls` is
+            an integer, in `txt` a string and in `json` what it holds. Any other is bytes.
         on_missing: For a sample that lacks one of those parts: "raise", "skip" to leave it out, or "empty" for the
             target -1, "", None or b"". With "empty", a missing image is left to the loader's `on_error`.
         index: DALI's or rocAL's index files, one for each tar, which must then agree with them.
@@ -97,7 +97,9 @@ class WebDataset(Shards):
                 part += 1
                 targets[name] = _decoded(self._inputs(indices, part), extension, faults)
         inputs = dataclasses.replace(inputs, faults=faults)
-        return inputs, targets if self._gives_dict else next(iter(targets.values()), np.zeros(len(indices), np.int64))
+        if not targets:
+            return inputs, np.full(len(indices), NO_LABEL, np.int64)
+        return inputs, targets if self._gives_dict else next(iter(targets.values()))
 
 
 def _extensions(given: str | Sequence[str], argument: str) -> dict[str, str]:
