@@ -65,6 +65,11 @@ def cjpeg():
         pytest.skip("needs libjpeg-turbo's cjpeg")
 
 
+def pytest_itemcollected(item):
+    if "gpu" in item.fixturenames:
+        item.extra_keyword_matches.add("gpu")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
