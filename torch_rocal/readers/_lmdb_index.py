@@ -1,13 +1,14 @@
 """Indexes the images and targets in LMDB files, as ranges of bytes."""
 
 import array
+import collections
 import os
 import signal
 import struct
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch_rocal.readers._paths import pack
 from torch_rocal.readers._wire import RecordError, Wire
 
 Parse = Callable[[Wire, int, int], Entry]
+Walk = Generator[tuple[int, int, int, int], None, None]
 
 _WALKER = os.path.join(os.path.dirname(__file__), "_lmdb_walk.py")
 _PLACES = struct.Struct("=4q")
@@ -28,13 +30,17 @@ _OTHER_KIND = "its target is of another kind than those of most records"
 
 def make_index(files: list[str], parse: Parse, what: str, scan: Scan) -> Arrays:
     """A bad record keeps its place, with the number of its cause as its fault, and its whole value as its range."""
+    with closing(_walks(files, scan)) as walks:
+        return _index_walks(walks, parse, what)
+
+
+def _index_walks(walks: Iterator[tuple[str, Walk]], parse: Parse, what: str) -> Arrays:
     places, shapes, labels, label_counts = array.array("q"), array.array("i"), array.array("d"), array.array("i")
     boxes, kinds, faults, counts = array.array("f"), array.array("b"), array.array("B"), []
     causes = {"": 0, _OTHER_KIND: 1}
-    for path in files:
-        scan.watch(path)
+    for path, walk in walks:
         count, has_good, first_fault = 0, False, ""
-        with open(path, "rb") as file, closing(_walk(path, scan)) as records:
+        with open(path, "rb") as file, closing(walk) as records:
             wire = Wire(file.fileno())
             for key_start, key_length, start, length in records:
                 try:
@@ -74,8 +80,20 @@ def make_index(files: list[str], parse: Parse, what: str, scan: Scan) -> Arrays:
     }
 
 
-def _walk(path: str, scan: Scan) -> Generator[tuple[int, int, int, int], None, None]:
-    """The offset and the length of each key and its value."""
+def _walks(files: list[str], scan: Scan) -> Generator[tuple[str, Walk], None, None]:
+    """Each file's process starts while the file before it is read."""
+    started: collections.deque[tuple[str, Walk]] = collections.deque()
+    for path in files:
+        scan.watch(path)
+        started.append((path, _walk(path, scan)))
+        next(started[-1][1])
+        if len(started) > 1:
+            yield started.popleft()
+    yield from started
+
+
+def _walk(path: str, scan: Scan) -> Walk:
+    """A row of zeros once it has started, and then the offset and the length of each key and its value."""
     if not os.path.getsize(path):
         raise ValueError(f"{path} is empty")
     command, count, last = [sys.executable, "-I", _WALKER, path, *map(os.fspath, sys.path)], 0, b""
@@ -85,6 +103,7 @@ def _walk(path: str, scan: Scan) -> Generator[tuple[int, int, int, int], None, N
     ):
         assert walker.stdout is not None
         try:
+            yield 0, 0, 0, 0
             while chunk := walker.stdout.read(_CHUNK_RECORDS * _PLACES.size):
                 chunk = chunk[: len(chunk) - len(chunk) % _PLACES.size]
                 yield from _PLACES.iter_unpack(chunk)
