@@ -1,6 +1,7 @@
 """Leaves in the middle of two epochs, and prints when. `leave.py FOLDER DEVICE exit|interrupt`"""
 
 import itertools
+import signal
 import sys
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ from loading import Files, augment, folder_loader
 
 import torch_rocal
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit that it is ignored.
 root, device, how = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
 paths = sorted(root.glob("*/*"))
 own = iter(torch_rocal.DataLoader(Files(paths * 100, augment()), 8, num_workers=1, device=device))
