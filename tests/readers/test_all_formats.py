@@ -120,3 +120,10 @@ def test_the_stock_loader_and_joined_readers_give_the_same_samples(make, tmp_pat
     batches = list(load(reader + folder, shuffle=True))
     assert sorted(order_of(batches)) == sorted([*range(COUNT)] * 2)
     assert_same(images_of(batches), expected[order_of(batches)])
+
+
+def test_negative_indices_count_from_the_end(make):
+    reader = make()
+    assert order_of(load(reader, sampler=[-1, 3, -COUNT])) == [COUNT - 1, 3, 0]
+    ahead, behind = (load(torch.utils.data.Subset(reader, [index])) for index in (COUNT - 2, -2))
+    assert ahead.state_dict()["dataset"] == behind.state_dict()["dataset"]

@@ -30,7 +30,7 @@ def _identify(dataset: Any, index: int) -> str:
         part = bisect.bisect_right(dataset.cumulative_sizes, index)
         return _identify(dataset.datasets[part], index - (int(dataset.cumulative_sizes[part - 1]) if part else 0))
     if isinstance(dataset, Stored):
-        return dataset._identity(index)
+        return dataset._identity(range(dataset._count())[index])
     samples = getattr(dataset, "samples", None)  # Torchvision's folders, and the many datasets modelled on them.
     match samples[index] if isinstance(samples, list) and index < len(samples) else None:
         case (str() | os.PathLike() as path, int() as label):

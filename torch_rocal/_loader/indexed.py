@@ -146,7 +146,7 @@ class Index:
         def find(indices: Indices, places: Indices) -> Iterator[Piece]:
             if (outside := (indices < -count) | (indices >= count)).any():
                 raise out_of_range(indices[outside][0], count)
-            yield Piece(places, *read(indices), transform)
+            yield Piece(places, *read(indices % count), transform)
 
         return find
 

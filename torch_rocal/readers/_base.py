@@ -131,7 +131,7 @@ class Stored(Reader):
         self._transform = transform
 
     def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs | RawInputs, Columns]:
-        """Where those samples' images are, and their targets."""
+        """Where those samples' images are, and their targets. No index is negative."""
         raise NotImplementedError
 
     def _sample(self, index: int) -> Any:

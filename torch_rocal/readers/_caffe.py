@@ -63,7 +63,6 @@ class _Database(Stored):
     def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs | RawInputs, Columns]:
         """A database with both raw and encoded images is asked for one at a time."""
         places, codes = self._places[indices], self._faults[indices]
-        indices = indices % self._count()
         files, names = self._file_ends.searchsorted(indices, "right"), Names(indices, self._name)
         faults = {
             row: f"{self._causes[codes[row]]} (near byte {places[row, 2]})" for row in np.flatnonzero(codes).tolist()

@@ -73,7 +73,6 @@ class Cifar10(Stored):
         return RawInputs(images, [_SHAPE] * len(indices), _FORM, names, faults), np.asarray(self.targets)[indices]
 
     def _name(self, index: int) -> str:
-        index = range(self._count())[index]
         file = int(self._starts.searchsorted(index, "right")) - 1
         return f"{self._files[file]}, record {index - self._starts[file]}"
 

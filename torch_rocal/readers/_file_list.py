@@ -105,7 +105,7 @@ class _RootedPaths(Texts):
 
     def inputs(self, indices: NDArray[np.int64]) -> Inputs:
         """A row of bytes for each: the folder, the path, and after its null whatever follows in the index."""
-        starts, lists = self._starts[:-1][indices], self._ends.searchsorted(indices % len(self), "right")
+        starts, lists = self._starts[indices], self._ends.searchsorted(indices, "right")
         longest = (self._starts[1:][indices] - starts).max(initial=1)
         rows = np.hstack([self._prefixes[lists], sliding_window_view(self._text, longest)[starts]])
         skipped = self._prefixes.shape[1] - np.where(self._text[starts] == ord("/"), 0, self._lengths[lists])

@@ -67,7 +67,7 @@ class Numpy(Stored):
 
     def _read(self, indices: NDArray[np.int64]) -> tuple[RawInputs, NDArray[np.int64]]:
         self._check_transform()
-        numbers = [range(self._count())[index] for index in indices.tolist()]
+        numbers = indices.tolist()
         names, shapes = Names(numbers, self.files.__getitem__), [self._shape(number) for number in numbers]
         faults = {row: self._faults[number] for row, number in enumerate(numbers) if number in self._faults}
         load = functools.partial(self._load, names, shapes)

@@ -96,7 +96,7 @@ class Parquet(Stored):
         return self._gather(self._own_blocks[1], indices)
 
     def _gather(self, blocks: Blocks[RowGroup], indices: Indices) -> tuple[Inputs, Columns]:
-        layout, count, indices = self._store.layout, len(indices), indices % self._count()
+        layout, count = self._store.layout, len(indices)
         found, spans = blocks.get(indices), np.zeros((count, 2), np.int64)
         faults: dict[int, str] = {}
         targets: list[Any] = [[None] * count if kind is None else np.zeros(count, kind) for kind in layout.kinds]

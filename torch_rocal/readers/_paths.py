@@ -148,7 +148,7 @@ class Texts:
 class Paths(Texts):
     def inputs(self, indices: NDArray[np.int64]) -> Inputs:
         """Those files."""
-        return Inputs(self._starts[:-1][indices] + self._text.ctypes.data, np.full(len(indices), IS_PATH), self._text)
+        return Inputs(self._starts[indices] + self._text.ctypes.data, np.full(len(indices), IS_PATH), self._text)
 
     def ranges(
         self,
@@ -158,5 +158,5 @@ class Paths(Texts):
         names: Sequence[str],
     ) -> Inputs:
         """Parts of those files. No file stays open between reads."""
-        addresses = self._starts[:-1][indices] + self._text.ctypes.data
+        addresses = self._starts[indices] + self._text.ctypes.data
         return Inputs(addresses, lengths.astype(np.int64), self._text, names, offsets.astype(np.int64))

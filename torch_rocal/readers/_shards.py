@@ -51,7 +51,6 @@ class Shards(Stored):
 
     def _inputs(self, indices: NDArray[np.int64], part: int = 0) -> Inputs:
         """Part 0 is the image."""
-        indices = np.where(indices < 0, indices + self._count(), indices)
         offsets, lengths = self._index["ranges"][indices, part].T
         return self._paths.ranges(self._file_numbers(indices), offsets, lengths, Names(indices, self._name))
 
