@@ -13,6 +13,7 @@ import PIL
 import torch
 
 from benchmarks import report, workloads
+from benchmarks.arguments import rows_of
 from benchmarks.isolation import run_isolated
 from benchmarks.rows import PEERS, ROWS, Measure, Row
 from benchmarks.trial import Result, Trial
@@ -22,19 +23,12 @@ from torch_rocal._cli.timing import usable_cores
 from torch_rocal._ops.build import build_all
 
 
-def row_names(text: str) -> list[str]:
-    names = list(dict.fromkeys(text.split(",")))
-    if unknown := [name for name in names if name not in ROWS]:
-        raise argparse.ArgumentTypeError(f"no row named {', '.join(unknown)}; choose from {', '.join(ROWS)}")
-    return names
-
-
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     add = parser.add_argument
     work = Path(tempfile.gettempdir(), "torch_rocal-benchmarks")
     add("photos", type=existing_folder, help="a folder of JPEGs to make the workloads from")
-    add("--rows", type=row_names, default=list(ROWS), help=f"separated by commas (default: {', '.join(ROWS)})")
+    add("--rows", type=rows_of(ROWS), default=list(ROWS), help=f"separated by commas (default: {', '.join(ROWS)})")
     add("--seconds", type=positive_float, default=1.0, help="least length of a timed window (default: %(default)s)")
     add("--json", type=Path, help="write the results here, again after each row")
     add("--ours-only", action="store_true", help="leave the peers out")

@@ -9,6 +9,7 @@ from functools import partial
 from operator import methodcaller
 from pathlib import Path
 
+from benchmarks.arguments import rows_of
 from benchmarks.isolation import run_in_turn
 from benchmarks.operations import table
 from benchmarks.operations.bench import PEER_WINDOW, Bench
@@ -20,18 +21,11 @@ from torch_rocal._cli.pipeline import CROP_SIZE
 LEAST_SIZE = 24  # The widest filter reflects 20 pixels at each edge.
 
 
-def operation_names(text: str) -> list[str]:
-    names = list(dict.fromkeys(text.split(",")))
-    if unknown := [name for name in names if name not in OPERATIONS]:
-        raise argparse.ArgumentTypeError(f"no row named {', '.join(unknown)}; choose from {', '.join(OPERATIONS)}")
-    return names
-
-
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.operations", description=__doc__)
     add = parser.add_argument
     window = f"length of our timed windows; the peers' are {PEER_WINDOW} times as long"
-    add("--only", type=operation_names, default=list(OPERATIONS), help="rows, separated by commas (default: all)")
+    add("--only", type=rows_of(OPERATIONS), default=list(OPERATIONS), help="rows, separated by commas (default: all)")
     add("--ours-only", action="store_true", help="leave the peers out")
     add("--batch", type=positive_int, default=BATCH_SIZE, help="images in the batch (default: %(default)s)")
     add("--size", type=positive_int, default=CROP_SIZE, help="side of an image (default: %(default)s)")
