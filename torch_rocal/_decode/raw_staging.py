@@ -2,7 +2,6 @@
 
 import math
 import time
-from concurrent import futures
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from torch_rocal._batch import ImageBatch, Images, from_list
 from torch_rocal._decode.errors import DecodeError, decode_error
 from torch_rocal._decode.inputs import Options
+from torch_rocal._decode.media import Report, Tasks
 from torch_rocal._decode.raw import RawInputs, Shape
 from torch_rocal._threads import pillow_threads, thread_count
 
@@ -20,15 +20,14 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 _BYTES_PER_TASK = 2 << 20  # With less, threads would mostly wait for each other.
 
 
-class RawStaging:
-    """Starts when it is made. After `wait`, each sample is in the buffer or has an error."""
+class RawStaging(Tasks):
+    """Starts when it is made."""
 
     def __init__(self, inputs: RawInputs, options: Options, *, pin_limit: int) -> None:
         """The buffer is pinned if it takes at most `pin_limit` bytes."""
+        super().__init__()
         self.inputs, self.options = inputs, options
         self.errors = {row: decode_error(inputs.name(row), cause) for row, cause in inputs.faults.items()}
-        self.read_seconds = 0.0
-        self._futures: list[futures.Future[tuple[dict[int, DecodeError], float]]] = []
         form, count = inputs.form, len(inputs)
         good = [row for row in range(count) if row not in self.errors] if self.errors else range(count)
         self._channels = self._count_channels(good[:1] if isinstance(inputs.arrays, np.ndarray) else good)
@@ -53,23 +52,6 @@ class RawStaging:
             start = time.perf_counter()
             self._copy(inputs.arrays, self._dense(self._buffer).numpy())
             self.read_seconds = time.perf_counter() - start
-
-    def poll(self) -> bool:
-        return all(future.done() for future in self._futures)
-
-    def wait(self, timeout: float = 0) -> None:
-        """A `timeout` of zero is none."""
-        if timeout and futures.wait(self._futures, timeout).not_done:
-            raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
-        while self._futures:
-            errors, seconds = self._futures[-1].result()
-            self.errors |= errors
-            self.read_seconds += seconds
-            self._futures.pop()
-
-    def cancel(self) -> None:
-        for future in self._futures:
-            future.cancel()
 
     def upload(self, rows: NDArray[np.int64], device: torch.device) -> Images | list[torch.Tensor]:
         """Those samples, in memory of their own, by a copy on the current stream. A list is of ragged plain arrays."""
@@ -122,7 +104,7 @@ class RawStaging:
             return data.view(count, *form.size, self._channels).permute(0, 3, 1, 2)
         return data.view(count, self._channels, *form.size) if form.is_image else data.view(count, *form.size)
 
-    def _fill(self, rows: list[int] | range) -> tuple[dict[int, DecodeError], float]:
+    def _fill(self, rows: list[int] | range) -> Report:
         start, form, errors = time.perf_counter(), self.inputs.form, {}
         whole = (self._pixels(self._buffer).t() if form.size is None else self._dense(self._buffer)).numpy()
         for row in rows:

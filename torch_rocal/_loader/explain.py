@@ -17,8 +17,7 @@ def explain(
     """`index` is the reason if there is none. `deferred` is whether samples were seen to hold encoded images."""
     lines = [f"Device: {_describe_device(settings.device)}", f"Order: {order}"]
     if isinstance(index, Index):
-        ways = [f"{thread_count()} native threads read the files"] if False in index.is_raw else []
-        ways += ["Stored arrays are copied to the device, with no decoder"] if True in index.is_raw else []
+        ways = [way.format(threads=thread_count()) for way in sorted(index.ways, reverse=True)]
         lines.append(f"Samples: fast path. {'. '.join(ways)}; no worker process is used.")
         for transform, inexact in index.transforms.values():
             lines.append(f"Transform, on the device:\n{textwrap.indent(repr(transform), '    ')}")

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, default_collate
 
 from torch_rocal._decode.inputs import Inputs, concatenate, from_paths
+from torch_rocal._decode.media import Media
 from torch_rocal._decode.raw import RawInputs
 from torch_rocal._loader.order import sample_count
 from torch_rocal._loader.work import Column, Group, Rows, Slot, Work
-from torch_rocal.readers._base import Joined, Reader, Reading, Stored, out_of_range, own_transform
+from torch_rocal.readers._base import READ_FILES, Joined, Reader, Reading, Stored, out_of_range
 from torch_rocal.readers._columns import Columns, join, map_columns, row
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._torchvision import Translation
@@ -33,10 +34,16 @@ class Piece:
     """The samples of a batch that come from one store."""
 
     places: Indices
-    inputs: Inputs | RawInputs
+    inputs: Inputs | RawInputs | Media
     targets: Columns
     transform: Transform | None
     is_torchvisions: bool = False  # Then `targets` is a list that is yet to be collated.
+
+    @property
+    def views(self) -> int:
+        if isinstance(self.inputs, Media):
+            return self.inputs.views
+        return self.transform._views if self.transform else 0
 
 
 # Takes the indices of some samples and their places in the batch.
@@ -50,10 +57,13 @@ class Index:
         """Unless it `collates`, it gives single samples. With `takes_pil`, their taker may want PIL images."""
         self._collates, self._takes_pil = collates, takes_pil
         self.transforms: dict[int, tuple[Transform | None, list[str]]] = {}  # With their inexact steps.
-        self.is_raw: set[bool] = set()  # For each store, whether it holds arrays.
+        self.ways: set[str] = set()  # How the samples of the stores are got.
         self._dataset = dataset
         self._readings: dict[int, Reading] = {}
+        self._kinds: set[str] = set()
         self._find = self._resolve(dataset)
+        if len(self._kinds) > 1:
+            raise ValueError(f"one dataset cannot hold {' and '.join(sorted(self._kinds))}")
 
     @property
     def reads_ahead(self) -> bool:
@@ -90,7 +100,8 @@ class Index:
         ]
         raw = [piece for piece in pieces if isinstance(piece.inputs, RawInputs)]
         groups += [Group(piece.places, piece.inputs, _columns(piece.transform)) for piece in raw]
-        views = {piece.transform._views if piece.transform else 0 for piece in pieces} or {0}
+        groups += [Group(piece.places, piece.inputs, []) for piece in pieces if isinstance(piece.inputs, Media)]
+        views = {piece.views for piece in pieces} or {0}
         if len(views) > 1:
             raise ValueError("the parts of the dataset must all make the same number of views of an image")
         slots = tuple(map(Slot, range(views.pop())))
@@ -136,9 +147,10 @@ class Index:
         assert isinstance(reader, Stored)
         if reader._works_by_sample:
             raise NotIndexedError(reader._works_by_sample)
-        self.is_raw.add(reader._is_raw)
+        self.ways.add(reader._way)
+        self._kinds.add(reader._kind)
         if id(reader.transform) not in self.transforms:
-            self.transforms[id(reader.transform)] = own_transform(reader.transform)
+            self.transforms[id(reader.transform)] = reader._translate()
         transform = self.transforms[id(reader.transform)][0]
         read = self._readings.setdefault(id(reader), reader._start_reading()).read
         count = reader._count()
@@ -151,7 +163,8 @@ class Index:
         return find
 
     def _folder(self, dataset: Any) -> Finder:
-        self.is_raw.add(False)
+        self.ways.add(READ_FILES)
+        self._kinds.add(Stored._kind)
         if id(dataset.transform) not in self.transforms:
             self.transforms[id(dataset.transform)] = self._translate(dataset.transform)
         transform, samples = self.transforms[id(dataset.transform)][0], dataset.samples

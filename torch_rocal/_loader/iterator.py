@@ -13,6 +13,7 @@ import numpy as np
 
 from torch_rocal._decode.errors import decode_error
 from torch_rocal._decode.raw_staging import RawStaging
+from torch_rocal._decode.staging import Staging
 from torch_rocal._loader.engine import History, Settings
 from torch_rocal._loader.job import Job, Outcome
 from torch_rocal._loader.lanes import Lane, Lanes, Reusable
@@ -141,7 +142,7 @@ class Epoch(Iterator[Any]):
         job.prepare()
         history.stats.host_wait_seconds += time.perf_counter() - start
         for staging in job.stagings:
-            if isinstance(staging, RawStaging):
+            if not isinstance(staging, Staging):
                 continue
             # It follows the largest batches of late, so that one outlier does not keep all buffers large.
             mean = staging.record_bytes // len(staging.inputs) + 1
@@ -225,6 +226,9 @@ class Epoch(Iterator[Any]):
             stats.read_seconds += staging.read_seconds
             if isinstance(staging, RawStaging):
                 stats.raw_samples += len(staging.inputs) - len(staging.errors)
+                continue
+            if not isinstance(staging, Staging):
+                stats.decoded_on_host += len(staging.inputs) - len(staging.errors)
                 continue
             stats.decoded_on_host += len(staging.host_pixels)
             stats.decoded_on_device += len(staging.inputs) - len(staging.host_reasons)

@@ -13,6 +13,7 @@ from torch_rocal._batch import ImageBatch, Images, merge
 from torch_rocal._decode.decoding import Decoding, Memory
 from torch_rocal._decode.errors import DecodeError, naming_images
 from torch_rocal._decode.inputs import Options
+from torch_rocal._decode.media import Media, MediaStaging
 from torch_rocal._decode.placeholder import Resolved
 from torch_rocal._decode.raw import RawInputs
 from torch_rocal._decode.raw_staging import RawStaging
@@ -45,10 +46,13 @@ class Job:
         self._keys = self._own_keys = selection.keys if work.places is None else selection.keys[work.places]
         self._samples: NDArray[np.int64] | None = None  # Those to deliver, unless that is all.
         self.stands_in_for: NDArray[np.int64] | None = None  # The keys of a batch that has no good sample itself.
-        self.stagings: list[Staging | RawStaging] = []
+        self.stagings: list[Staging | RawStaging | MediaStaging] = []
         for group in work.groups:
             options = Options(group.mode, settings.options.apply_exif_orientation) if group.mode else settings.options
             pin_limit = pinnable - self.staged_bytes if settings.device.type == "cuda" else 0
+            if isinstance(group.inputs, Media):
+                self.stagings.append(group.inputs.stage(self._keys[group.owners], options, pin_limit))
+                continue
             if isinstance(group.inputs, RawInputs):
                 self.stagings.append(RawStaging(group.inputs, options, pin_limit=pin_limit))
                 continue
@@ -105,6 +109,9 @@ class Job:
             if isinstance(staging, Staging):
                 outcome.decodings.append(Decoding(staging, rows, memory))
                 results = self._transform(group, outcome.decodings[-1], places, rows, resolved)
+            elif isinstance(staging, MediaStaging):
+                results = dict(enumerate(staging.run(rows, torch.from_numpy(self._keys[places]), memory)))
+                outcome.tensors += [leaf for leaf in pytree.tree_leaves(results) if isinstance(leaf, torch.Tensor)]
             else:
                 uploaded = staging.upload(rows, self._settings.device)
                 is_plain = isinstance(uploaded, list) or not staging.inputs.form.is_image
@@ -179,6 +186,10 @@ class Job:
         def fill(leaf: Any) -> Any:
             if isinstance(leaf, Slot):
                 parts: Any = columns[leaf.position]
+                if isinstance(media := self.stagings[0], MediaStaging):
+                    column = media.join(parts, self._settings.memory_format)
+                    outcome.tensors += [each for each in pytree.tree_leaves(column) if isinstance(each, torch.Tensor)]
+                    return column
                 if any(isinstance(arrays, list) for _, arrays in parts):
                     return _as_list(parts, outcome.tensors)
                 leaf = self._in_memory_format(merge(parts))
@@ -198,7 +209,10 @@ class Job:
         found: dict[tuple[int, int], torch.Tensor] = {}
         for position, parts in columns.items():
             for places, images in parts:
-                outcome.tensors.append(_storage_of(images))
+                if isinstance(media := self.stagings[0], MediaStaging):
+                    images = list(media.split(images))
+                else:
+                    outcome.tensors.append(_storage_of(images))
                 found |= {(place, position): image for place, image in zip(places.tolist(), images, strict=True)}
 
         def fill(place: int, sample: Any) -> Any:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch_rocal._decode.encoded import Deferrable
 from torch_rocal._decode.errors import DecodeError
 from torch_rocal._decode.inputs import Inputs
+from torch_rocal._decode.media import Media
 from torch_rocal._decode.placeholder import Passed
 from torch_rocal._decode.raw import RawInputs
 from torch_rocal._targets.transfer import reduce_together
@@ -48,8 +49,8 @@ class Group:
     """Images that are decoded together, once for all the columns that are made of them."""
 
     owners: NDArray[np.int64]  # Each one's sample.
-    inputs: Inputs | RawInputs
-    columns: list[Column]
+    inputs: Inputs | RawInputs | Media
+    columns: list[Column]  # `Media` knows its own.
     mode: str | None = None
     stacks: bool = False  # Images whose sizes happen to agree become a tensor, as in the stock loader.
 

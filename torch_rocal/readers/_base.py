@@ -14,6 +14,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from torch_rocal._decode.encoded import EncodedImage
 from torch_rocal._decode.inputs import Inputs
+from torch_rocal._decode.media import Media
 from torch_rocal._decode.raw import Raw, RawInputs
 from torch_rocal._keys import check_shard, shuffled
 from torch_rocal.readers._columns import Columns, row
@@ -24,6 +25,8 @@ from torch_rocal.transforms._torchvision import Translation
 
 Self = TypeVar("Self", bound="Reader")
 
+READ_FILES = "{threads} native threads read the files"
+COPY_ARRAYS = "Stored arrays are copied to the device, with no decoder"
 _NO_TRANSFORM = "joined readers keep their own transforms; set that of each in `datasets`"
 
 
@@ -117,7 +120,8 @@ class Stored(Reader):
 
     # Why the loader must call `_sample` for each, in workers if it has any, and not `_read`.
     _works_by_sample: str | None = None
-    _is_raw = False  # Whether `_read` gives arrays.
+    _kind = "images"  # One batch has samples of one kind.
+    _way = READ_FILES  # How the loader gets its samples, for `explain`. It may ask for the count of `{threads}`.
     _translated: tuple[object, Transform | None] = (None, None)
 
     @property
@@ -130,12 +134,13 @@ class Stored(Reader):
             raise TypeError(f"transform must be callable, not {transform!r}; a reader's options are keyword arguments")
         self._transform = transform
 
-    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs | RawInputs, Columns]:
+    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs | RawInputs | Media, Columns]:
         """Where those samples' images are, and their targets. No index is negative."""
         raise NotImplementedError
 
     def _sample(self, index: int) -> Any:
         inputs, targets = self._read(np.array([index]))
+        assert not isinstance(inputs, Media)  # Their readers decode a sample themselves.
         source = inputs.source(0)
         if isinstance(source, Raw) and not source.form.is_image:
             return torch.from_numpy(np.array(source.array, source.form.dtype, order="C")), row(targets, 0)
@@ -152,9 +157,13 @@ class Stored(Reader):
         label = row(targets, 0)
         return os.path.basename(inputs.name(0)) + (f" {label}" if isinstance(label, int) else "")
 
+    def _translate(self) -> tuple[Any, list[str]]:
+        """Its transform as the loader runs it, and the steps of that which are not exact."""
+        return own_transform(self.transform)
+
     def _own_transform(self) -> Transform | None:
         if self._translated[0] is not self.transform:
-            self._translated = (self.transform, own_transform(self.transform)[0])
+            self._translated = (self.transform, self._translate()[0])
         return self._translated[1]
 
 

@@ -14,7 +14,7 @@ from torch_rocal._decode.encoded import EncodedImage
 from torch_rocal._decode.inputs import Inputs, Names
 from torch_rocal._decode.raw import Form, RawInputs, Shape
 from torch_rocal._targets.values import Objects
-from torch_rocal.readers._base import Stored
+from torch_rocal.readers._base import COPY_ARRAYS, READ_FILES, Stored
 from torch_rocal.readers._cache import cached
 from torch_rocal.readers._caffe_records import BOXES, FLOATS, parse_caffe, parse_caffe2
 from torch_rocal.readers._columns import Columns
@@ -50,6 +50,7 @@ class _Database(Stored):
         if is_raw is None:
             self._works_by_sample = self._works_by_sample or "it has both raw and encoded images"
         self._is_raw = bool(is_raw)
+        self._way = COPY_ARRAYS if is_raw else READ_FILES
         height, width = _common(self._shapes[:, 1], good), _common(self._shapes[:, 2], good)
         size = (height, width) if height and width else None
         self._form = Form(np.dtype(np.uint8), size, is_interleaved=self._is_interleaved)

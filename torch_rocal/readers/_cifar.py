@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from torch_rocal._decode.inputs import Names
 from torch_rocal._decode.raw import Form, RawInputs
-from torch_rocal.readers._base import Stored
+from torch_rocal.readers._base import COPY_ARRAYS, Stored
 from torch_rocal.readers._paths import PathLike, as_list, find_files
 
 _SHAPE = (3, 32, 32)
@@ -35,7 +35,7 @@ class Cifar10(Stored):
         targets: The label of each sample, as an array.
     """
 
-    _is_raw = True
+    _way = COPY_ARRAYS
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch_rocal._decode.inputs import Names
 from torch_rocal._decode.pillow import describe
 from torch_rocal._decode.raw import Form, RawInputs, Shape, image_fault
-from torch_rocal.readers._base import Stored
+from torch_rocal.readers._base import COPY_ARRAYS, Stored
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._npy import NpyError, read_data, read_header
 from torch_rocal.readers._paths import PathLike, Texts, find_files, pack
@@ -34,7 +34,7 @@ class Numpy(Stored):
         files: The path of each sample.
     """
 
-    _is_raw = True
+    _way = COPY_ARRAYS
 
     def __init__(
         self,
