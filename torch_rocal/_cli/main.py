@@ -1,16 +1,20 @@
 """Parses the command line, runs a command, and turns its failure into a message and an exit status."""
 
 import argparse
+import io
+import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
-from torch_rocal import DecodeError
-from torch_rocal._cli import bench, build
+from tqdm import tqdm
+
+from torch_rocal._cli import bench, build, gemm_sizes
 from torch_rocal._cli.errors import CommandError
 from torch_rocal._ops.build import BuildError
 
-COMMANDS = {"bench": bench, "build": build}
+COMMANDS = {"bench": bench, "build": build, "gemm-sizes": gemm_sizes}
 
 EXAMPLES = """\
 examples:
@@ -41,12 +45,32 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = make_parser().parse_args(argv)
     try:
-        COMMANDS[arguments.command].run(arguments)
-    except (CommandError, BuildError, DecodeError, OSError) as error:
-        print(f"torch-rocal {arguments.command}: error: {error}", file=sys.stderr)
-        return 1
+        try:
+            return run(make_parser().parse_args(argv))
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at its exit.
+        return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+
+
+def run(arguments: argparse.Namespace) -> int:
+    def say(kind: str, message: object) -> None:
+        tqdm.write(f"torch-rocal {arguments.command}: {kind}: {message}", file=sys.stderr)
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name may be in any encoding.
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *where, **more: say("warning", message)
+        try:
+            COMMANDS[arguments.command].run(arguments)
+        except BrokenPipeError:
+            raise
+        except (CommandError, BuildError, gemm_sizes.LogError, OSError) as error:
+            sys.stdout.flush()
+            say("error", error)
+            return 1
     return 0
