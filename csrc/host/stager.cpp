@@ -29,6 +29,8 @@ struct Sample {
   int64_t record;   // Where its record starts, or `kNoRecord` for a sample that is left to Pillow.
   int64_t height, width;
   int64_t reason;  // The address of a string that says why it has no record.
+  int64_t progressive, color_space;
+  int64_t stretch_across, stretch_down;  // Of the second component, or 1.
 };
 
 // For an aligned record. An ordinary copy would first read the destination from memory, only to overwrite it.
@@ -153,6 +155,11 @@ class Staging {
     sample.record = at;
     sample.height = frame.transposed() ? frame.width : frame.height;
     sample.width = frame.transposed() ? frame.height : frame.width;
+    sample.progressive = frame.progressive;
+    sample.color_space = int64_t(frame.color_space);
+    const jpeg::Component& chroma = frame.components[frame.component_count > 1];
+    sample.stretch_across = chroma.stretch_across;
+    sample.stretch_down = chroma.stretch_down;
     return nullptr;
   }
 

@@ -17,7 +17,10 @@ from torch_rocal._ops import host_library
 from torch_rocal._threads import pillow_threads
 
 # The columns of `Sample` in csrc/host/stager.cpp.
-ADDRESS, LENGTH, OFFSET, RECORD, HEIGHT, WIDTH, REASON = range(7)
+ADDRESS, LENGTH, OFFSET, RECORD, HEIGHT, WIDTH, REASON, CODING = range(8)
+COLUMNS = CODING + 4
+_COLOR_SPACES = ("grey", "YCbCr", "RGB", "CMYK", "YCCK")  # In csrc/common/jpeg/record.h.
+_SUBSAMPLINGS = {(1, 1): "4:4:4", (2, 1): "4:2:2", (2, 2): "4:2:0", (1, 2): "4:4:0", (4, 1): "4:1:1", (4, 2): "4:1:0"}
 NO_RECORD = -1
 TYPICAL_FILE_BYTES = 128 << 10
 _POLL_SECONDS = 2e-4
@@ -37,7 +40,7 @@ class Staging:
         self.read_seconds = 0.0
         self._pin_limit = pin_limit
         self._futures: dict[int, Future[NDArray[np.uint8] | DecodeError]] = {}
-        self._samples = np.empty((len(inputs), REASON + 1), np.int64)
+        self._samples = np.empty((len(inputs), COLUMNS), np.int64)
         self._samples[:, ADDRESS], self._samples[:, LENGTH] = inputs.addresses, inputs.lengths
         self._samples[:, OFFSET] = NO_OFFSET if inputs.offsets is None else inputs.offsets
         self._samples[list(inputs.faults), LENGTH : OFFSET + 1] = 0, NO_OFFSET
@@ -66,6 +69,15 @@ class Staging:
 
     def sizes(self, rows: NDArray[np.int64]) -> torch.Tensor:
         return torch.from_numpy(self._samples[rows, HEIGHT : WIDTH + 1])
+
+    def codings(self, rows: NDArray[np.int64]) -> dict[str, int]:
+        """How many of those images are of each kind of JPEG. All must have records."""
+        found = {}
+        kinds, counts = np.unique(self._samples[rows, CODING:], axis=0, return_counts=True)
+        for (progressive, space, across, down), count in zip(kinds.tolist(), counts.tolist(), strict=True):
+            subsampling = " " + _SUBSAMPLINGS.get((across, down), f"{across} x {down}") if space else ""
+            found[f"{'progressive ' * progressive}JPEG, {_COLOR_SPACES[space]}{subsampling}"] = count
+        return found
 
     def poll(self) -> bool:
         """Moves the work on, and tells whether `wait` would return at once."""
