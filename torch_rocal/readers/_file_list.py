@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -16,7 +16,7 @@ from torch_rocal._decode.inputs import IS_PATH, Inputs
 from torch_rocal.readers._base import Stored
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._columns import NO_LABEL
-from torch_rocal.readers._list_parser import IMAGE, NUMBER, Column, Syntax, line_error, read_rows
+from torch_rocal.readers._list_parser import IMAGES, NUMBER, Column, Kind, Syntax, line_error, read_rows
 from torch_rocal.readers._paths import PathLike, Texts, absolute, as_list, pack
 
 _LONGEST_PATH = 4096  # Linux's PATH_MAX.
@@ -68,20 +68,19 @@ class FileList(Stored):
         if callable(root):  # Most readers have their transform in this place.
             raise TypeError(f"root must be a folder, not {type(root).__name__}; a transform goes in transform=")
         self.path, self.root, self.transform = path, root, transform
-        files, syntax = as_list(path, "path"), _checked(Syntax(columns, header, delimiter, encoding))
-        given = None if classes is None else _checked_classes(classes)
+        files, syntax = as_list(path, "path"), checked_syntax(Syntax(columns, header, delimiter, encoding))
+        given = None if classes is None else checked_classes(classes)
         for file in files:
             if not os.path.isfile(file):
                 raise FileNotFoundError(f"{file} is not a file; FileList takes a text file that lists images")
-        if root is not None and not os.path.isdir(absolute(root)):
-            raise FileNotFoundError(f"the root {absolute(root)} is not a folder")
-        index = cached("list", files, (tuple(syntax), given), lambda scan: _index(files, syntax, given, scan))
+        folders, labels = list_folders(files, root), Labels(given, IMAGES)
+        options = (tuple(syntax), given)
+        index = cached("list", files, options, lambda scan: index_lists(files, syntax, IMAGES, labels, scan))
         names = Texts(index["classes"])
         self.classes = [names[number] for number in range(len(names))]
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
         self.targets = index["targets"]
-        folders = [os.path.dirname(file) if root is None else absolute(root) for file in files]
-        self._paths = _RootedPaths(index["paths"], folders, index["ends"])
+        self._paths = RootedPaths(index["paths"], folders, index["ends"])
 
     def _count(self) -> int:
         return len(self._paths)
@@ -93,7 +92,7 @@ class FileList(Stored):
         return self._paths.inputs(indices), np.asarray(self.targets)[indices]
 
 
-class _RootedPaths(Texts):
+class RootedPaths(Texts):
     """Paths that get their folder when they are read, so that the index neither repeats it nor depends on it."""
 
     def __init__(self, packed: NDArray[np.uint8], folders: list[str], ends: NDArray[np.int64]) -> None:
@@ -113,7 +112,14 @@ class _RootedPaths(Texts):
         return Inputs(addresses, np.full(len(rows), IS_PATH), rows)
 
 
-def _checked(syntax: Syntax) -> Syntax:
+def list_folders(files: list[str], root: PathLike | None) -> list[str]:
+    """Where each list's relative paths start from."""
+    if root is not None and not os.path.isdir(absolute(root)):
+        raise FileNotFoundError(f"the root {absolute(root)} is not a folder")
+    return [os.path.dirname(file) if root is None else absolute(root) for file in files]
+
+
+def checked_syntax(syntax: Syntax) -> Syntax:
     columns, header, delimiter, encoding = syntax
     if header not in (None, True, False) or type(header) is int:  # In pandas, 0 would mean that there is one.
         raise ValueError(f"header must be True, False or None, not {header!r}")
@@ -137,7 +143,7 @@ def _checked(syntax: Syntax) -> Syntax:
     return Syntax(columns, header, delimiter, encoding)
 
 
-def _checked_classes(classes: Sequence[str]) -> tuple[str, ...] | None:
+def checked_classes(classes: Sequence[str]) -> tuple[str, ...] | None:
     if isinstance(classes, str | set) or not all(isinstance(name, str) for name in classes):
         raise TypeError(f"classes must be a list of names, not {classes!r}")
     names = tuple(unicodedata.normalize("NFC", str(name)) for name in classes)
@@ -146,10 +152,19 @@ def _checked_classes(classes: Sequence[str]) -> tuple[str, ...] | None:
     return names or None  # As the `classes` of a list with numbers are.
 
 
-class _Labels:
+class Targets(Protocol):
+    """Collects what the lists have beside their paths."""
+
+    def add(self, label: str | None, file: str, line: int) -> None: ...
+
+    def arrays(self) -> Arrays: ...
+
+
+class Labels:
     """Collects the labels of all lists, which must be of one kind."""
 
-    def __init__(self, classes: tuple[str, ...] | None) -> None:
+    def __init__(self, classes: tuple[str, ...] | None, listed: Kind) -> None:
+        self._listed = listed
         self._values = array.array("q")
         self._is_closed = classes is not None
         self._names = {name: number for number, name in enumerate(classes or ())}
@@ -190,7 +205,7 @@ class _Labels:
             cause = f"the label {name!r} is not among the {len(self._names)} classes that were given"
         elif NUMBER.fullmatch(name):
             cause = f"the label {name!r} is not a plain whole number; write it as one, or pass all labels as classes="
-        elif IMAGE.search(name):
+        elif self._listed.ending.search(name):
             cause = f"the label {name!r} is a file's name; add the label, or choose other columns="
         elif (other := self._spellings.setdefault(_plainly(name), name)) != name:
             cause = f"{name!r} and {other!r} may be one class or two; spell them alike, or pass all labels as classes="
@@ -210,17 +225,17 @@ def _plainly(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
-def _index(files: list[str], syntax: Syntax, classes: tuple[str, ...] | None, scan: Scan) -> Arrays:
+def index_lists(files: list[str], syntax: Syntax, kind: Kind, labels: Targets, scan: Scan) -> Arrays:
     """All paths as listed, their labels, the classes' names, and the count of samples up to each list's end."""
-    paths, labels, ends, count = bytearray(), _Labels(classes), [0], 0
+    paths, ends, count = bytearray(), [0], 0
     for file in files:
         scan.watch(file)
         has_endings = False
-        for line, path, label in read_rows(file, syntax):
+        for line, path, label in read_rows(file, syntax, kind):
             paths += _encoded_path(path, file, line)
             labels.add(label, file, line)
             if count == ends[-1]:
-                has_endings = bool(IMAGE.search(path))
+                has_endings = bool(kind.ending.search(path))
             elif has_endings and "." not in path and "/" not in path and "\\" not in path:
                 cause = f'{path[:80]!r} may be a file, a total or a note; start it with "./" or with "# "'
                 raise line_error(file, line, cause)
@@ -228,7 +243,7 @@ def _index(files: list[str], syntax: Syntax, classes: tuple[str, ...] | None, sc
             if not count % _ROWS_A_REPORT:
                 scan.advance(_ROWS_A_REPORT)
         if count == ends[-1]:
-            raise ValueError(f"{file} lists no images")
+            raise ValueError(f"{file} lists no {kind.plural}")
         ends.append(count)
     paths += b" " * _LONGEST_PATH
     return {"paths": np.frombuffer(paths, np.uint8), "ends": np.array(ends[1:], np.int64), **labels.arrays()}

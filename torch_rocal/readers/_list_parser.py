@@ -13,14 +13,9 @@ from typing import NamedTuple, NoReturn, TextIO
 Column = int | str
 Row = tuple[int, str, str | None]  # The line's number, the path and the label.
 
-_ENDING = r"\.(?:jpe?g|jpe|jfif|png|p[pgbn]m|bmp|tiff?|webp|gif|avif|jp2|tga)"
-IMAGE = re.compile(_ENDING + r"\Z", re.IGNORECASE)
 NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
-_AFTER_IMAGE = re.compile(_ENDING + r"""["']?(?: *([\t;,|])|\s)""", re.IGNORECASE)
-_SPACE_AFTER_IMAGE = re.compile(_ENDING + r"\s", re.IGNORECASE)
 _LIKE_A_FILE = re.compile(r"[/\\]|\.[A-Za-z]\w{1,4}\Z")
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
-_PATH_HEADING = re.compile(r"(image|img|file|photo|picture|relative|full)?s?(file)?(path|name|id)?s?")
 _LABEL_HEADING = re.compile(r"(label|class|category|target)(s|es|id|idx|index|name)?")
 _DELIMITERS = "\t;,|"
 _SPACES = " "
@@ -33,6 +28,20 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _IF_A_TITLE = 'start it with "# " if it is a title or a note'
+
+
+class Kind:
+    """What a list names. The endings of such files, and the headings of their column, show where the paths are."""
+
+    def __init__(self, plural: str, endings: str, headings: str) -> None:
+        self.plural = plural
+        self.ending = re.compile(rf"\.(?:{endings})\Z", re.IGNORECASE)
+        self.before_delimiter = re.compile(rf"""\.(?:{endings})["']?(?: *([\t;,|])|\s)""", re.IGNORECASE)
+        self.before_space = re.compile(rf"\.(?:{endings})\s", re.IGNORECASE)
+        self.heading = re.compile(rf"({headings}|file|relative|full)?s?(file)?(path|name|id)?s?")
+
+
+IMAGES = Kind("images", "jpe?g|jpe|jfif|png|p[pgbn]m|bmp|tiff?|webp|gif|avif|jp2|tga", "image|img|photo|picture")
 
 
 class Syntax(NamedTuple):
@@ -48,10 +57,10 @@ def line_error(file: str, number: int, cause: str) -> ValueError:
     return ValueError(f"{file}, line {number}: {cause}")
 
 
-def read_rows(file: str, syntax: Syntax) -> Iterator[Row]:
+def read_rows(file: str, syntax: Syntax, kind: Kind = IMAGES) -> Iterator[Row]:
     """Bytes that are not of the encoding come out as U+FFFD, since they do no harm in a column that is not used."""
     with open(file, encoding=_encoding(file, syntax.encoding), errors="replace") as text:
-        yield from _Parser(file, text, syntax).rows()
+        yield from _Parser(file, text, syntax, kind).rows()
 
 
 def _encoding(file: str, given: str | None) -> str:
@@ -63,8 +72,8 @@ def _encoding(file: str, given: str | None) -> str:
 
 
 class _Parser:
-    def __init__(self, file: str, text: TextIO, syntax: Syntax) -> None:
-        self._file, self._text, self._syntax = file, text, syntax
+    def __init__(self, file: str, text: TextIO, syntax: Syntax, kind: Kind) -> None:
+        self._file, self._text, self._syntax, self._kind = file, text, syntax, kind
         self._number = 0  # Of the line where the latest row starts.
         self._within_row = False
         self._declared: str | None = None
@@ -109,7 +118,7 @@ class _Parser:
             line = line.strip("\ufeff\x1a")  # Joined files keep their byte-order marks, and DOS ends one in Ctrl-Z.
             bare = line.strip()
             if bare.startswith(("#", '"# ')):
-                if bare[1:2] not in "# \t" and _AFTER_IMAGE.search(bare + " "):
+                if bare[1:2] not in "# \t" and self._kind.before_delimiter.search(bare + " "):
                     self._fail(f'{bare!r} may be a comment or a file; start it with "# " or with "./#"')
             elif number == 1 and len(bare) == 5 and bare.startswith("sep="):  # Excel's way to name the delimiter.
                 self._declared = bare[4]
@@ -138,8 +147,8 @@ class _Parser:
             self._fail(f'a quote is unmatched ({error}); within a quoted field, write a quote as ""')
 
     def _find_delimiter(self, line: str) -> str:
-        bare = _QUOTED.sub(lambda field: "x.jpg" if IMAGE.search(field[0][:-1]) else "x", line.rstrip("\n"))
-        if after := _AFTER_IMAGE.search(bare.rstrip()):
+        bare = _QUOTED.sub(lambda field: "x.jpg" if self._kind.ending.search(field[0][:-1]) else "x", line.rstrip("\n"))
+        if after := self._kind.before_delimiter.search(bare.rstrip()):
             is_padding = after[1] == "\t" and (further := bare[after.end() :].lstrip()[:1]) and further in _DELIMITERS
             return further if is_padding else after[1] or _SPACES
         found = [each for each in _DELIMITERS if each in (bare if each != "\t" else bare.rstrip())]
@@ -151,14 +160,14 @@ class _Parser:
         first, second = top[0], top[1] if len(top) > 1 else []
         if self._syntax.header is not None:
             return self._syntax.header
-        if any(map(IMAGE.search, first)):
+        if any(map(self._kind.ending.search, first)):
             return False
-        if _headed(first, _PATH_HEADING) or _headed(first, _LABEL_HEADING):
+        if _headed(first, self._kind.heading) or _headed(first, _LABEL_HEADING):
             return True
         if any(map(_LIKE_A_FILE.search, first)):
             return False
         has_number = any(map(NUMBER.fullmatch, first))
-        if has_number and not any(map(IMAGE.search, second)):
+        if has_number and not any(map(self._kind.ending.search, second)):
             return False
         if not has_number and len(first) == len(second) and any(map(NUMBER.fullmatch, second)):
             return True
@@ -167,8 +176,8 @@ class _Parser:
     def _choose_columns(self, header: list[str] | None, first: list[str]) -> tuple[int, int | None]:
         pairs = itertools.zip_longest(header or [], first[: len(header or first)])
         used = [place for place, pair in enumerate(pairs) if any(pair)]
-        images = [place for place in used if place < len(first) and IMAGE.search(first[place])]
-        paths = images or _headed(header or [], _PATH_HEADING) or used[:1]
+        images = [place for place in used if place < len(first) and self._kind.ending.search(first[place])]
+        paths = images or _headed(header or [], self._kind.heading) or used[:1]
         others = [place for place in used if place not in paths]
         named = _headed(header or [], _LABEL_HEADING)
         if len(paths) == 1:
@@ -225,7 +234,7 @@ class _Parser:
                 continue
             path, label = self._split(line.strip())
             labelled = bool(label) if labelled is None else labelled
-            if labelled != bool(label) or (not label and _AFTER_IMAGE.search(path)):
+            if labelled != bool(label) or (not label and self._kind.before_delimiter.search(path)):
                 self._fail(
                     f"{line.strip()!r} is not {'a path, a space and a label' if labelled else 'a path alone'}, as "
                     f'line {top} is; write all rows alike, and start a title or a note with "# "'
@@ -233,12 +242,12 @@ class _Parser:
             yield self._number, path, label or None
 
     def _split(self, line: str) -> tuple[str, str]:
-        """Both parts may have spaces, so quotes or the image's ending must show where the path stops."""
+        """Both parts may have spaces, so quotes or the file's ending must show where the path stops."""
         if quoted := _QUOTED.match(line):
             path, rest = _unquoted(quoted[0]), line[quoted.end() :]
-        elif ending := _SPACE_AFTER_IMAGE.search(line):
+        elif ending := self._kind.before_space.search(line):
             path, rest = line[: ending.end() - 1], line[ending.end() - 1 :]
-        elif IMAGE.search(line) or len(words := line.split()) == 1:
+        elif self._kind.ending.search(line) or len(words := line.split()) == 1:
             return line, ""
         elif len(words) == 2:
             return words[0], _unquoted(words[1])

@@ -4,7 +4,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -143,6 +143,9 @@ class Texts:
     def __getitem__(self, index: int) -> str:
         index = range(len(self))[index]
         return os.fsdecode(self._text[self._starts[index] : self._starts[index + 1] - 1].tobytes())
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.__getitem__, range(len(self)))
 
 
 class Paths(Texts):
