@@ -1,6 +1,6 @@
 """Image loading for PyTorch: JPEG decoding and augmentation on the GPU, with Pillow's pixels."""
 
-from torch_rocal import detection, readers, transforms
+from torch_rocal import audio, detection, readers, transforms
 from torch_rocal._batch import ImageBatch
 from torch_rocal._decode import DecodeError, EncodedImage, collate, decode, read_image
 from torch_rocal._loader import DataLoader
@@ -10,6 +10,7 @@ __all__ = [
     "DecodeError",
     "EncodedImage",
     "ImageBatch",
+    "audio",
     "collate",
     "decode",
     "detection",

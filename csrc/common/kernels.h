@@ -1,6 +1,7 @@
 // What a kernel library (for a GPU, or the emulator) offers to the host library. Each call only queues work.
 #pragma once
 
+#include "common/audio/job.h"
 #include "common/augment/job.h"
 #include "common/compress/job.h"
 #include "common/jpeg/job.h"
@@ -17,6 +18,9 @@ struct Kernels {
   void (*compress_jpeg)(const compress::Plan& plan, uint8_t* workspace, const uint8_t* source, uint8_t* output,
                         void* stream);
   void (*match_anchors)(const matching::Job& job, void* stream);
+  void (*unpack_sounds)(const audio::Unpacking& job, void* stream);
+  void (*resample_sounds)(const audio::Resampling& job, void* stream);
+  void (*noise_for_sounds)(const audio::Noise& job, void* stream);
 };
 
 TR_EXPORT const Kernels* torch_rocal_kernels();

@@ -1,5 +1,6 @@
 // The entry point of a kernel library.
 #include "common/kernels.h"
+#include "hip/audio/stages.h"
 #include "hip/augment/stages.h"
 #include "hip/compress/stages.h"
 #include "hip/jpeg/stages.h"
@@ -52,7 +53,8 @@ void match_anchors(const matching::Job& job, void* handle) {
 }  // namespace
 
 const Kernels* torch_rocal_kernels() {
-  static const Kernels kernels{augment_images, decode_jpeg, resample_images, compress_jpeg, match_anchors};
+  static const Kernels kernels{augment_images, decode_jpeg,   resample_images, compress_jpeg,
+                               match_anchors,  audio::unpack, audio::resample, audio::make_noise};
   return &kernels;
 }
 

@@ -58,6 +58,9 @@ def calls(device):
             zeros(2, 3, 20, 30),
             None,
         ),
+        "unpack_sounds": (dense.flatten(), torch.tensor([[0, 9, 2, 2], [40, 5, 1, 2]]), 2, 9),
+        "resample_sounds": (corners[None], torch.tensor([[4, 7, 2, 3]]), 6, 6, 0.99),
+        "noise_for_sounds": (corners[None], torch.tensor([[3, 7, 5]])),
         "draw_shares": (keys, 1, 3, 0.2),
         "draw_pasted_boxes": (keys, 1, sizes, 1.0),
         "draw_erased_boxes": (keys, 1, sizes, 0.1, 0.3, 0.5, 2.0),
@@ -95,6 +98,11 @@ def test_every_operator_passes_opcheck(calls):
         ("match_anchors", 2, lambda counts: counts[:2], "counts must add up"),
         ("match_anchors", 2, lambda counts: counts + torch.tensor([1, -1, 0]), "counts must add up"),
         ("match_anchors", 3, lambda _: 0.6, "low <= high"),
+        ("unpack_sounds", 0, lambda source: source[:48], "outside its buffer"),
+        ("unpack_sounds", 3, lambda width: width - 1, "does not fit"),
+        ("resample_sounds", 0, lambda source: source[..., :3], "does not fit"),
+        ("resample_sounds", 1, lambda rows: rows * torch.tensor([1, 1, 0, 1]), "ratio is out of range"),
+        ("resample_sounds", 2, lambda width: width - 1, "does not fit"),
     ],
 )
 def test_arguments_are_checked_before_memory_is_touched(calls, name, position, spoil, message):

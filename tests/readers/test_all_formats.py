@@ -39,7 +39,7 @@ WRITERS = {
     "Caffe2LMDB": write_caffe2,
     "Parquet": write_parquet,
 }
-TESTED_BY_THEMSELVES = {"Coco", "Cifar10", "Numpy", "External"}  # Their samples are of other kinds.
+TESTED_BY_THEMSELVES = {"Audio", "Coco", "Cifar10", "Numpy", "External"}  # Their samples are of other kinds.
 
 
 @pytest.fixture(params=WRITERS)

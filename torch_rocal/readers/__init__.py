@@ -1,5 +1,6 @@
 """Datasets that index stored samples, for `torch_rocal.DataLoader` to read."""
 
+from torch_rocal.readers._audio import Audio
 from torch_rocal.readers._caffe import Caffe2LMDB, CaffeLMDB
 from torch_rocal.readers._cifar import Cifar10
 from torch_rocal.readers._coco import Coco
@@ -13,6 +14,7 @@ from torch_rocal.readers._tfrecord import TFRecord
 from torch_rocal.readers._webdataset import WebDataset
 
 __all__ = [
+    "Audio",
     "Caffe2LMDB",
     "CaffeLMDB",
     "Cifar10",

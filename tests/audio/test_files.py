@@ -1,0 +1,167 @@
+"""Each format, whole and spoiled."""
+
+import os
+import struct
+
+import pytest
+import torch
+from sounds import assert_sounds, read_with_ffmpeg, read_with_soundfile, wave, with_ffmpeg, with_soundfile, write_sounds
+
+from torch_rocal import DataLoader, DecodeError, readers
+from torch_rocal.audio import _ffmpeg
+
+NATIVE = {
+    "wav": ("WAV", "PCM_16", 8000, 1),
+    "u8.wav": ("WAV", "PCM_U8", 11025, 2),
+    "24.wav": ("WAVEX", "PCM_24", 96000, 6),
+    "float.wav": ("WAV", "FLOAT", 44100, 3),
+    "ulaw.wav": ("WAV", "ULAW", 8000, 1),
+    "flac": ("FLAC", "PCM_16", 16000, 1),
+    "24.flac": ("FLAC", "PCM_24", 48000, 2),
+    "ogg": ("OGG", "VORBIS", 22050, 2),
+    "opus": ("OGG", "OPUS", 48000, 1),
+    "mp3": ("MP3", "MPEG_LAYER_III", 44100, 2),
+}
+BY_FFMPEG = {
+    "m4a": {},
+    "fast.m4a": {"movflags": "faststart"},
+    "alac.m4a": {"codec": "alac", "movflags": "faststart"},
+    "bare.mp3": {"format": "mp3", "codec": "libmp3lame", "write_xing": "0"},
+    "aiff": {"format": "aiff", "codec": "pcm_s16be"},
+}
+LENGTH = 20_000
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sounds")
+    paths = {name: folder / f"a.{name}" for name in (*NATIVE, *BY_FFMPEG)}
+    for name, (format, subtype, rate, channels) in NATIVE.items():
+        paths[name].write_bytes(with_soundfile(wave(LENGTH, channels), rate, format, subtype))
+    for name, options in BY_FFMPEG.items():
+        with_ffmpeg(paths[name], wave(LENGTH, 2), **options)
+    return paths
+
+
+def load(paths, device="cpu"):
+    [(sounds, _)] = DataLoader(readers.Audio(paths), len(paths), device=device)
+    return sounds
+
+
+def assert_refused(path, cause):
+    with pytest.raises(DecodeError, match=cause) as caught:
+        list(DataLoader(readers.Audio(path.parent), device="cpu"))
+    assert caught.value.sample == str(path)
+
+
+def test_all_formats_rates_and_channel_counts_share_a_batch(files, device):
+    expected = [(read_with_soundfile if name in NATIVE else read_with_ffmpeg)(path) for name, path in files.items()]
+    sounds = load(list(files.values()), device)
+    assert_sounds(sounds, [values for values, _ in expected], 1e-6)
+    assert sounds.sample_rates.tolist() == [rate for _, rate in expected]
+    assert sounds.device == device and sounds.lengths.is_cpu and sounds.data.shape[:2] == (len(files), 6)
+
+
+def test_no_python_decodes_the_common_formats(files, monkeypatch):
+    monkeypatch.delattr(_ffmpeg, "decode")
+    assert load([files[name] for name in NATIVE]).lengths.tolist() == [LENGTH] * len(NATIVE)
+
+
+def test_real_files_are_what_soundfile_reads(data):
+    paths = sorted(path for path in (data / "audio").glob("*/*") if path.suffix)
+    assert {path.suffix for path in paths} == {".wav", ".flac", ".ogg", ".opus", ".mp3"}
+    assert_sounds(load(paths), [read_with_soundfile(path)[0] for path in paths], 1e-6)
+
+
+def test_formats_are_told_by_content(files, tmp_path):
+    originals = [files["flac"], files["m4a"], files["wav"]]
+    assert_sounds(load(write_sounds(tmp_path, [path.read_bytes() for path in originals], ".mp3")), load(originals))
+
+
+@pytest.mark.parametrize("name", [name for name in (*NATIVE, *BY_FFMPEG) if name != "bare.mp3"])
+def test_a_file_that_is_cut_short_is_refused(files, tmp_path, name):
+    whole = files[name].read_bytes()
+    (tmp_path / f"a.{name}").write_bytes(whole[: len(whole) * 2 // 3])
+    assert_refused(tmp_path / f"a.{name}", "cut short|damaged")
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (b"", "the file is empty"),
+        (b"Dear Sir or Madam,\n" * 50, "no sound file of a known format"),
+        (b"fLaC" + bytes(100), "damaged|no sound"),
+        (with_soundfile(wave(0)), "holds no sound"),
+    ],
+    ids=["empty", "text", "header", "no values"],
+)
+def test_what_is_no_sound_is_refused(tmp_path, contents, cause):
+    (tmp_path / "a.wav").write_bytes(contents)
+    assert_refused(tmp_path / "a.wav", cause)
+
+
+def test_damage_inside_a_flac_file_is_found(files, tmp_path):
+    contents = bytearray(files["flac"].read_bytes())
+    contents[len(contents) // 2] ^= 0x10
+    (tmp_path / "a.flac").write_bytes(contents)
+    assert_refused(tmp_path / "a.flac", "damaged")
+
+
+def test_a_header_cannot_ask_for_any_amount_of_memory(files, tmp_path):
+    contents = bytearray(files["flac"].read_bytes())
+    contents[22:26] = b"\xff" * 4  # The count of samples, in STREAMINFO.
+    (tmp_path / "a.flac").write_bytes(contents)
+    assert_refused(tmp_path / "a.flac", "more than 178,956,970 values")
+
+
+def test_a_pipe_and_a_missing_file_are_refused_without_waiting(tmp_path):
+    os.mkfifo(tmp_path / "a.wav")
+    assert_refused(tmp_path / "a.wav", "not a regular file")
+    (tmp_path / "a.wav").unlink()
+    (tmp_path / "a.wav").symlink_to(tmp_path / "gone")
+    assert_refused(tmp_path / "a.wav", "No such file")
+
+
+@pytest.mark.parametrize("ending", ["m4a", "m3u8"])
+@pytest.mark.parametrize(
+    "text",
+    ["ffconcat version 1.0\nfile a.mp3\n", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\na.mp3\n#EXT-X-ENDLIST\n"],
+    ids=["concat", "playlist"],
+)
+def test_a_playlist_does_not_open_the_file_that_it_names(files, tmp_path, monkeypatch, text, ending):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.mp3").write_bytes(files["mp3"].read_bytes())
+    (tmp_path / f"list.{ending}").write_text(text)
+    with pytest.raises(DecodeError, match="no sound file of a known format"):
+        readers.Audio(tmp_path, extensions=[f".{ending}"])[0]
+
+
+def test_files_that_were_written_to_a_pipe_are_read_to_their_end(files, tmp_path):
+    wav, flac = bytearray(files["wav"].read_bytes()), bytearray(files["flac"].read_bytes())
+    struct.pack_into("<I", wav, wav.index(b"data") + 4, 0xFFFFFFFF)
+    flac[22:26] = bytes(4)
+    assert_sounds(load(write_sounds(tmp_path, [wav, flac])), load([files["wav"], files["flac"]]))
+
+
+@pytest.mark.parametrize("name", ["mp3", "opus"])
+def test_joined_files_are_read_past_the_first(files, tmp_path, name):
+    format, subtype, rate, channels = NATIVE[name]
+    second = with_soundfile(wave(LENGTH, channels, 1), rate, format, subtype)
+    assert load(write_sounds(tmp_path, [files[name].read_bytes() + second])).lengths[0] > 1.9 * LENGTH
+
+
+def test_any_spoiled_file_gives_a_sound_or_an_error(files, tmp_path):
+    spoiled = []
+    for path in files.values():
+        for reach in (40, 40, 200, 200, 2000, 2000):
+            contents = bytearray(path.read_bytes())
+            for place, value in zip(
+                torch.randint(reach, (3,)).tolist(), torch.randint(256, (3,)).tolist(), strict=True
+            ):
+                contents[place] = value
+            spoiled.append(contents)
+    write_sounds(tmp_path, spoiled)
+    loader = DataLoader(readers.Audio(tmp_path), 6, device="cpu", on_error="skip")
+    with pytest.warns(UserWarning, match="skipped"):
+        labels = {label for _, own in loader for label in own.tolist()}
+    assert labels and len(labels) + len(loader.errors) == len(spoiled)

@@ -1,0 +1,91 @@
+"""Changes of rate, by a ratio for each sound."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torch_rocal._ops import ops
+from torch_rocal.audio._base import WAVEFORMS, AudioTransform, draw, known_rates
+from torch_rocal.audio._batch import MAX_RATE, AudioBatch, Counts, for_each, whole_numbers
+from torch_rocal.audio._limits import checked_width
+from torch_rocal.transforms import _arguments as arguments
+from torch_rocal.transforms._random import Random
+
+_SPEED_UNITS = 10_000
+
+
+def resample(
+    sounds: AudioBatch, old: NDArray[np.int64], new: NDArray[np.int64], lobes: int, rolloff: float
+) -> AudioBatch:
+    """Makes `new` values of each `old` ones. The sample rates stay as they are."""
+    if (old == new).all():
+        return sounds
+    if sounds.data.requires_grad and torch.is_grad_enabled():
+        raise RuntimeError("resampling has no gradient; detach the sounds first")
+    lengths, channels = sounds.lengths.numpy(), sounds.channels.numpy()
+    new_lengths = -(-lengths * new // old)
+    rows = torch.from_numpy(np.stack([lengths, channels, old, new], axis=1))
+    width = checked_width(new_lengths, channels)
+    data = ops(sounds.device).resample_sounds(sounds.data, rows, width, lobes, rolloff)
+    return sounds._with(data, lengths=new_lengths)
+
+
+class _Filtering(AudioTransform):
+    _takes = WAVEFORMS
+
+    def __init__(self, lowpass_filter_width: int, rolloff: float) -> None:
+        super().__init__()
+        self.lowpass_filter_width = arguments.integer(lowpass_filter_width, "lowpass_filter_width", 1, 1024)
+        self.rolloff = arguments.number(rolloff, "rolloff", 0.01, 1)
+
+    def _scratch_bytes(self, sounds: AudioBatch, result: AudioBatch) -> int:
+        return 0
+
+
+class Resample(_Filtering):
+    """Brings each sound from its own rate to `sample_rate`, with torchaudio's Hann-windowed sinc.
+
+    Args:
+        sample_rate: In Hz: one, or one for each sound. A sound that has it already is not changed.
+        lowpass_filter_width: The sinc's zero crossings to either side. More give a sharper cut, and take longer.
+        rolloff: Where the filter cuts off, as a share of the lower of the two Nyquist frequencies.
+    """
+
+    def __init__(self, sample_rate: Counts, *, lowpass_filter_width: int = 6, rolloff: float = 0.99) -> None:
+        super().__init__(lowpass_filter_width, rolloff)
+        self.sample_rate = whole_numbers(sample_rate, "sample_rate", 1, MAX_RATE)
+
+    def _transform(self, sounds: AudioBatch, random: Random) -> AudioBatch:
+        rates = for_each(self.sample_rate, "sample_rate", len(sounds))
+        result = resample(sounds, known_rates(sounds, self), rates, self.lowpass_filter_width, self.rolloff)
+        return result._with(result.data, sample_rates=rates)
+
+
+class RandomSpeed(_Filtering):
+    """Plays each sound faster or slower, which shifts its pitch too. Its sample rate stays.
+
+    Args:
+        factor: The (min, max) to draw from, to four decimals. Above 1 is faster.
+        steps: Draws among only so many evenly spaced factors. Kaldi's speed perturbation has 3.
+        lowpass_filter_width: As for `Resample`.
+        rolloff: As for `Resample`.
+    """
+
+    def __init__(
+        self,
+        factor: arguments.Varied = (0.9, 1.1),
+        *,
+        steps: int | None = None,
+        lowpass_filter_width: int = 6,
+        rolloff: float = 0.99,
+    ) -> None:
+        super().__init__(lowpass_filter_width, rolloff)
+        self.factor = arguments.span(factor, "factor", 0.01, 100)
+        self.steps = None if steps is None else arguments.integer(steps, "steps", 2)
+
+    def _transform(self, sounds: AudioBatch, random: Random) -> AudioBatch:
+        (low, high), shares = self.factor, draw(random, 1)[:, 0]
+        if self.steps is not None:
+            shares = np.floor(shares * self.steps) / (self.steps - 1)
+        old = np.rint((low + shares * (high - low)) * _SPEED_UNITS).astype(np.int64)
+        return resample(sounds, old, np.full_like(old, _SPEED_UNITS), self.lowpass_filter_width, self.rolloff)

@@ -1,0 +1,153 @@
+"""From waveforms to spectrograms, and from those to mel bands."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional as F
+
+from torch_rocal.audio import _mel as mel
+from torch_rocal.audio._base import SPECTROGRAMS, WAVEFORMS, AudioTransform, known_rates
+from torch_rocal.audio._batch import AudioBatch
+from torch_rocal.audio._limits import MAX_VALUES, SoundError, checked_width
+from torch_rocal.audio._padding import cleared, upload
+from torch_rocal.transforms import _arguments as arguments
+from torch_rocal.transforms._random import Random
+
+_PAD_MODES = ("reflect", "constant")
+_MOST_BANDS = 1 << 20
+_FRAME_COUNT_BITS = 4
+
+
+class Spectrogram(AudioTransform):
+    """`abs(STFT) ** power`, as torchaudio's: (C, T) becomes (C, n_fft // 2 + 1, frames).
+
+    Args:
+        n_fft: The values in a frame.
+        win_length: Of the window, which lies in the middle of the frame; by default `n_fft`, or that of `window`.
+        hop_length: From one frame to the next; by default half the window.
+        window: Its weights; by default a periodic Hann window.
+        power: 2 gives powers, and 1 magnitudes.
+        center: Centres frame `i` on value `i * hop_length`. Otherwise it starts there, and must fit in the sound.
+        pad_mode: What centred frames find beyond a sound's own ends: its "reflect"ion, or "constant" zeros.
+    """
+
+    _takes = WAVEFORMS
+
+    def __init__(
+        self,
+        n_fft: int = 400,
+        win_length: int | None = None,
+        hop_length: int | None = None,
+        *,
+        window: torch.Tensor | None = None,
+        power: float = 2.0,
+        center: bool = True,
+        pad_mode: str = "reflect",
+    ) -> None:
+        super().__init__()
+        self.n_fft = arguments.integer(n_fft, "n_fft", 2, _MOST_BANDS)
+        self.win_length = None if win_length is None else arguments.integer(win_length, "win_length", 2, n_fft)
+        self.hop_length = None if hop_length is None else arguments.integer(hop_length, "hop_length", 1, MAX_VALUES)
+        self.window = None if window is None else torch.tensor(arguments.floats(window, "window"), device="cpu").float()
+        if self.window is not None and (len(self.window) > n_fft or win_length not in (None, len(self.window))):
+            raise ValueError(f"window must have win_length weights, and at most n_fft, not {len(self.window)}")
+        self.power = arguments.number(power, "power", arguments.POSITIVE)
+        self.center = bool(center)
+        if pad_mode not in _PAD_MODES:
+            raise ValueError(f"pad_mode must be one of {', '.join(map(repr, _PAD_MODES))}, not {pad_mode!r}")
+        if not center and pad_mode != "reflect":
+            raise ValueError("frames that are not centred stay inside the sound, so there is no pad_mode to choose")
+        self.pad_mode = pad_mode
+
+    def _transform(self, sounds: AudioBatch, random: Random) -> AudioBatch:
+        data, lengths, size, window = sounds.data, sounds.lengths.numpy(), self.n_fft, self._window()
+        hop, margin = self.hop_length or max(len(window) // 2, 1), size // 2 if self.center else 0
+        counts = ((lengths + 2 * margin - size) // hop + 1).clip(min=0) * (lengths > 0)
+        width = checked_width(counts, sounds.channels.numpy() * (size // 2 + 1))
+        if not width:
+            return sounds._with(data.new_zeros((*data.shape[:2], size // 2 + 1, 0)), lengths=counts)
+        # A GPU's FFT makes and keeps a plan for each count of frames, so the counts are kept few.
+        unit = 1 << max(width.bit_length() - _FRAME_COUNT_BITS, 0)
+        frames = -(-width // unit) * unit
+        padded = F.pad(data, (margin, max((frames - 1) * hop + size - margin - data.shape[-1], margin)))
+        if margin and self.pad_mode == "reflect":
+            places = upload(_reflections(lengths, margin), data.device)
+            targets, sources = places[:, :, None].expand(-1, -1, data.shape[1], -1)
+            padded.scatter_(-1, targets, data.gather(-1, sources))
+        before = (size - len(window)) // 2
+        weights = upload(np.pad(window, (before, size - len(window) - before)), data.device)
+        spectra = torch.fft.rfft(padded.unfold(-1, size, hop)[:, :, :frames] * weights)[:, :, :width]
+        if self.power == 2:
+            values = spectra.real.square().addcmul_(spectra.imag, spectra.imag)
+        else:
+            values = spectra.abs() if self.power == 1 else spectra.abs().pow(self.power)
+        return cleared(sounds._with(values.transpose(2, 3), lengths=counts))
+
+    def _window(self) -> NDArray[np.float32]:
+        if self.window is not None:
+            return self.window.numpy()
+        length = self.win_length or self.n_fft
+        return (np.sin(np.arange(length) * (np.pi / length)) ** 2).astype(np.float32)
+
+    def _scratch_bytes(self, sounds: AudioBatch, result: AudioBatch) -> int:
+        return sounds.data.nbytes + 6 * result.data.nbytes  # The frames, their transforms, and the FFT's own.
+
+
+def _reflections(lengths: NDArray[np.int64], margin: int) -> NDArray[np.int64]:
+    """(2, N, 2 * margin): the margins' places in the padded sounds, and the places in the sounds that they mirror."""
+    steps, ends = np.arange(margin), lengths[:, None]
+    times = np.hstack([np.broadcast_to(steps - margin, (len(ends), margin)), ends + steps])
+    period = np.maximum(2 * ends - 2, 1)  # A sound that is shorter than the margin is mirrored again and again.
+    turned = times % period
+    return np.stack([times + margin, np.minimum(turned, period - turned)])
+
+
+class MelFilterBank(AudioTransform):
+    """Sums a spectrogram's bins into `n_mels` bands, by each sound's own sample rate, as torchaudio's `MelScale`.
+
+    Args:
+        n_mels: The count of triangular filters.
+        f_min: Where the lowest starts, in Hz.
+        f_max: Where the highest ends; by default at half the sound's rate.
+        mel_scale: "htk" or "slaney".
+        norm: None for filters that peak at 1, or "slaney" for an area of 1. With both "slaney", they are librosa's.
+    """
+
+    _takes = SPECTROGRAMS
+
+    def __init__(
+        self,
+        n_mels: int = 128,
+        *,
+        f_min: float = 0.0,
+        f_max: float | None = None,
+        mel_scale: str = "htk",
+        norm: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.n_mels = arguments.integer(n_mels, "n_mels", 1, _MOST_BANDS)
+        self.f_min = arguments.number(f_min, "f_min", 0)
+        self.f_max = None if f_max is None else arguments.number(f_max, "f_max", 0)
+        if self.f_max is not None and self.f_max <= self.f_min:
+            raise ValueError(f"f_max must be above f_min, which is {f_min!r}, not {f_max!r}")
+        if mel_scale not in mel.SCALES:
+            raise ValueError(f"mel_scale must be one of {', '.join(map(repr, mel.SCALES))}, not {mel_scale!r}")
+        if norm not in (None, "slaney"):
+            raise ValueError(f"norm must be None or 'slaney', not {norm!r}")
+        self.mel_scale, self.norm = mel_scale, norm
+
+    def _transform(self, sounds: AudioBatch, random: Random) -> AudioBatch:
+        data, rates = sounds.data, known_rates(sounds, self)
+        if not len(rates):
+            return sounds._with(data.new_zeros((0, data.shape[1], self.n_mels, data.shape[3])))
+        if rates.min() <= 2 * self.f_min:
+            raise SoundError(int(rates.argmin()), f"has a rate of {rates.min()} Hz, and so nothing above f_min")
+        checked_width(sounds.lengths.numpy(), sounds.channels.numpy() * self.n_mels)
+        distinct, numbers = np.unique(rates, return_inverse=True)
+        banks = upload(np.stack([self._filters(rate, data.shape[2]) for rate in distinct.tolist()]), data.device)
+        if len(distinct) > 1:
+            banks = banks[upload(numbers, data.device)]
+        return sounds._with(banks[:, None] @ data)
+
+    def _filters(self, rate: int, bins: int) -> NDArray[np.float32]:
+        return mel.filters(rate, bins, self.n_mels, self.f_min, self.f_max or rate / 2, self.mel_scale, bool(self.norm))
