@@ -4,6 +4,7 @@ from torch_rocal import audio, detection, readers, transforms
 from torch_rocal._batch import ImageBatch
 from torch_rocal._decode import DecodeError, EncodedImage, collate, decode, read_image
 from torch_rocal._loader import DataLoader
+from torch_rocal._preview import preview
 
 __all__ = [
     "DataLoader",
@@ -14,6 +15,7 @@ __all__ = [
     "collate",
     "decode",
     "detection",
+    "preview",
     "read_image",
     "readers",
     "transforms",
