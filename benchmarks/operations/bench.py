@@ -13,7 +13,7 @@ from benchmarks.operations.timing import Call, Copy, gpu_time, wall_time, window
 from benchmarks.run import describe_machine
 from benchmarks.trial import Result, default_device
 from torch_rocal import ImageBatch, transforms
-from torch_rocal._cli.photos import _paint
+from torch_rocal._cli.photos import paint
 from torch_rocal._ops import ops
 
 PAINTINGS = 16
@@ -27,7 +27,7 @@ class Bench:
         ops(self.device)  # Compiles, if it has to.
         torch.manual_seed(0)
         random = np.random.default_rng(0)
-        paintings = torch.from_numpy(np.stack([_paint(size, size, random) for _ in range(min(batch, PAINTINGS))]))
+        paintings = torch.from_numpy(np.stack([paint(size, size, random) for _ in range(min(batch, PAINTINGS))]))
         pixels = paintings.to(self.device)[torch.arange(batch) % PAINTINGS].permute(0, 3, 1, 2).contiguous()
         self.images = {"uint8": pixels, "float32": pixels / 255}
         self.labels = torch.randint(CLASSES, (batch,)).to(self.device)

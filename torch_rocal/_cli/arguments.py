@@ -20,6 +20,12 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def whole_number(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 1 << 63:
+        raise ArgumentTypeError(f"expected a whole number from 0 to 2^63 - 1, not {text!r}")
+    return int(text)
+
+
 def positive_float(text: str) -> float:
     try:
         value = float(text)

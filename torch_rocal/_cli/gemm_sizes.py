@@ -21,8 +21,10 @@ from tqdm import tqdm
 SUMMARY = "collect the matrix products in MIOpen's and rocBLAS's logs, for tuning"
 
 EXAMPLES = """\
-examples:
+to log a run:
   MIOPEN_ENABLE_LOGGING_CMD=1 ROCBLAS_LAYER=4 python train.py 2> train.log
+
+examples:
   torch-rocal gemm-sizes train.log -o sizes
   torch-rocal gemm-sizes logs/ --name 'rank*.log' -o sizes --json
 """

@@ -10,16 +10,25 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from torch_rocal._cli import bench, build, gemm_sizes
+from torch_rocal._cli import bench, build, check, doctor, gemm_sizes, preview
 from torch_rocal._cli.errors import CommandError
 from torch_rocal._ops.build import BuildError
 
-COMMANDS = {"bench": bench, "build": build, "gemm-sizes": gemm_sizes}
+COMMANDS = {
+    "bench": bench,
+    "build": build,
+    "doctor": doctor,
+    "check": check,
+    "preview": preview,
+    "gemm-sizes": gemm_sizes,
+}
 
 EXAMPLES = """\
 examples:
+  torch-rocal doctor
   torch-rocal bench ~/imagenet/train
-  torch-rocal build
+  torch-rocal check ~/imagenet/train
+  torch-rocal preview ~/imagenet/train -o grid.png
   torch-rocal bench --help
 """
 

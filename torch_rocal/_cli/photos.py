@@ -26,7 +26,7 @@ def write_photos(
         path = root / f"class{index % CLASS_COUNT}" / f"{index:05}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         width, height = random.choice(SIZES).tolist()
-        photo = _paint(width, height, random)
+        photo = paint(width, height, random)
         photo.save(path, quality=int(random.choice(QUALITIES)), subsampling=str(random.choice(SUBSAMPLINGS)))
         return path
 
@@ -39,7 +39,7 @@ def write_photos(
     return paths
 
 
-def _paint(width: int, height: int, random: np.random.Generator) -> Image.Image:
+def paint(width: int, height: int, random: np.random.Generator) -> Image.Image:
     """Sharp-edged shapes on a smooth background, under a texture that is strong in places and absent in others."""
     scene = Image.fromarray(random.integers(30, 226, (4, 4, 3), dtype=np.uint8))
     scene = scene.resize((width, height), Image.Resampling.BICUBIC)

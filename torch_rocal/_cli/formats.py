@@ -1,0 +1,160 @@
+"""Tells a dataset's format from its path, and makes the reader for it."""
+
+import collections
+import mmap
+import os
+import re
+import tarfile
+import warnings
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from torch_rocal import readers
+from torch_rocal._cli.errors import CommandError
+from torch_rocal.readers import _tfrecord
+from torch_rocal.readers._image_folder import EXTENSIONS
+from torch_rocal.readers._npy import NpyError, read_header
+from torch_rocal.readers._paths import LITTER, absolute, find_files
+from torch_rocal.readers._shards import COMPRESSED
+
+VOTERS = 1000  # A folder's format is that of most of its first files.
+LISTS = (".txt", ".csv", ".tsv", ".list")
+KNOWN = "images, a list, COCO's JSON, tars, TFRecords, .rec, LMDB, Parquet, CIFAR-10 or .npy"
+
+
+def open_path(path: str, root: Path | None) -> Any:
+    """`root` is the folder of the images that a list or COCO's file names."""
+    if not os.path.isdir(absolute(path)) and path.lower().endswith((".json", *LISTS)):
+        files = find_files(path, ".*", "files", are_shards=False)
+        if not path.lower().endswith(".json"):
+            return readers.FileList(files, root)
+        if len(files) > 1:
+            raise CommandError(f"{path} matches {len(files)} files; name one")
+        return _coco(Path(files[0]), root)
+    if root is not None:
+        raise CommandError(f"--root is for a list or COCO's JSON file, and {path} is neither")
+    found: dict[str, list[str]] = collections.defaultdict(list)
+    for file in islice(_files(path), VOTERS):
+        if names := next((each for each in FORMATS if re.fullmatch(each, os.path.basename(file), re.I | re.S)), None):
+            found[names].append(file)
+    if not found:
+        raise CommandError(f"cannot tell the format of {path}; pass {KNOWN}, or your own reader as module:attribute")
+    names = max(found, key=lambda each: len(found[each]))
+    return FORMATS[names](path, found[names][0])
+
+
+def _files(path: str) -> Iterator[str]:
+    """Those nearest the top come first."""
+    if not os.path.isdir(absolute(path)):
+        yield from find_files(path, ".*", "files", are_shards=False)
+        return
+    folders, seen = collections.deque([absolute(path)]), set()
+    while folders:
+        if (folder := os.path.realpath(folders.popleft())) in seen:
+            continue
+        seen.add(folder)
+        with os.scandir(folder) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if entry.name.startswith(LITTER):
+                    continue
+                if os.path.isdir(entry):
+                    folders.append(entry.path)
+                elif os.path.isfile(entry):
+                    yield entry.path
+
+
+def _images(path: str, first: str) -> Any:
+    if os.path.isdir(absolute(path)):
+        return readers.ImageFolder(path)
+    return readers.External(find_files(path, _endings(EXTENSIONS), "images", are_shards=False))
+
+
+def _webdataset(path: str, first: str) -> Any:
+    """A sample that lacks its image is then a bad sample, rather than the end."""
+    try:
+        with tarfile.open(first, "r:") as tar:
+            parts = {os.path.basename(member.name).partition(".")[2].lower() for member in islice(tar, VOTERS)}
+    except tarfile.TarError:
+        parts = set()  # The reader will say what is wrong.
+    target = next((part for part in ("cls", "txt", "json") if part in parts), None)
+    return readers.WebDataset(path, target=target, on_missing="empty")
+
+
+def _tfrecords(path: str, first: str) -> Any:
+    with open(first, "rb") as file:
+        record = file.read(min(int.from_bytes(file.read(12)[:8], "little"), os.path.getsize(first)))
+    if _tfrecord._CLASSIFICATION["label"].encode() in record:
+        return readers.TFRecord(path)
+    labels = {} if _tfrecord._DETECTION["label"].encode() in record else {"label": None}
+    if _tfrecord._DETECTION["xmin"].encode() in record:
+        return readers.TFRecord(path, boxes=True, features=labels)
+    return readers.TFRecord(path, features={"label": None})
+
+
+def _lmdb(path: str, first: str) -> Any:
+    try:
+        return readers.CaffeLMDB(path)
+    except ValueError as error:
+        if "Caffe2LMDB" not in str(error):
+            raise
+    return readers.Caffe2LMDB(path)
+
+
+def _parquet(path: str, first: str) -> Any:
+    from torch_rocal.readers._row_groups import open_file
+
+    has_labels = {"label", "labels"} & set(open_file(first).schema_arrow.names)
+    return readers.Parquet(path, target="label" if has_labels else None)
+
+
+def _arrays(path: str, first: str) -> Any:
+    """They are taken for images if the first has three dimensions, and one of the outer ones could count channels."""
+    try:
+        with open(first, "rb") as file:
+            shape = read_header(file).shape
+    except NpyError:
+        shape = ()
+    layouts = {"HWC": shape[-1], "CHW": shape[0]} if len(shape) == 3 else {}
+    return readers.Numpy(path, layout=next((name for name, side in layouts.items() if side in (1, 3, 4)), None))
+
+
+def _coco(file: Path, root: Path | None) -> Any:
+    if not file.stat().st_size:
+        raise CommandError(f"{file} is empty")
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        masks = bool(re.search(rb'"segmentation"\s*:\s*(\{|\[\s*\[)', text))
+        keypoints = bool(re.search(rb'"keypoints"\s*:\s*\[\s*[-\d]', text))
+    if masks and not find_spec("pycocotools"):
+        warnings.warn("the masks are left out, since pycocotools is not installed", stacklevel=1)
+        masks = False
+    reader = readers.Coco(root or file.parent, str(file), masks, keypoints)
+    if root is not None:
+        return reader
+    split = file.stem.rpartition("_")[2]
+    above = (file.parent, file.parent.parent)
+    places = [top / below for top in above for below in ("", split, f"images/{split}", "images", "data")]
+    names = [reader._names[number] for number in range(min(len(reader), 100))]
+    root = max(places, key=lambda place: sum(os.path.isfile(place / name) for name in names))
+    if not any(os.path.isfile(root / name) for name in names):
+        raise CommandError(f"the images of {file}, such as {names[0]}, are not near it; name their folder with --root")
+    return reader if root == file.parent else readers.Coco(root, str(file), masks, keypoints)
+
+
+def _endings(endings: tuple[str, ...]) -> str:
+    return f".*({'|'.join(map(re.escape, endings))})"
+
+
+# By the names of their files. Each takes the path and the first such file.
+FORMATS: dict[str, Callable[[str, str], Any]] = {
+    _endings(EXTENSIONS): _images,
+    rf".*\.(tgz|tar{COMPRESSED})": _webdataset,
+    rf".*\.rec{COMPRESSED}": lambda path, first: readers.RecordIO(path),
+    r".*\.(parquet|parq|pq)": _parquet,
+    _tfrecord._NAMES: _tfrecords,
+    r"data\.mdb|.*(?<!lock)\.l?mdb": _lmdb,
+    r"(data_batch_\d|test_batch)\.bin": lambda path, first: readers.Cifar10(path),
+    r".*\.npy": _arrays,
+}

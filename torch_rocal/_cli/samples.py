@@ -1,0 +1,117 @@
+"""Goes through a dataset in its stored order, and gives its samples' inputs without any transform."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from torch_rocal._cli.errors import explain
+from torch_rocal._decode.collation import leaves_of
+from torch_rocal._decode.encoded import EncodedImage
+from torch_rocal._decode.errors import DecodeError
+from torch_rocal._decode.inputs import Inputs, gather
+from torch_rocal._decode.media import Media
+from torch_rocal._decode.raw import RawInputs, form_of, gather_raw
+from torch_rocal._loader.indexed import Index, NotIndexedError
+from torch_rocal._targets.values import SPATIAL, Target, kind_of
+from torch_rocal._threads import thread_count
+from torch_rocal.readers._base import is_stream, unsharded
+from torch_rocal.readers._columns import NO_LABEL
+
+SAMPLES_A_TASK = 64  # Where the dataset's own code runs.
+WORTH_WORKERS = 1024  # Samples.
+
+
+@dataclasses.dataclass
+class Batch:
+    count: int
+    # Each with the (height, width) that the targets of some of its rows have.
+    inputs: list[tuple[Inputs | RawInputs | Media, dict[int, set[Any]]]] = dataclasses.field(default_factory=list)
+    errors: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # Samples and causes.
+    decoded: int = 0  # Samples that the dataset decoded itself.
+    unlabelled: int = 0
+
+
+def batches(dataset: Any, batch_size: Callable[[], int]) -> Generator[Batch, None, None]:
+    """`batch_size` is asked anew for each batch of an index."""
+    if is_stream(dataset):
+        samples = enumerate(map(_images_of, dataset))
+        while (batch := _take_apart(dict(itertools.islice(samples, SAMPLES_A_TASK)), [])).count:
+            yield batch
+        return
+    dataset = unsharded(dataset)
+    try:
+        index = Index(dataset, collates=True, takes_pil=False)
+    except NotIndexedError:
+        workers = thread_count() if len(dataset) >= WORTH_WORKERS and thread_count() > 1 else 0
+        yield from DataLoader(_Tasks(dataset), None, num_workers=workers, collate_fn=_unchanged)
+        return
+    order, start = np.arange(len(dataset)), 0
+    if index.reads_ahead:
+        index.expect(order)
+    while start < len(order):
+        work = index.work(order[start : start + batch_size()])
+        labels, start = work.skeleton[1], start + work.count
+        are_labels = isinstance(labels, torch.Tensor) and labels.dtype == torch.int64 and labels.dim() == 1
+        unlabelled = int((labels == NO_LABEL).sum()) if are_labels else 0
+        yield Batch(work.count, [(group.inputs, {}) for group in work.groups], unlabelled=unlabelled)
+
+
+@dataclasses.dataclass
+class _Tasks(Dataset[Batch]):
+    dataset: Any
+
+    def __len__(self) -> int:
+        return -(-len(self.dataset) // SAMPLES_A_TASK)
+
+    def __getitem__(self, task: int) -> Batch:
+        samples, errors = {}, []
+        for number in range(len(self.dataset))[task * SAMPLES_A_TASK :][:SAMPLES_A_TASK]:
+            try:
+                samples[number] = _images_of(self.dataset[number])
+            except MemoryError:
+                raise
+            except Exception as error:
+                if isinstance(error, DecodeError) and error.sample:
+                    errors.append((error.sample, error.cause))
+                else:
+                    errors.append((f"sample {number}", explain(error)))
+        return _take_apart(samples, errors)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _take_apart(samples: dict[int, Any], errors: list[tuple[str, str]]) -> Batch:
+    batch = Batch(len(samples) + len(errors), errors=errors)
+    by_form: dict[object, list[tuple[Any, str, set[Any]]]] = collections.defaultdict(list)
+    for number, images in samples.items():
+        batch.decoded += not images
+        for source, name, sizes in images:
+            by_form[form_of(source)].append((source, name or f"sample {number}", sizes))
+    for form, found in by_form.items():
+        sources, names, all_sizes = zip(*found, strict=True)
+        inputs = gather(sources, names) if form is None else gather_raw(sources, names)
+        batch.inputs.append((inputs, {row: sizes for row, sizes in enumerate(all_sizes) if sizes}))
+    return batch
+
+
+def _images_of(sample: Any) -> list[tuple[Any, str | None, set[Any]]]:
+    """The source and the name of each, and the sizes that its targets have before any transform."""
+    leaves = list(leaves_of(sample))
+    images = {id(leaf._source): leaf for leaf in leaves if isinstance(leaf, EncodedImage)}.values()
+    found = []
+    for image in images:
+        targets: Sequence[object] = ()
+        if image._calls and image._calls[0].passed:
+            targets = image._calls[0].passed.targets
+        elif not image._calls and len(images) == 1:
+            targets = [Target.of(leaf) for leaf in leaves if kind_of(leaf) in SPATIAL]
+        found.append((image._source, image.name, {each.size for each in targets if isinstance(each, Target)} - {None}))
+    return found
