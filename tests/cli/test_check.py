@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from archives import example, tar_bytes, tf_record, write_recordio, write_tfrecord, write_webdataset
 from pictures import encode, jpeg, picture, write_folder
+from sounds import wave, with_ffmpeg, with_soundfile
 from stores import write_caffe, write_caffe2
 from tables import write_parquet
 
@@ -167,6 +168,27 @@ def test_cocos_images_are_found_and_compared_with_their_annotations(check, tmp_p
     assert main(["check", str(file)]) == 1
     assert "name their folder with --root" in capsys.readouterr().err
     assert len(check(file, "--root", tmp_path / "elsewhere")["bad"]) == 2
+
+
+def test_sounds_are_decoded_from_folders_and_lists(check, tmp_path, capsys):
+    (tmp_path / "a.wav").write_bytes(with_soundfile(wave(8000), 8000))
+    (tmp_path / "b.flac").write_bytes(with_soundfile(wave(4000, 2), 16000, "FLAC"))
+    (tmp_path / "c.wav").write_bytes(with_soundfile(wave(8000), 8000)[:-999])
+    with_ffmpeg(tmp_path / "d.m4a", wave(8192))
+    result = check(tmp_path)
+    assert list(result["formats"]) == [
+        ".wav, 8000 Hz, 1-channel",
+        ".flac, 16000 Hz, 2-channel",
+        ".m4a, 16000 Hz, 1-channel",
+    ]
+    assert result["host_reasons"] == {"sound, by libsndfile": 2, "sound, by FFmpeg": 1}
+    assert result["bad"] == [{"sample": str(tmp_path / "c.wav"), "cause": "the file is cut short"}]
+    (tmp_path / "list.csv").write_text("a.wav,yes\nb.flac,no\nb.flac,no\n")
+    assert check(tmp_path / "list.csv")["durations"] == {"min": 0.25, "median": 0.25, "max": 1, "total": 1.5}
+    assert main(["check", str(tmp_path / "a.wav")]) == 0
+    assert "Durations: 1 to 1 s" in capsys.readouterr().out
+    assert main(["preview", str(tmp_path), "-o", str(tmp_path / "grid.png")]) == 1
+    assert "has sounds" in capsys.readouterr().err
 
 
 OWN = """

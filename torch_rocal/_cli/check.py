@@ -78,11 +78,13 @@ def figures(found: Findings) -> dict[str, Any]:
             "distinct": len(found.sizes),
             "common": [{"height": height, "width": width, "count": count} for (height, width), count in common],
         }
+    total_seconds = sum(seconds * count for seconds, count in found.seconds.items())
     return {
         "samples": found.samples,
         "unlabelled": found.unlabelled,
         "formats": dict(found.formats.most_common()),
         "sizes": sizes,
+        "durations": spread(found.seconds) | {"total": total_seconds} if found.seconds else None,
         "decoded_on_device": found.decoded_on_device,
         "decoded_on_host": on_host,
         "host_share": on_host / max(on_host + found.decoded_on_device, 1),
@@ -112,6 +114,9 @@ def describe(result: dict[str, Any]) -> str:
         ranges = ["{} {min} to {max}, median {median}".format(side, **sizes[side]) for side in ("height", "width")]
         title = f"Sizes, height x width: {sizes['distinct']:,} distinct; {'; '.join(ranges)}"
         lines += section(title, shares(common, total))
+    if durations := result["durations"]:
+        text = "Durations: {min:g} to {max:g} s, median {median:g} s; {hours:,.2f} hours in all"
+        lines += ["", text.format(**durations, hours=durations["total"] / 3600)]
     if decoded := on_host + result["decoded_on_device"]:
         lines += ["", f"Need the host's decoder: {on_host:,} of {decoded:,} ({result['host_share']:.1%})"]
         lines += [f"  {row}" for row in shares(result["host_reasons"], decoded)]

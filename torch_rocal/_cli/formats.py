@@ -14,7 +14,7 @@ from typing import Any
 
 from torch_rocal import readers
 from torch_rocal._cli.errors import CommandError
-from torch_rocal.readers import _tfrecord
+from torch_rocal.readers import _audio, _tfrecord
 from torch_rocal.readers._image_folder import EXTENSIONS
 from torch_rocal.readers._npy import NpyError, read_header
 from torch_rocal.readers._paths import LITTER, absolute, find_files
@@ -22,7 +22,7 @@ from torch_rocal.readers._shards import COMPRESSED
 
 VOTERS = 1000  # A folder's format is that of most of its first files.
 LISTS = (".txt", ".csv", ".tsv", ".list")
-KNOWN = "images, a list, COCO's JSON, tars, TFRecords, .rec, LMDB, Parquet, CIFAR-10 or .npy"
+KNOWN = "images, sounds, a list, COCO's JSON, tars, TFRecords, .rec, LMDB, Parquet, CIFAR-10 or .npy"
 
 
 def open_path(path: str, root: Path | None) -> Any:
@@ -30,7 +30,7 @@ def open_path(path: str, root: Path | None) -> Any:
     if not os.path.isdir(absolute(path)) and path.lower().endswith((".json", *LISTS)):
         files = find_files(path, ".*", "files", are_shards=False)
         if not path.lower().endswith(".json"):
-            return readers.FileList(files, root)
+            return _listed_reader(files[0])(files, root=root)
         if len(files) > 1:
             raise CommandError(f"{path} matches {len(files)} files; name one")
         return _coco(Path(files[0]), root)
@@ -66,10 +66,22 @@ def _files(path: str) -> Iterator[str]:
                     yield entry.path
 
 
+def _listed_reader(file: str) -> Any:
+    """By the endings that come up most near the list's start."""
+    with open(file, "rb") as opened:
+        start = opened.read(1 << 16).replace(b"\0", b"").decode("latin1")  # Endings are ASCII, also in UTF-16.
+    endings = collections.Counter(re.findall(r"\.\w+", start.lower()))
+    kinds = {readers.FileList: EXTENSIONS, readers.Audio: _audio.EXTENSIONS}
+    return max(kinds, key=lambda reader: sum(endings[each] for each in kinds[reader]))
+
+
+def _folder_or_files(path: str, endings: tuple[str, ...]) -> str | list[str]:
+    return path if os.path.isdir(absolute(path)) else find_files(path, _endings(endings), "files", are_shards=False)
+
+
 def _images(path: str, first: str) -> Any:
-    if os.path.isdir(absolute(path)):
-        return readers.ImageFolder(path)
-    return readers.External(find_files(path, _endings(EXTENSIONS), "images", are_shards=False))
+    found = _folder_or_files(path, EXTENSIONS)
+    return readers.ImageFolder(found) if isinstance(found, str) else readers.External(found)
 
 
 def _webdataset(path: str, first: str) -> Any:
@@ -150,6 +162,7 @@ def _endings(endings: tuple[str, ...]) -> str:
 # By the names of their files. Each takes the path and the first such file.
 FORMATS: dict[str, Callable[[str, str], Any]] = {
     _endings(EXTENSIONS): _images,
+    _endings(_audio.EXTENSIONS): lambda path, first: readers.Audio(_folder_or_files(path, _audio.EXTENSIONS)),
     rf".*\.(tgz|tar{COMPRESSED})": _webdataset,
     rf".*\.rec{COMPRESSED}": lambda path, first: readers.RecordIO(path),
     r".*\.(parquet|parq|pq)": _parquet,

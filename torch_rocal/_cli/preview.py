@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from PIL import Image
 
-from torch_rocal import DataLoader, DecodeError, preview
+from torch_rocal import DataLoader, DecodeError, preview, readers
 from torch_rocal import transforms as T
 from torch_rocal._cli import datasets, user_code
 from torch_rocal._cli.arguments import positive_int, whole_number
@@ -52,6 +52,8 @@ def run(arguments: argparse.Namespace) -> None:
         source = datasets.open_dataset(arguments)
         if not isinstance(source, torch.utils.data.DataLoader):
             source = DataLoader(source)
+        if isinstance(source.dataset, readers.Audio):
+            raise CommandError(f"{arguments.dataset} has sounds, and only images and clips can be drawn")
         if arguments.device and not isinstance(source, DataLoader):
             raise CommandError(f"--device means nothing to {arguments.dataset}, which is a stock loader")
         if arguments.device:

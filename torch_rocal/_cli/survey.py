@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import os
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,8 @@ from torch_rocal._decode.pillow import open_image
 from torch_rocal._decode.raw import RawInputs
 from torch_rocal._decode.staging import TYPICAL_FILE_BYTES, Staging
 from torch_rocal._threads import reading_threads
+from torch_rocal.audio._decoding import CHANNELS, FOR_FFMPEG, LENGTH, RATE, STATUS
+from torch_rocal.audio._staging import SoundFiles, SoundStaging
 
 # Batches start small, and grow while their images prove to be small too.
 FIRST_BATCH, LARGEST_BATCH = 16, 512
@@ -34,6 +37,7 @@ class Findings:
     damaged: list[str] = dataclasses.field(default_factory=list)  # Those that Pillow takes all the same.
     formats: Counter[str] = dataclasses.field(default_factory=Counter)
     sizes: Counter[tuple[int, ...]] = dataclasses.field(default_factory=Counter)  # Heights and widths.
+    seconds: Counter[float] = dataclasses.field(default_factory=Counter)  # How long sounds last.
     decoded_on_device: int = 0
     host_reasons: Counter[str] = dataclasses.field(default_factory=Counter)
 
@@ -69,6 +73,8 @@ class Survey:
     def _start(self, inputs: Any) -> Any:
         if isinstance(inputs, RawInputs):
             return None
+        if isinstance(inputs, SoundFiles):
+            return inputs.stage(np.zeros(len(inputs), np.int64), self._options, 0)
         pin_limit = DEVICE_BYTES if self._device.type == "cuda" else 0
         return Staging(inputs, self._options, capacity=len(inputs) * TYPICAL_FILE_BYTES, pin_limit=pin_limit)
 
@@ -76,7 +82,11 @@ class Survey:
         found, pixels = self.found, 1
         found.bad += batch.errors
         for (inputs, wanted), staging in zip(batch.inputs, stagings, strict=True):
-            sizes, errors = self._read_arrays(inputs) if isinstance(inputs, RawInputs) else self._decode(staging)
+            if isinstance(staging, SoundStaging):
+                sizes, errors = {}, self._note_sounds(staging)
+                pixels += staging.staged_bytes // 4
+            else:
+                sizes, errors = self._read_arrays(inputs) if isinstance(inputs, RawInputs) else self._decode(staging)
             causes = {row: error.cause for row, error in errors.items()}
             for row in wanted.keys() & sizes.keys():
                 if others := wanted[row] - {sizes[row]}:
@@ -113,6 +123,17 @@ class Survey:
                 found.damaged.append(inputs.name(row))
         good = np.delete(everything, list(staging.errors))
         return dict(zip(good.tolist(), map(tuple, staging.sizes(good).tolist()), strict=True)), staging.errors
+
+    def _note_sounds(self, staging: SoundStaging) -> dict[int, DecodeError]:
+        staging.wait()
+        table = staging._decoded.table[:, [LENGTH, CHANNELS, RATE, STATUS]]
+        for row, (length, channels, rate, status) in enumerate(table.tolist()):
+            if row not in staging.errors:
+                ending = os.path.splitext(staging.inputs.name(row))[1].lower()
+                self.found.formats[f"{ending or 'sound'}, {rate} Hz, {channels}-channel"] += 1
+                self.found.host_reasons[f"sound, by {'FFmpeg' if status == FOR_FFMPEG else 'libsndfile'}"] += 1
+                self.found.seconds[round(length / rate, 3)] += 1
+        return staging.errors
 
     def _read_arrays(self, inputs: RawInputs) -> tuple[dict[int, Any], dict[int, DecodeError]]:
         def read(row: int) -> tuple[int, ...] | DecodeError:

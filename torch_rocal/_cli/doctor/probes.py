@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from torch_rocal import DataLoader, ImageBatch, detection, readers
+from torch_rocal import DataLoader, ImageBatch, audio, detection, readers
 from torch_rocal import transforms as T
 from torch_rocal._batch import from_list
 from torch_rocal._cli.photos import paint
 from torch_rocal._ops.libraries import EMULATE
+from torch_rocal.audio._decoding import Decoded
 
 CPU = torch.device("cpu")
 Results = list[torch.Tensor]
@@ -128,6 +129,14 @@ def _match(device: torch.device) -> Results:
     return [detection.AnchorMatcher(boxes(700)).to(device)([boxes(count) for count in (3, 0, 70)])]
 
 
+def _sounds(device: torch.device) -> Results:
+    """Two 16-bit sounds, unpacked as the reader does, which would need libsndfile."""
+    values = torch.randint(-20000, 20000, (4000,), dtype=torch.int16).view(torch.uint8)
+    table = np.array([[0, 1600, 2, 2, 22050], [6400, 777, 1, 2, 8000]])
+    sounds = Decoded(values, table, {}).unpack(np.arange(2), device)
+    return [sounds.data, audio.Resample(16000)(sounds).data, audio.GaussianNoise(0.1)(sounds).data]
+
+
 def _torch(device: torch.device) -> Results:
     return [torch.arange(1000, device=device).mul(3).cumsum(0)]
 
@@ -144,6 +153,7 @@ PROBES = {
     "filters": Probe(_each(lambda: T.GaussianBlur(7), lambda: T.RandomAdjustSharpness(2, 1)), 1e-5),
     "JPEG artefacts": Probe(_compress, pillow=_compress_with_pillow),
     "anchor matching": Probe(_match),
+    "audio": Probe(_sounds, 1e-4),
     "loader": Probe(_load),
 }
 
