@@ -27,6 +27,7 @@ BY_FFMPEG = {
     "fast.m4a": {"movflags": "faststart"},
     "alac.m4a": {"codec": "alac", "movflags": "faststart"},
     "bare.mp3": {"format": "mp3", "codec": "libmp3lame", "write_xing": "0"},
+    "mp3.wav": {"format": "wav", "codec": "libmp3lame"},
     "aiff": {"format": "aiff", "codec": "pcm_s16be"},
 }
 LENGTH = 20_000
@@ -100,6 +101,24 @@ def test_what_is_no_sound_is_refused(tmp_path, contents, cause):
     assert_refused(tmp_path / "a.wav", cause)
 
 
+@pytest.mark.parametrize("format", ["NIST", "AU"])
+def test_rarer_formats_are_read_whole_or_refused(tmp_path, format):
+    whole, path = with_soundfile(wave(LENGTH, 9), 16000, format, "PCM_16"), tmp_path / "a.sph"
+    path.write_bytes(whole)
+    assert_sounds(load([path]), [read_with_soundfile(path)[0]])
+    path.write_bytes(whole[: len(whole) // 2])
+    assert_refused(path, "cut short")
+
+
+def test_a_videos_sound_is_read_and_its_lack_is_reported(data):
+    def sound_of(name):
+        return readers.Audio(data / "video/torchcodec", extensions=name)[0][0]
+
+    assert_sounds(sound_of("nasa_13013.mp4"), [read_with_ffmpeg(data / "video/torchcodec/nasa_13013.mp4")[0]])
+    with pytest.raises(DecodeError, match="no audio stream"):
+        sound_of("h265_video.mp4")
+
+
 def test_damage_inside_a_flac_file_is_found(files, tmp_path):
     contents = bytearray(files["flac"].read_bytes())
     contents[len(contents) // 2] ^= 0x10
@@ -164,4 +183,7 @@ def test_any_spoiled_file_gives_a_sound_or_an_error(files, tmp_path):
     loader = DataLoader(readers.Audio(tmp_path), 6, device="cpu", on_error="skip")
     with pytest.warns(UserWarning, match="skipped"):
         labels = {label for _, own in loader for label in own.tolist()}
+    assert not [
+        name for name in os.listdir("/proc/self/fd") if str(tmp_path) in os.path.realpath(f"/proc/self/fd/{name}")
+    ]
     assert labels and len(labels) + len(loader.errors) == len(spoiled)

@@ -141,9 +141,10 @@ def test_a_dataset_of_ones_own_may_return_sounds(device):
 @pytest.mark.parametrize(
     "option", [{"mode": "GRAY"}, {"apply_exif_orientation": True}, {"memory_format": torch.channels_last}]
 )
-def test_the_loaders_options_for_images_are_refused(folder, option):
+@pytest.mark.parametrize("collate", [None, list])
+def test_the_loaders_options_for_images_are_refused(folder, option, collate):
     with pytest.raises(ValueError, match=f"{next(iter(option))}.* for images"):
-        next(iter(load(readers.Audio(folder), **option)))
+        next(iter(load(readers.Audio(folder), collate_fn=collate, **option)))
 
 
 def test_a_small_memory_limit_holds_back_the_next_batches(tmp_path):

@@ -78,12 +78,13 @@ class AudioBatch:
 
     def _with(self, data: torch.Tensor, **columns: NDArray[np.int64]) -> "AudioBatch":
         """Another batch of the same sounds. Nothing is checked."""
-        twin = _unchecked([data, self.lengths, self.sample_rates, self.channels])
+        twin = unchecked([data, self.lengths, self.sample_rates, self.channels])
         vars(twin).update({name: torch.from_numpy(column) for name, column in columns.items()})
         return twin
 
 
-def _unchecked(fields: Any, _: object = None) -> AudioBatch:
+def unchecked(fields: Any, _: object = None) -> AudioBatch:
+    """Takes the constructor's four arguments, as tensors."""
     batch = AudioBatch.__new__(AudioBatch)
     vars(batch).update(zip(_FIELDS, fields, strict=True))
     return batch
@@ -112,7 +113,7 @@ def for_each(value: int | tuple[int, ...], name: str, count: int) -> NDArray[np.
 def split(sounds: AudioBatch) -> list[AudioBatch]:
     """A batch of one for each sound, with no padding."""
     columns = [getattr(sounds, name)[:, None].clone() for name in _FIELDS[1:]]
-    return [_unchecked([sound[None], *own]) for sound, *own in zip(sounds, *columns, strict=True)]
+    return [unchecked([sound[None], *own]) for sound, *own in zip(sounds, *columns, strict=True)]
 
 
 def join(parts: Sequence[AudioBatch], order: NDArray[np.int64] | None = None) -> AudioBatch:
@@ -133,7 +134,7 @@ def join(parts: Sequence[AudioBatch], order: NDArray[np.int64] | None = None) ->
     fields = [data, *(torch.cat([getattr(part, name) for part in parts]) for name in _FIELDS[1:])]
     if order is not None:
         fields = [field[torch.from_numpy(order).to(field.device, non_blocking=True)] for field in fields]
-    return _unchecked(fields)
+    return unchecked(fields)
 
 
 default_collate_fn_map[AudioBatch] = lambda samples, **_: join(samples)  # Torch's way to extend `default_collate`.
@@ -141,7 +142,7 @@ default_collate_fn_map[AudioBatch] = lambda samples, **_: join(samples)  # Torch
 pytree.register_pytree_node(
     AudioBatch,
     lambda batch: ([getattr(batch, name) for name in _FIELDS], None),
-    _unchecked,
+    unchecked,
     serialized_type_name="torch_rocal.audio.AudioBatch",
     flatten_with_keys_fn=lambda batch: ([(pytree.GetAttrKey(name), getattr(batch, name)) for name in _FIELDS], None),
 )

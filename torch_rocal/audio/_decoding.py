@@ -17,7 +17,7 @@ from torch_rocal._decode.errors import DecodeError, decode_error
 from torch_rocal._decode.inputs import Inputs
 from torch_rocal._ops import host_library, ops
 from torch_rocal.audio import _ffmpeg as ffmpeg
-from torch_rocal.audio._batch import AudioBatch
+from torch_rocal.audio._batch import AudioBatch, unchecked
 from torch_rocal.audio._limits import checked_width
 
 # As in csrc/host/audio: the columns of a `Row`, the values of `Status`, and the members of `Library`.
@@ -41,11 +41,11 @@ class Decoded:
 
     def unpack(self, rows: NDArray[np.int64], device: torch.device) -> AudioBatch:
         """Those sounds, in memory of their own, by one copy and one launch on the current stream."""
-        lengths, channels, rates = self.table[rows].T[[LENGTH, CHANNELS, RATE]]
+        lengths, channels, rates = (self.table[rows, column] for column in (LENGTH, CHANNELS, RATE))
         width, places = checked_width(lengths, channels), torch.from_numpy(self.table[rows, :RATE])
         source = self.buffer.to(device, non_blocking=True)
         data = ops(device).unpack_sounds(source, places, int(channels.max()), width)
-        return AudioBatch(data, lengths, rates, channels)
+        return unchecked([data, *map(torch.from_numpy, (lengths, rates, channels))])
 
 
 def decode(

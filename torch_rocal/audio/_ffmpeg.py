@@ -15,10 +15,11 @@ TOO_LONG = f"it has more than {MAX_VALUES:,} values, which is the limit"
 
 # Formats that hold their own data. A playlist would have FFmpeg open other files, or the network.
 _OPTIONS = {
-    "format_whitelist": "aac,aiff,asf,au,caf,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav,wv",
-    "protocol_whitelist": "none",
+    "format_whitelist": "aac,aiff,asf,au,flac,matroska,mov,mp3,nistsphere,ogg,wav,wv",
+    "protocol_whitelist": "fd",
 }
-_STATING_LENGTH = {"aiff", "flac", "matroska", "mov", "wv"}  # For the others FFmpeg may guess it from the size.
+# For the others FFmpeg may guess it from the size.
+_STATING_LENGTH = {"aiff", "au", "flac", "matroska", "mov", "nistsphere", "wv"}
 _SLACK_SECONDS = 0.25  # A stated length may count the encoder's delay and padding.
 
 
@@ -47,7 +48,9 @@ def _decode(file: BinaryIO) -> tuple[NDArray[np.float32], int]:
     status = os.fstat(file.fileno())
     if not stat.S_ISREG(status.st_mode) or not status.st_size:
         raise _RefusedError("the file is empty" if stat.S_ISREG(status.st_mode) else "it is not a regular file")
-    with av.open(file, "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
+    # Not the file object: PyAV would keep an error of its methods, and could raise that for the next file.
+    options = _OPTIONS | {"fd": str(file.fileno())}
+    with av.open("fd:", "r", container_options=options, metadata_errors="ignore") as container:
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
             raise _RefusedError("it has no audio stream that can be decoded")
         stream = container.streams.audio[0]

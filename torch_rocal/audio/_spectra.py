@@ -76,12 +76,15 @@ class Spectrogram(AudioTransform):
             padded.scatter_(-1, targets, data.gather(-1, sources))
         before = (size - len(window)) // 2
         weights = upload(np.pad(window, (before, size - len(window) - before)), data.device)
-        spectra = torch.fft.rfft(padded.unfold(-1, size, hop)[:, :, :frames] * weights)[:, :, :width]
+        parts = padded.split(1) if data.is_cpu else [padded]  # One sound's frames fit in a CPU's cache.
+        values = [self._powers(part.unfold(-1, size, hop)[:, :, :frames] * weights, width) for part in parts]
+        return cleared(sounds._with(torch.cat(values) if len(values) > 1 else values[0], lengths=counts))
+
+    def _powers(self, frames: torch.Tensor, width: int) -> torch.Tensor:
+        spectra = torch.fft.rfft(frames)[:, :, :width].transpose(2, 3)
         if self.power == 2:
-            values = spectra.real.square().addcmul_(spectra.imag, spectra.imag)
-        else:
-            values = spectra.abs() if self.power == 1 else spectra.abs().pow(self.power)
-        return cleared(sounds._with(values.transpose(2, 3), lengths=counts))
+            return spectra.real.square().addcmul_(spectra.imag, spectra.imag)
+        return spectra.abs() if self.power == 1 else spectra.abs().pow(self.power)
 
     def _window(self) -> NDArray[np.float32]:
         if self.window is not None:

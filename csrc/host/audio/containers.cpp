@@ -12,10 +12,16 @@ uint32_t big32(Bytes bytes, size_t at) { return bytes.big_endian16(at) << 16 | b
 // After 12 bytes come chunks: a name, a size, and that many bytes, padded to an even count.
 Verdict inspect_wav(Bytes file) {
   constexpr uint32_t kLeastStandIn = 0x7FFF0000;  // Programs that write to a pipe put such a size, not knowing it.
+  constexpr uint32_t kMpeg = 0x50, kMp3 = 0x55;   // Of the format chunk's first 16 bits. Their length is guessed.
+  Verdict if_whole = Verdict::kWhole;
   for (size_t at = 12; at + 8 <= file.size;) {
     const size_t size = little32(file, at + 4);
     if (file.from(at).starts_with("data")) {
-      return size >= kLeastStandIn || size <= file.size - at - 8 ? Verdict::kWhole : Verdict::kCutShort;
+      return size >= kLeastStandIn || size <= file.size - at - 8 ? if_whole : Verdict::kCutShort;
+    }
+    if (file.from(at).starts_with("fmt ") && at + 12 <= file.size) {
+      const uint32_t encoding = little32(file, at + 8) & 0xFFFF;
+      if (encoding == kMpeg || encoding == kMp3) if_whole = Verdict::kForFfmpeg;
     }
     at += 8 + size + size % 2;
   }
