@@ -187,9 +187,7 @@ class Job:
             if isinstance(leaf, Slot):
                 parts: Any = columns[leaf.position]
                 if isinstance(media := self.stagings[0], MediaStaging):
-                    column = media.join(parts, self._settings.memory_format)
-                    outcome.tensors += [each for each in pytree.tree_leaves(column) if isinstance(each, torch.Tensor)]
-                    return column
+                    return self._joined(media, parts, outcome)
                 if any(isinstance(arrays, list) for _, arrays in parts):
                     return _as_list(parts, outcome.tensors)
                 leaf = self._in_memory_format(merge(parts))
@@ -210,7 +208,7 @@ class Job:
         for position, parts in columns.items():
             for places, images in parts:
                 if isinstance(media := self.stagings[0], MediaStaging):
-                    images = list(media.split(images))
+                    images = list(media.split(self._joined(media, [(places, images)], outcome)))
                 else:
                     outcome.tensors.append(_storage_of(images))
                 found |= {(place, position): image for place, image in zip(places.tolist(), images, strict=True)}
@@ -219,6 +217,11 @@ class Job:
             return map_leaves(lambda leaf: found[place, leaf.position] if isinstance(leaf, Slot) else leaf, sample)
 
         outcome.batch = [fill(place, sample) for place, sample in enumerate(outcome.batch)]
+
+    def _joined(self, media: MediaStaging, parts: Parts, outcome: Outcome) -> Any:
+        column = media.join(parts, self._settings.memory_format)
+        outcome.tensors += [each for each in pytree.tree_leaves(column) if isinstance(each, torch.Tensor)]
+        return column
 
     def _in_memory_format(self, value: Any) -> Any:
         wanted = self._settings.memory_format
