@@ -142,7 +142,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--rows", type=rows_of(ROWS), default=DEFAULT_ROWS, help=f"some of {','.join(ROWS)}")
     source.add_argument("--folder", type=Path, help="time these sound files instead of generated ones")
-    parser.add_argument("--files", type=int, default=2048, help="in each generated dataset")
+    parser.add_argument("--files", type=int, default=4096, help="in each generated dataset")
     parser.add_argument("--length", type=float, default=12, help="the mean seconds of a generated file")
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--seconds", type=float, default=1, help="the least time in each window")

@@ -10,6 +10,7 @@ from sounds import assert_sounds, wave, with_soundfile, write_sounds
 
 import torch_rocal
 from torch_rocal import DataLoader, DecodeError, audio, readers
+from torch_rocal.readers import _cache
 
 COUNT = 13
 WAVES = [wave(900 + 97 * number, 1 + number % 2, number) for number in range(COUNT)]
@@ -55,7 +56,7 @@ def test_a_folder_gives_padded_batches_on_the_fast_path(folder, device):
     assert_sounds(sounds, WAVES)
     assert sounds.sample_rates.tolist() == RATES and labels.tolist() == list(range(COUNT)) and labels.device == device
     assert reader.classes[2] == "0002" and reader.class_to_idx["0002"] == 2 and f"{COUNT} sounds" in repr(reader)
-    assert "libsndfile" in loader.explain() and loader.stats()["decoded_on_host"] == COUNT
+    assert "threads decode the sounds" in loader.explain() and loader.stats()["decoded_on_host"] == COUNT
 
 
 def test_draws_depend_on_the_seed_and_not_on_batches_ranks_or_device(folder, device):
@@ -179,6 +180,15 @@ def test_lists_give_labels_or_transcripts(folder, monkeypatch, keeps_indices, te
         assert_sounds(sounds, [WAVES[1], WAVES[0]])
         assert list(found) == list(reader.targets) == targets and reader[1][1] == targets[1]
     assert len(list(keeps_indices.glob("*.npz"))) == 1
+
+
+def test_the_cached_index_is_that_of_earlier_releases(tmp_path, keeps_indices):
+    (tmp_path / "list.csv").write_text("a.wav,Yes\nb/c.mp3,No\n")
+    readers.Audio(tmp_path / "list.csv", transcripts=True)
+    [index] = (_cache.read(file)[0] for file in keeps_indices.glob("*.npz"))
+    assert index.pop("ends").tolist() == [2]
+    found = {name: array.tobytes().rstrip(b" ") for name, array in index.items()}
+    assert found == {"paths": b"a.wav\0b/c.mp3\0", "targets": b"Yes\0No\0", "classes": b""}
 
 
 def test_arguments_that_do_not_fit_the_path_are_refused(folder):

@@ -32,7 +32,7 @@ _NVCC_FLAGS = ("-O3", "--fmad=false", "-Xcompiler=-fvisibility=hidden")
 _STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # These change no result. The first two let loops over floats use vectors; the last lets pixels move as whole words.
 _LOOP_FLAGS = ("-fno-trapping-math", "-fno-math-errno", "-fno-strict-aliasing")
-_AVX2_FLAGS = ("-mavx2", "-mbmi", "-mbmi2", "-mfma")
+_AVX2_FLAGS = ("-mavx2", "-mbmi", "-mbmi2", "-mlzcnt", "-mfma")
 
 # In a process of its own, so that the user's environment is neither changed nor loaded with the build tools.
 _COMPILE = "import json, sys, torch.utils.cpp_extension as e; e.load(**json.loads(sys.argv[1]), is_python_module=False)"

@@ -1,6 +1,6 @@
 """Decodes a batch of sound files into one host buffer.
 
-Native threads call libsndfile, so no Python runs for a WAV, FLAC, Ogg or MP3 file. The rest go to FFmpeg.
+Native threads do WAV, FLAC, Ogg and MP3 files, so no Python runs for those. The rest go to FFmpeg.
 """
 
 import dataclasses

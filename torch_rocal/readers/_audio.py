@@ -44,7 +44,7 @@ class Audio(Stored):
     """
 
     _kind = "sounds"
-    _way = "{threads} native threads decode the files with libsndfile, and leave M4A and rarer formats to FFmpeg"
+    _way = "{threads} native threads decode the sounds, and leave M4A and rarer formats to FFmpeg"
 
     def __init__(
         self,

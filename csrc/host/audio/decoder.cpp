@@ -1,4 +1,4 @@
-// Decodes a batch of sound files with libsndfile, on the pool. `audio/_decoding.py` calls this twice: to open them,
+// Decodes a batch of sound files, on the pool. `audio/_decoding.py` calls this twice: to open them,
 // which gives their sizes, and then to decode them into the one buffer that it has made.
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -10,6 +10,7 @@
 
 #include "common/audio/job.h"
 #include "host/audio/containers.h"
+#include "host/audio/flac.h"
 #include "host/audio/sndfile.h"
 #include "host/pool.h"
 
@@ -51,6 +52,7 @@ class Sound {
 
   Status decode(const sndfile::Library& library, const Packed& packed, uint8_t* buffer) {
     uint8_t* to = buffer + packed.offset;
+    if (decode_flac({bytes_.data(), bytes_.size()}, packed, to)) return kGood;
     const int64_t count = packed.value_bytes == 2
                               ? library.readf_short(handle_.get(), reinterpret_cast<int16_t*>(to), packed.length)
                               : library.readf_float(handle_.get(), reinterpret_cast<float*>(to), packed.length);
