@@ -15,8 +15,9 @@ inline Views checked_views(const Tensor& tensor) {
 }
 
 inline Filter filter_of(const std::string& name) {
-  return choose<Filter>(name, {"nearest", "box", "bilinear", "hamming", "bicubic", "lanczos", "plain nearest",
-                               "plain nearest-exact", "plain bilinear", "plain bicubic"});
+  return choose<Filter>(name,
+                        {"nearest", "box", "bilinear", "hamming", "bicubic", "lanczos", "gaussian", "plain nearest",
+                         "plain nearest-exact", "plain bilinear", "plain bicubic", "catmull-rom"});
 }
 
 inline Padding padding_of(const std::string& name) {

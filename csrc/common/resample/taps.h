@@ -54,7 +54,7 @@ class AxisFilter {
         length_(axis.input.length),
         resized_(axis.resized),
         scale_(double(length_) / resized_),
-        stretch_(filter <= Filter::kLanczos ? greater(scale_, 1.0) : 1.0) {}
+        stretch_(filter <= Filter::kGaussian ? greater(scale_, 1.0) : 1.0) {}
 
   TR_INLINE int32_t max_taps() const { return picks_one() ? 1 : lesser(int32_t(ceil(support())) * 2 + 1, length_); }
 
@@ -105,7 +105,7 @@ class AxisFilter {
   TR_INLINE double center(int32_t index) const { return (index + 0.5) * scale_; }
 
   TR_INLINE double support() const {
-    const bool is_cubic = filter_ == Filter::kBicubic || filter_ == Filter::kPlainBicubic;
+    const bool is_cubic = filter_ == Filter::kBicubic || filter_ >= Filter::kPlainBicubic;
     return stretch_ * (filter_ == Filter::kBox ? 0.5 : filter_ == Filter::kLanczos ? 3 : is_cubic ? 2 : 1);
   }
 
@@ -120,12 +120,16 @@ class AxisFilter {
         return cubic(distance, -0.5);
       case Filter::kLanczos:
         return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0;
-      case Filter::kPlainBicubic: {
-        // This one repeats the edge instead of dropping the taps beyond it.
-        double weight = cubic(distance, -0.75);
+      case Filter::kGaussian:
+        return exp(-4 * x * x);
+      case Filter::kPlainBicubic:
+      case Filter::kCatmullRom: {
+        // These repeat the edge instead of dropping the taps beyond it.
+        const double a = filter_ == Filter::kCatmullRom ? -0.5 : -0.75;
+        double weight = cubic(distance, a);
         for (int beyond = 1; beyond <= 2; ++beyond) {
-          if (input == 0) weight += cubic(fabs(x - beyond), -0.75);
-          if (input == length_ - 1) weight += cubic(fabs(x + beyond), -0.75);
+          if (input == 0) weight += cubic(fabs(x - beyond), a);
+          if (input == length_ - 1) weight += cubic(fabs(x + beyond), a);
         }
         return weight;
       }

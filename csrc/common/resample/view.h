@@ -6,7 +6,8 @@
 
 namespace torch_rocal::resample {
 
-// Up to `kLanczos` these are Pillow's. The rest are those of `torch.nn.functional.interpolate` without antialiasing.
+// Up to `kLanczos` these are Pillow's, and up to `kGaussian` they widen when they shrink an image. The plain ones are
+// those of `torch.nn.functional.interpolate` without antialiasing. `kGaussian` and `kCatmullRom` are rocAL's.
 enum class Filter : int32_t {
   kNearest,
   kBox,
@@ -14,10 +15,12 @@ enum class Filter : int32_t {
   kHamming,
   kBicubic,
   kLanczos,
+  kGaussian,
   kPlainNearest,
   kPlainNearestExact,
   kPlainBilinear,
   kPlainBicubic,
+  kCatmullRom,
 };
 
 enum class Padding : int32_t { kConstant, kEdge, kReflect, kSymmetric };
