@@ -50,11 +50,10 @@ struct Range {
 };
 
 // A box with a random share of the image's area and a random aspect ratio, distributed as in torchvision's
-// `RandomResizedCrop`: ten tries, then the largest central box whose ratio is in range.
-inline Rect draw_crop_box(Random& random, int32_t height, int32_t width, Range scale, Range ratio) {
-  constexpr int kTries = 10;
+// `RandomResizedCrop`, which has ten tries: after those, the largest central box whose ratio is in range.
+inline Rect draw_crop_box(Random& random, int32_t height, int32_t width, Range scale, Range ratio, int64_t tries = 10) {
   const Range log_ratio{std::log(ratio.low), std::log(ratio.high)};
-  for (int i = 0; i < kTries; ++i) {
+  for (int64_t i = 0; i < tries; ++i) {
     const double area = double(height) * width * random.uniform(scale.low, scale.high);
     const double aspect = std::exp(random.uniform(log_ratio.low, log_ratio.high));
     const double down = std::rint(std::sqrt(area / aspect)), across = std::rint(std::sqrt(area * aspect));
@@ -72,10 +71,9 @@ inline Rect draw_crop_box(Random& random, int32_t height, int32_t width, Range s
   return {(height - down) / 2, (width - across) / 2, down, across};
 }
 
-// As torchvision's `RandomErasing` draws it, whose ratio is height over width: ten tries, then an empty box.
-inline Rect draw_erased_box(Random& random, int32_t height, int32_t width, Range scale, Range ratio) {
-  constexpr int kTries = 10;
-  for (int i = 0; i < kTries; ++i) {
+// As torchvision's `RandomErasing` draws it, whose ratio is height over width: after the tries, an empty box.
+inline Rect draw_erased_box(Random& random, int32_t height, int32_t width, Range scale, Range ratio, int64_t tries) {
+  for (int64_t i = 0; i < tries; ++i) {
     const double area = double(height) * width * random.uniform(scale.low, scale.high);
     const double aspect = std::exp(random.uniform(std::log(ratio.low), std::log(ratio.high)));
     const double down = std::rint(std::sqrt(area * aspect)), across = std::rint(std::sqrt(area / aspect));

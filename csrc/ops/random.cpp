@@ -47,9 +47,9 @@ Tensor draw_shares(const Tensor& keys_tensor, int64_t number, int64_t count, dou
   return result;
 }
 
-template <Rect (*kDraw)(Random&, int32_t, int32_t, Range, Range)>
+template <Rect (*kDraw)(Random&, int32_t, int32_t, Range, Range, int64_t)>
 Tensor draw_boxes(const Tensor& keys_tensor, int64_t number, const Tensor& sizes_tensor, double min_scale,
-                  double max_scale, double min_ratio, double max_ratio) {
+                  double max_scale, double min_ratio, double max_ratio, int64_t tries) {
   const PerImage<int64_t> keys(keys_tensor, "keys");
   const PerImage<Size> sizes(sizes_tensor, "sizes", keys.size());
   require(min_ratio > 0 && max_ratio > 0, "ratios must be positive");
@@ -58,7 +58,7 @@ Tensor draw_boxes(const Tensor& keys_tensor, int64_t number, const Tensor& sizes
     check_size(i, sizes[i].height, sizes[i].width);
     Random random(keys[i], number);
     const Rect box = kDraw(random, int32_t(sizes[i].height), int32_t(sizes[i].width), {min_scale, max_scale},
-                           {min_ratio, max_ratio});
+                           {min_ratio, max_ratio}, tries);
     boxes[i] = {box.top, box.left, box.height, box.width};
   }
   return boxes.tensor();
@@ -99,10 +99,10 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torch_rocal, m) {
   m.def("draw(Tensor keys, int number, int count) -> Tensor");
   m.def(
       "draw_crop_boxes(Tensor keys, int number, Tensor sizes, float min_scale, float max_scale, float min_ratio, "
-      "float max_ratio) -> Tensor");
+      "float max_ratio, int tries=10) -> Tensor");
   m.def(
       "draw_erased_boxes(Tensor keys, int number, Tensor sizes, float min_scale, float max_scale, float min_ratio, "
-      "float max_ratio) -> Tensor");
+      "float max_ratio, int tries=10) -> Tensor");
   m.def("draw_pasted_boxes(Tensor keys, int number, Tensor sizes, float alpha) -> Tensor");
   m.def("draw_shares(Tensor keys, int number, int count, float alpha) -> Tensor");
   m.def("draw_choices(Tensor keys, int number, float p) -> Tensor");

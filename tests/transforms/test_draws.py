@@ -13,6 +13,7 @@ from torchvision.transforms.v2.functional._geometry import _get_inverse_affine_m
 
 from torch_rocal import transforms as T
 from torch_rocal._ops.libraries import EMULATE
+from torch_rocal.transforms._random import Random
 
 COUNT = 3000
 BILINEAR = InterpolationMode.BILINEAR
@@ -395,3 +396,15 @@ def test_a_seed_gives_the_same_draws_on_each_back_end_and_in_each_form_of_batch(
     monkeypatch.setenv(EMULATE, "")
     for result, expected in zip(results, seeded(ragged(images, "cpu")), strict=True):
         assert_within_a_level(result, expected)
+
+
+def test_more_tries_find_a_crop_in_more_of_the_long_images():
+    sizes = torch.tensor([20, 200]).repeat(100_000, 1)
+
+    def share_left_central(tries):
+        boxes = Random(len(sizes)).crop_boxes(sizes, (0.08, 1), (3 / 4, 4 / 3), tries)
+        return (boxes == torch.tensor([0, 86, 20, 27])).all(1).double().mean().item()
+
+    missed = share_left_central(1)
+    assert missed > 0.9
+    assert share_left_central(100) == pytest.approx(missed**100, abs=0.01)

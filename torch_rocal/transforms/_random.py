@@ -78,8 +78,8 @@ class Random:
         """Dirichlet distributed; with two columns, each is Beta distributed."""
         return ops().draw_shares(self.keys, self._next(), count, alpha)
 
-    def crop_boxes(self, sizes: torch.Tensor, scale: Span, ratio: Span) -> torch.Tensor:
-        return ops().draw_crop_boxes(self.keys, self._next(), sizes, *scale, *ratio)
+    def crop_boxes(self, sizes: torch.Tensor, scale: Span, ratio: Span, tries: int = 10) -> torch.Tensor:
+        return ops().draw_crop_boxes(self.keys, self._next(), sizes, *scale, *ratio, tries)
 
     def erased_boxes(self, sizes: torch.Tensor, scale: Span, ratio: Span) -> torch.Tensor:
         return ops().draw_erased_boxes(self.keys, self._next(), sizes, *scale, *ratio)
