@@ -26,6 +26,7 @@ import torch_rocal
 from torch_rocal import DecodeError, readers
 from torch_rocal import transforms as T
 from torch_rocal._loader.lanes import Lane
+from torch_rocal._plan.pending import Pending
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*listed in loader.errors", f"ignore:.*{STOCK_WAY}")
 CROP = T.CenterCrop(12)
@@ -203,3 +204,16 @@ def test_explain_and_stats_tell_what_pillow_decoded(tmp_path, device):
     assert all(value > 0 for name, value in stats.items() if name.endswith("_seconds"))
     for text in ("fast path", "RandomResizedCrop", "Decoded by Pillow on the host so far: 1 (", "1 logged"):
         assert text in loader.explain()
+
+
+@pytest.mark.parametrize("policy", ["skip", "replace"])
+def test_an_epoch_knows_the_samples_and_draws_of_its_latest_batch(policy, tmp_path):
+    paths = numbered_folder(tmp_path, 12, bad={1, 4, 5, 6, 7})
+    transform = T.RandomResizedCrop(8)
+    epoch = iter(torch_rocal.DataLoader(readers.ImageFolder(tmp_path, transform), 4, device="cpu", on_error=policy))
+    for images, labels in epoch:
+        indices, keys = epoch._latest
+        assert indices.tolist() == labels.tolist()
+        again = Pending(torch_rocal.decode([paths[index] for index in indices], device="cpu"))
+        transform._apply_deferred(again, torch.from_numpy(keys), 0, None)
+        assert_equal(images, again.finish())

@@ -83,8 +83,14 @@ class Index:
             reading.expect(indices)
 
     def work(self, indices: Indices | Sequence[Any]) -> Work:
+        found = np.asarray(indices, np.int64)
+        work = self._work(found)
+        work.indices = found
+        return work
+
+    def _work(self, indices: Indices) -> Work:
         count = len(indices)
-        pieces = list(self._find(np.asarray(indices, np.int64), np.arange(count)))
+        pieces = list(self._find(indices, np.arange(count)))
         by_transform: dict[Transform | None, list[Any]] = {}
         for piece in pieces:
             if isinstance(piece.inputs, Inputs):

@@ -15,7 +15,7 @@ from torch_rocal._decode.errors import decode_error
 from torch_rocal._decode.raw_staging import RawStaging
 from torch_rocal._decode.staging import Staging
 from torch_rocal._loader.engine import History, Settings
-from torch_rocal._loader.job import Job, Outcome
+from torch_rocal._loader.job import Job, Outcome, Samples
 from torch_rocal._loader.lanes import Lane, Lanes, Reusable
 from torch_rocal._loader.order import Selection
 from torch_rocal._loader.policy import Streak, with_advice
@@ -55,6 +55,7 @@ class Epoch(Iterator[Any]):
         self._has_delivered = False
         self._streak = Streak()
         self._last_good: Work | None = None
+        self._latest: Samples | None = None  # Of the batch that was handed over last, for `compat`.
 
     def __len__(self) -> int:
         return self._steps()
@@ -187,6 +188,10 @@ class Epoch(Iterator[Any]):
             return self._refill(job, lane)
         if policy != "raise":
             self._last_good = job.work.for_reuse(self._settings.device)
+        return self._finish(job, outcome)
+
+    def _finish(self, job: Job, outcome: Outcome) -> Any:
+        self._latest = job.samples
         return job.finish(outcome)
 
     def _refill(self, empty: Job, lane: Lane[Outcome]) -> Any:
@@ -201,7 +206,7 @@ class Epoch(Iterator[Any]):
                 self._prepare(job)
                 self._launch(job, lane)
                 if (outcome := self._wait(job, lane)) is not None:
-                    return job.finish(outcome)
+                    return self._finish(job, outcome)
             finally:
                 job.cancel()
             streak.follow(len(selection.keys), job.errors)

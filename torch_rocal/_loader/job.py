@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,6 +37,13 @@ class Outcome:
     tensors: list[torch.Tensor] = dataclasses.field(default_factory=list)  # Those made on the lane's stream.
 
 
+class Samples(NamedTuple):
+    """What a batch was made of, after any skipping or replacing."""
+
+    indices: NDArray[np.int64] | None  # Only the fast path knows them.
+    keys: NDArray[np.int64]
+
+
 class Job:
     """Starts reading when it is made."""
 
@@ -68,6 +75,11 @@ class Job:
     @property
     def is_empty(self) -> bool:
         return len(self._keys) == 0
+
+    @property
+    def samples(self) -> Samples:
+        indices = self.work.indices
+        return Samples(indices if indices is None or self._samples is None else indices[self._samples], self._keys)
 
     def poll(self) -> bool:
         return all([staging.poll() for staging in self.stagings])  # noqa: C419 (each must be moved on)

@@ -67,6 +67,7 @@ class Work:
     errors: dict[int, DecodeError] = dataclasses.field(default_factory=dict)
     places: NDArray[np.int64] | None = None
     has_targets: bool = False  # Boxes, masks or keypoints.
+    indices: NDArray[np.int64] | None = None  # In the dataset, if an index made the batch.
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = [getattr(self, field.name) for field in dataclasses.fields(self)]
