@@ -6,17 +6,16 @@ from pathlib import Path
 
 from benchmarks.stores import FORMATS, WRITING
 from benchmarks.throughput import MEMORY_LIMIT, make_loader
-from benchmarks.trial import BATCH_SIZE, REPEATS, Result, Trial, default_device, median_of
+from benchmarks.trial import BATCH_SIZE, Result, Trial, default_device, in_turns
 from benchmarks.workloads import CLASSES
 from torch_rocal import DataLoader
 from torch_rocal._cli.pipeline import output_dtype, training_transform
-from torch_rocal._cli.timing import endless_images, images_per_second
+from torch_rocal._cli.timing import endless_images
 
 SHARDS = 8
 
 
 def beside_a_folder(trial: Trial, *, name: str) -> Result:
-    """The two take turns, a window each, so that both meet the same load on the machine."""
     workload, device = trial.workload, default_device()
     transform, photos = training_transform(output_dtype(device)), [path.read_bytes() for path in workload.originals]
     files = [photos[number % len(photos)] for number in range(workload.files)]
@@ -26,13 +25,8 @@ def beside_a_folder(trial: Trial, *, name: str) -> Result:
         reader = FORMATS[name].open(path, transform)
         ours = DataLoader(reader, BATCH_SIZE, shuffle=True, device=device, seed=0, memory_limit=MEMORY_LIMIT)
         with closing(ours), closing(make_loader(workload, transform, device)) as plain:
-            streams = [endless_images(ours), endless_images(plain)]
-            windows = [
-                [images_per_second(stream, device, seconds, multiple_of=len(ours)) for stream in streams]
-                for seconds in (0, *[trial.seconds] * REPEATS)
-            ]
-            own_runs, plain_runs = zip(*windows[1:], strict=True)
-            return median_of(own_runs) | {"stats": ours.stats(), "peers": {"ImageFolder": median_of(plain_runs)}}
+            own, peer = in_turns([endless_images(ours), endless_images(plain)], device, trial.seconds, len(ours))
+            return own | {"stats": ours.stats(), "peers": {"ImageFolder": peer}}
 
 
 def alone(trial: Trial, *, name: str) -> Result:

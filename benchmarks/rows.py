@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import datasets, formats, overheads, recipes, throughput, training
+from benchmarks import compat, datasets, formats, overheads, recipes, throughput, training
 from benchmarks.peers import nvimagecodec, nvjpeg, stock, torchvision_gpu
 from benchmarks.stores import FORMATS
 from benchmarks.trial import Result, Trial
@@ -71,6 +71,7 @@ ROWS = {
         for name in ("webdataset", "tfrecord", "recordio", "lmdb")
     },
     "parquet": Row("Parquet", partial(formats.alone, name="parquet"), "few", peers=(NVJPEG,), min_ratio=1),
+    "compat": Row("rocAL's ImageNet program", compat.beside_the_loader, min_ratio=0.9),
     "resnet50": Row("Training ResNet-50", partial(training.train, model_name="resnet50"), min_ratio=0.95),
     "resnet18": Row("Training ResNet-18", partial(training.train, model_name="resnet18"), min_ratio=0.85),
     "cpu": Row("CPU back end", throughput.cpu_back_end, peers=("stock DataLoader, CPU",), min_ratio=1.5),

@@ -44,3 +44,14 @@ def median_rate(batches: Iterator[Sized], device: torch.device, seconds: float, 
     """Warms up on `multiple_of` batches, then times windows that each take a multiple of that many."""
     images_per_second(batches, device, 0, multiple_of=multiple_of)
     return median_of([images_per_second(batches, device, seconds, multiple_of=multiple_of) for _ in range(REPEATS)])
+
+
+def in_turns(
+    streams: Sequence[Iterator[Sized]], device: torch.device, seconds: float, multiple_of: int
+) -> list[Result]:
+    """As `median_rate` for each. They take turns, a window each, so that all meet the same load on the machine."""
+    windows = [
+        [images_per_second(stream, device, length, multiple_of=multiple_of) for stream in streams]
+        for length in (0, *[seconds] * REPEATS)
+    ]
+    return [median_of(runs) for runs in zip(*windows[1:], strict=True)]

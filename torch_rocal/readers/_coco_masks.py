@@ -58,14 +58,19 @@ def draw_mask(packed: bytes, height: int, width: int) -> NDArray[np.uint8]:
     coco = pycocotools()
     if packed[:1] == _RUNS:
         return coco.decode({"size": [height, width], "counts": packed[1:]})
-    numbers, polygons = np.frombuffer(packed[1:]), []
-    while len(numbers):
-        end = 1 + int(numbers[0])
-        polygons.append(numbers[1:end].tolist())
-        numbers = numbers[end:]
+    polygons = [polygon.tolist() for polygon in polygons_of(packed)]
     if not polygons:
         return np.zeros((height, width), np.uint8)
     return coco.decode(coco.merge(coco.frPyObjects(polygons, height, width)))
+
+
+def polygons_of(packed: bytes) -> list[NDArray[np.float64]]:
+    numbers, polygons = np.frombuffer(packed[1:]), []
+    while len(numbers):
+        end = 1 + int(numbers[0])
+        polygons.append(numbers[1:end])
+        numbers = numbers[end:]
+    return polygons
 
 
 def _checked_runs(segmentation: dict[str, Any], height: int, width: int) -> bytes:

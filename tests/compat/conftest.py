@@ -1,0 +1,50 @@
+import json
+
+import numpy as np
+import pytest
+from pictures import jpeg, pillow_image, write_folder
+
+SIZES = [(37, 52), (48, 31), (40, 40), (33, 61)]
+# By image: x, y, width, height and category. The last image has none.
+OBJECTS = [[(4, 6, 20, 12, 7), (30, 10, 18, 24, 3)], [(2, 3, 25, 40, 9)], [(10, 10, 20, 20, 3), (0, 0, 6, 6, 7)], []]
+
+
+@pytest.fixture(scope="session")
+def root(tmp_path_factory):
+    """Four photos, each with its number as its label. No test may change them."""
+    folder = tmp_path_factory.mktemp("photos")
+    write_folder(folder, [jpeg(*size, seed) for seed, size in enumerate(SIZES)])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def files(root):
+    return [path.read_bytes() for path in sorted(root.glob("*/*"))]
+
+
+@pytest.fixture(scope="session")
+def photos(files):
+    """Pillow's pixels, as (H, W, C)."""
+    return [np.array(pillow_image(file)) for file in files]
+
+
+@pytest.fixture(scope="session")
+def boxes():
+    """The corners in the three photos that have objects."""
+    return [np.array([[x, y, x + w, y + h] for x, y, w, h, _ in own], float) for own in OBJECTS[:3]]
+
+
+@pytest.fixture(scope="session")
+def coco(tmp_path_factory, files):
+    """The folder and the annotations. Ids fall as names rise, and each object is a triangle in its box."""
+    folder = tmp_path_factory.mktemp("coco")
+    images, annotations = [], []
+    for number, ((height, width), file) in enumerate(zip(SIZES, files, strict=True)):
+        (folder / f"{number}.jpg").write_bytes(file)
+        images.append({"id": 90 - number, "file_name": f"{number}.jpg", "height": height, "width": width})
+        for x, y, w, h, category in OBJECTS[number]:
+            record = {"id": len(annotations), "image_id": 90 - number, "category_id": category, "bbox": [x, y, w, h]}
+            annotations.append(record | {"iscrowd": int(w == 6), "segmentation": [[x, y, x + w, y, x, y + h]]})
+    contents = {"images": images, "annotations": annotations, "categories": [{"id": each} for each in (9, 3, 7)]}
+    (folder / "instances.json").write_text(json.dumps(contents))
+    return folder, folder / "instances.json"

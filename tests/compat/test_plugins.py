@@ -1,0 +1,113 @@
+"""The iterators for PyTorch, NumPy and TensorFlow."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from rocal import assert_near, build, decoded
+
+from torch_rocal.compat import fn, types
+from torch_rocal.compat.plugin import generic, pytorch, tf
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def corners(root, batch_size=3, classes=None, *more, **options):
+    def define():
+        if classes:
+            fn.one_hot([], num_classes=classes)
+        return fn.crop(decoded(root), crop=(5, 6))
+
+    return build(define, batch_size, *more, **options)
+
+
+def test_batches_are_on_the_iterators_device_and_never_overwritten(root, photos, device):
+    for place in {"cpu", device.type}:
+        pipe = corners(root, 2, None, device)
+        batches = list(pytorch.ROCALClassificationIterator(pipe, device=place, device_id=device.index or 0))
+        images, labels = torch.cat([images for [images], _ in batches]), torch.cat([labels for _, labels in batches])
+        assert (images.device.type, labels.device.type, labels.dtype) == (place, place, torch.int64)
+        assert all(images.is_contiguous() for [images], _ in batches)
+        assert labels.tolist() == [0, 1, 2, 3]
+        assert_near(images.cpu(), [photo[:5, :6] for photo in photos])
+
+
+@pytest.mark.parametrize(
+    ("kind", "label_type"),
+    [
+        (pytorch.ROCALGenericIterator, torch.int64),
+        (pytorch.ROCALNumpyIterator, None),
+        (generic.ROCALGenericIterator, np.int64),
+        (generic.ROCALClassificationIterator, np.int64),
+        (generic.ROCALNumpyIterator, None),
+        (tf.ROCALGenericImageIterator, None),
+        (tf.ROCAL_iterator, None),
+        (tf.ROCALGenericIteratorDetection, np.int32),
+        (tf.ROCALIterator, np.int32),
+    ],
+)
+def test_each_iterator_gives_its_kind_of_batch_epoch_after_epoch(kind, label_type, root, photos):
+    iterator = kind(corners(root))
+    assert [len(list(iterator)), len(list(iterator)), len(iterator)] == [2, 2, 2]
+    batch = iterator.next()
+    [images] = batch if label_type is None else batch[0]
+    assert isinstance(images, torch.Tensor if kind.__module__.endswith("pytorch") else np.ndarray)
+    assert_near(images, [photo[:5, :6] for photo in photos[:3]])
+    assert label_type is None or (batch[1].dtype, batch[1].tolist()) == (label_type, [0, 1, 2])
+    assert "tensorflow" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [
+        ({"fill_last_batch": False}, [[0, 1, 2], [3]]),
+        ({"size": 2}, [[0, 1, 2]]),
+        ({"size": 2, "fill_last_batch": False}, [[0, 1]]),
+    ],
+)
+def test_the_epochs_end(options, wanted, root):
+    iterator = pytorch.ROCALClassificationIterator(corners(root), **options)
+    assert [[(len(images), labels.tolist()) for [images], labels in iterator] for _ in range(2)] == [
+        [(len(each), each) for each in wanted]
+    ] * 2
+
+
+def test_dynamic_shape_leaves_out_the_padding_that_no_sample_needs(root):
+    iterator = pytorch.ROCALClassificationIterator(build(lambda: decoded(root), 2), dynamic_shape=True)
+    assert [images.shape for [images], _ in iterator] == [(2, 48, 52, 3), (2, 40, 61, 3)]
+
+
+def test_one_hot(root):
+    for kind in (pytorch.ROCALClassificationIterator, generic.ROCALClassificationIterator, tf.ROCALIterator):
+        assert next(kind(corners(root, classes=5)))[1].tolist() == [np.eye(3, 5).tolist()]
+    pipe, array = corners(root, classes=3), np.zeros((3, 3), np.int32)
+    pipe.run()
+    pipe.get_one_hot_encoded_labels(array.ctypes.data, pipe._output_memory_type)
+    assert (array.tolist(), pipe._one_hot_encoding, pipe._num_classes) == (np.eye(3).tolist(), True, 3)
+    with pytest.raises(ValueError, match=r"0003/image.jpg has the label 3, but fn.one_hot has the classes 0 to 2"):
+        next(generic.ROCALClassificationIterator(pipe))
+
+
+def test_display_saves_the_images(root, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    next(pytorch.ROCALClassificationIterator(corners(root), display=True))
+    assert_near([Image.open("OUTPUT_IMAGES_PYTHON/PYTORCH/2_train.png")], [photos[2][:5, :6]])
+    pytorch.draw_patches(torch.zeros(3, 20, 20), 7, [[2, 2, 15, 15]])
+    picture = Image.open("OUTPUT_IMAGES_PYTHON/PYTORCH/7_train.png")
+    assert (picture.getpixel((2, 8)), picture.getpixel((8, 8))) == ((255, 0, 0), (0, 0, 0))
+
+
+def test_a_conversion_that_nothing_does_warns(root):
+    statistics = {"mean": [1, 2, 3], "std": [4, 5, 6]}
+    pipe = build(lambda: fn.crop_mirror_normalize(decoded(root), **statistics), **statistics)
+    pytorch.ROCALGenericIterator(pipe, types.NHWC, multiplier=pipe._multiplier, offset=pipe._offset)
+    with pytest.warns(UserWarning, match="the Pipeline's mean and std have no effect"):
+        pytorch.ROCALClassificationIterator(corners(root, **statistics))
+    with pytest.warns(UserWarning, match="multiplier and offset have no effect"):
+        generic.ROCALGenericIterator(pipe, multiplier=[2, 2, 2])
+    with pytest.warns(UserWarning, match=r"tensor_dtype=types.FLOAT16 has no effect"):
+        pytorch.ROCALGenericIterator(pipe, tensor_dtype=types.FLOAT16)
+    with pytest.warns(UserWarning, match="arrays are on the host"):
+        tf.ROCALIterator(pipe, device="gpu")

@@ -1,0 +1,146 @@
+"""Blending, blurring, noise and weather."""
+
+import math
+
+import numpy as np
+import torch
+
+from torch_rocal._batch import Images
+from torch_rocal._plan.pending import Pending
+from torch_rocal._plan.program import Given
+from torch_rocal.compat._checks import without_effect
+from torch_rocal.compat._fn.steps import Param, image_function, on_levels
+from torch_rocal.compat._graph import ImageNode, Scale, Step
+from torch_rocal.transforms import _steps as steps
+from torch_rocal.transforms._arguments import LONGEST_KERNEL, number
+
+_STREAK = (1, 12)  # The width and height of `transforms.Rain`'s.
+
+
+@image_function
+def blend(node: ImageNode, other: ImageNode, *, ratio: Param = None) -> Step:
+    """Computes `ratio * first + (1 - ratio) * second`. By default the ratio is drawn from 0.1 to 0.9."""
+    kinds = [(each.channels, each.frames, each.dtype) for each in (node, other)]
+    if kinds[0] != kinds[1]:
+        raise ValueError(f"blend needs the same channels, frames and dtype in both, not {kinds[0]} and {kinds[1]}")
+    share = node.graph.streams.parameter(ratio, "ratio", (0.1, 0.9), low=0, high=1)
+
+    def apply(images: Pending, keys: torch.Tensor, second: Images) -> None:
+        shares = share(keys)
+        images.add("blend", shares, 1 - shares, other=Given(second, len(images)))
+
+    return Step(apply, Scale.USED)
+
+
+@image_function
+def blur(node: ImageNode, *, window_size: Param = None, sigma: float = 0.0) -> Step:
+    """Takes the mean of a square, of 3 x 3 by default. With a `sigma` its weights are Gaussian."""
+    usual = 2 * math.ceil(3 * number(sigma, "sigma", 0, LONGEST_KERNEL // 6 - 1)) + 1 if sigma else 3
+    side = node.graph.streams.parameter(window_size or usual, "window_size", low=1, high=LONGEST_KERNEL)
+    if isinstance(window_size, int | float) and window_size and window_size % 2 != 1:
+        raise ValueError(f"window_size must be odd, not {window_size}")
+
+    def apply(images: Pending, keys: torch.Tensor) -> None:
+        sides = side(keys)
+        if sigma:
+            images.add("gaussian_blur", sides, sides, sigma, sigma)
+        else:
+            images.add("box_blur", sides, sides)
+
+    return Step(apply, Scale.USED)
+
+
+@image_function
+def vignette(node: ImageNode, *, vignette: Param = 0.5) -> Step:
+    """Multiplies by `exp(-vignette * d ** 2)`, where `d` is the distance from the middle over the longer side."""
+    strength = node.graph.streams.parameter(vignette, "vignette", low=0)
+    return Step(on_levels(lambda images, keys: images.add("vignette", strength(keys))))
+
+
+@image_function
+def pixelate(node: ImageNode, *, pixelate_percent: Param = 50.0) -> Step:
+    """Shrinks each side by that many percent, and enlarges the result again in blocks."""
+    percent = node.graph.streams.parameter(pixelate_percent, "pixelate_percent", low=0, high=100)
+    return Step(lambda images, keys: images.add("pixelate", percent(keys)), Scale.USED)
+
+
+@image_function
+def jitter(node: ImageNode, *, kernel_size: Param = None, seed: int = 0, fill_value: float = 0.0) -> Step:
+    """Replaces each pixel with a random one from the square around it, whose side is by default from 2 to 5."""
+    without_effect("jitter takes only pixels of the image", fill_value=(fill_value, 0))
+    streams = node.graph.streams
+    side = streams.parameter(kernel_size, "kernel_size", (2, 6), low=1, high=LONGEST_KERNEL)
+    noise = streams.new(seed)
+
+    def apply(images: Pending, keys: torch.Tensor) -> None:
+        images.add("jitter", noise(keys).seeds(), torch.from_numpy(np.floor(side.each(keys))))
+
+    return Step(apply, Scale.USED)
+
+
+@image_function
+def snp_noise(
+    node: ImageNode,
+    *,
+    p_noise: Param = 0.0,
+    p_salt: Param = 0.0,
+    noise_val: Param = 0.0,
+    salt_val: Param = 0.0,
+    seed: int = 0,
+) -> Step:
+    """Replaces a share `p_noise` of the pixels: `p_salt` of those with `noise_val`, and the rest with `salt_val`.
+
+    Both values are shares of white. Their names are rocAL's, though the first is the salt.
+    """
+    given = {"p_noise": p_noise, "p_salt": p_salt, "noise_val": noise_val, "salt_val": salt_val}
+    shares = [node.graph.streams.parameter(value, name, low=0, high=1) for name, value in given.items()]
+    noise = node.graph.streams.new(seed)
+
+    def apply(images: Pending, keys: torch.Tensor) -> None:
+        images.add("salt_and_pepper", noise(keys).seeds(), *[share(keys) for share in shares])
+
+    return Step(on_levels(apply), Scale.USED)
+
+
+@image_function
+def snow(node: ImageNode, *, snow: Param = 0.5) -> Step:
+    """Adds that many white flakes, five pixels across, for each hundred pixels."""
+    amount, noise = node.graph.streams.parameter(snow, "snow", low=0, high=steps.MOST_SNOW), node.graph.streams.new()
+    return Step(on_levels(lambda images, keys: images.add("snow", noise(keys).seeds(), amount(keys))), Scale.USED)
+
+
+@image_function
+def rain(
+    node: ImageNode,
+    *,
+    rain: Param = None,
+    rain_width: Param = 0,
+    rain_height: Param = 0,
+    rain_transparency: Param = None,
+    rain_slant_angle: Param = 0.0,
+) -> Step:
+    """Blends, by `rain_transparency`, with a black layer that has `rain` bright streaks for each 250 pixels.
+
+    By default that is 0.5 streaks of 1 x 12 pixels, and the transparency is drawn from 0.2 to 0.3.
+    """
+    parameter, noise = node.graph.streams.parameter, node.graph.streams.new()
+    width = parameter(rain_width or _STREAK[0], "rain_width", low=1, high=LONGEST_KERNEL)
+    height = parameter(rain_height or _STREAK[1], "rain_height", low=1, high=LONGEST_KERNEL)
+    most = steps.most_rain(int(width.handle.span[1]), int(height.handle.span[1]))
+    amount = parameter(0.5 if rain is None else rain, "rain", low=0, high=most)
+    opacity = parameter(rain_transparency, "rain_transparency", (0.2, 0.3), low=0, high=1)
+    slant = parameter(rain_slant_angle, "rain_slant_angle", low=-steps.MOST_SLANT, high=steps.MOST_SLANT)
+
+    def apply(images: Pending, keys: torch.Tensor) -> None:
+        images.add("rain", noise(keys).seeds(), *[each(keys) for each in (amount, height, width, slant, opacity)])
+
+    return Step(on_levels(apply), Scale.USED)
+
+
+@image_function
+def fog(node: ImageNode, *, intensity_factor: Param = 0.5, gray_factor: Param = 0.5) -> Step:
+    """Blends with light grey in smooth patches, and drains `gray_factor` of the colour."""
+    streams = node.graph.streams
+    intensity = streams.parameter(intensity_factor, "intensity_factor", low=0, high=1)
+    gray, noise = streams.parameter(gray_factor, "gray_factor", low=0, high=1), streams.new()
+    return Step(on_levels(lambda images, keys: images.add("fog", noise(keys).seeds(), intensity(keys), gray(keys))))

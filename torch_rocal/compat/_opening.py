@@ -1,0 +1,113 @@
+"""Opens what a reader named, when its decoder says how."""
+
+import dataclasses
+import fnmatch
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from torch_rocal._plan.pending import Size
+from torch_rocal.compat._checks import member, warn
+from torch_rocal.compat._enums import Color, Layout, SizePolicy
+from torch_rocal.compat._graph import Graph, ImageNode, Placeholder
+from torch_rocal.compat._order import Sharding
+from torch_rocal.compat._source import Source, Store
+from torch_rocal.readers import FileList, ImageFolder
+from torch_rocal.transforms._arguments import integer
+
+PathLike = str | os.PathLike[str]
+
+_SCANNED_AT_ONCE = 4096
+
+
+class Catalog(Placeholder):
+    """What a reader returns in place of the encoded samples."""
+
+    def __init__(
+        self, path: PathLike, open: Callable[[str], Store], stick_to_shard: bool, pad_last_batch: bool
+    ) -> None:
+        """`open` takes the decoder's path, or else this one."""
+        super().__init__()
+        self.path, self._open = os.fspath(path), open
+        self._sticks, self._pads = stick_to_shard, pad_last_batch
+        self.options: dict[str, Any] = {}  # Those that some decoder needs to know.
+
+    def where(self, *given: PathLike) -> str:
+        """The path, which a decoder may repeat."""
+        path = next((os.fspath(each) for each in given if each), self.path)
+        if not path:
+            raise ValueError("the decoder needs the data's folder, as file_root or path")
+        if self.path and os.path.realpath(path) != os.path.realpath(self.path):
+            warn(f"the reader's path, {self.path}, has no effect: samples and labels come from the decoder's, {path}")
+        return path
+
+    def open(self, *given: PathLike) -> Store:
+        return self._open(self.where(*given))
+
+    def shard(self, sharding: Sharding) -> Sharding:
+        """Readers take two of the decoder's options too."""
+        sticks, pads = sharding.stick_to_shard or self._sticks, sharding.pad_last_batch or self._pads
+        return dataclasses.replace(sharding, stick_to_shard=sticks, pad_last_batch=pads)
+
+
+def find_catalog(graph: Graph, inputs: Sequence[object]) -> Catalog:
+    """The one that a decoder was given, or else the latest reader's. With no reader, a folder of files."""
+    for each in inputs:
+        if not isinstance(each, list):
+            raise TypeError(f"a decoder takes what a reader returned, not {each!r}; its other arguments go by keyword")
+    given = next((each for each in inputs if isinstance(each, Catalog)), graph.catalog)
+    return Catalog("", lambda root: Store(ImageFolder(root)), False, False) if given is None else given
+
+
+def open_files(root: str, file_list: str, filters: str | Sequence[str] | None) -> Store:
+    return filtered(Store(FileList(file_list, root or None) if file_list else ImageFolder(root)), filters)
+
+
+def filtered(store: Store, filters: str | Sequence[str] | None) -> Store:
+    """Keeps the files whose names match a pattern."""
+    if filters:
+        names, patterns = store.names(np.arange(len(store))), [filters] if isinstance(filters, str) else filters
+        store._numbers = np.flatnonzero([any(fnmatch.fnmatch(name, each) for each in patterns) for name in names])
+        if not len(store):
+            raise ValueError(f"no file of {store.reader!r} matches {filters!r}")
+    return store
+
+
+def image_source(
+    graph: Graph,
+    store: Store,
+    sharding: Sharding,
+    color: Color,
+    find_sides: Callable[[], Size] | None = None,
+    frames: int | None = None,
+) -> ImageNode:
+    """Without `find_sides`, a step that has those must follow."""
+    is_planar = member(color, "the colour format", Color) is Color.RGB_PLANAR
+    layouts = (Layout.NHWC, Layout.NCHW) if frames is None else (Layout.NFHWC, Layout.NFCHW)
+    source, channels = Source(store, sharding, "RGB" if is_planar else color.name), 1 if color is Color.GRAY else 3
+    sides = find_sides or (lambda: scanned_sides(store, SizePolicy.MAX_SIZE))
+    return ImageNode(graph, (), layouts[is_planar], torch.uint8, source, channels, frames, sides)
+
+
+def largest_sides(store: Store, policy: SizePolicy, height: int, width: int) -> Callable[[], Size]:
+    if member(policy, "decode_size_policy", SizePolicy) in (
+        SizePolicy.USER_GIVEN_SIZE,
+        SizePolicy.USER_GIVEN_SIZE_ORIG,
+    ):
+        sides = integer(height, "max_decoded_height", 1), integer(width, "max_decoded_width", 1)
+        return lambda: sides
+    return lambda: scanned_sides(store, policy)
+
+
+def scanned_sides(store: Store, policy: SizePolicy) -> Size:
+    """Reads every header."""
+    parts = np.array_split(np.arange(len(store)), len(store) // _SCANNED_AT_ONCE + 1)
+    sides = np.concatenate([store.sides(part) for part in parts])
+    distinct, counts = np.unique(sides[sides.all(1)], axis=0, return_counts=True)
+    if not len(distinct):
+        raise ValueError(f"no image can be read, such as {store.paths(parts[0][:1])[0]}")
+    width, height = distinct[counts.argmax()] if policy is SizePolicy.MOST_FREQUENT_SIZE else distinct.max(0)
+    return int(height), int(width)

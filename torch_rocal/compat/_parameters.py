@@ -1,0 +1,150 @@
+"""rocAL's parameter handles, and how they are drawn."""
+
+import abc
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torch_rocal._keys import derive_key
+from torch_rocal._plan.tables import Parameter
+from torch_rocal.transforms._arguments import integer, number
+from torch_rocal.transforms._random import Random, Span
+
+
+class Handle(abc.ABC):
+    """A number for each sample."""
+
+    @property
+    @abc.abstractmethod
+    def span(self) -> Span:
+        """Its least and greatest value."""
+
+    @abc.abstractmethod
+    def draw(self, random: Random, columns: int) -> NDArray[np.float64]:
+        """A row for each sample."""
+
+
+@dataclasses.dataclass(eq=False)
+class Fixed(Handle):
+    value: float
+
+    @property
+    def span(self) -> Span:
+        return self.value, self.value
+
+    def draw(self, random: Random, columns: int) -> NDArray[np.float64]:
+        return np.full((len(random.keys), columns), float(self.value))
+
+
+class Variable(Fixed):
+    """A script may change it between batches."""
+
+
+@dataclasses.dataclass(eq=False)
+class Uniform(Handle):
+    low: float
+    high: float
+
+    @property
+    def span(self) -> Span:
+        return self.low, self.high
+
+    def draw(self, random: Random, columns: int) -> NDArray[np.float64]:
+        return random.uniform(columns).numpy() * (self.high - self.low) + self.low
+
+
+@dataclasses.dataclass(eq=False)
+class Coin(Handle):
+    probability: float
+
+    @property
+    def span(self) -> Span:
+        return 0, 1
+
+    def draw(self, random: Random, columns: int) -> NDArray[np.float64]:
+        return (random.uniform(columns).numpy() < self.probability).astype(np.float64)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    """Draws that depend on nothing but the samples' keys. So they agree in all outputs that share a step."""
+
+    call: int
+    salt: int = 0
+
+    def __call__(self, keys: torch.Tensor) -> Random:
+        return Random(len(keys), keys ^ self.salt if self.salt else keys, self.call)
+
+
+class Streams:
+    """Numbers a pipeline's streams in the order in which the script asks for them."""
+
+    def __init__(self) -> None:
+        self._calls: dict[object, int] = {}
+
+    def new(self, seed: int = 0, owner: object = None) -> Stream:
+        """An `owner` gets the same one each time."""
+        call = self._calls.setdefault(object() if owner is None else owner, len(self._calls))
+        return Stream(call, derive_key("rocAL step", seed) if integer(seed, "seed") else 0)
+
+    def parameter(
+        self,
+        value: Any,
+        name: str,
+        default: Span | None = None,
+        *,
+        low: float = -math.inf,
+        high: float = math.inf,
+        seed: int = 0,
+    ) -> "Argument":
+        """Takes a number or a handle; or None, if there is a `default` range to draw from."""
+        if value is None and default is not None:
+            value = Uniform(*default)
+        if not isinstance(value, Handle):
+            if not isinstance(value, int | float | np.integer | np.floating | np.bool_):
+                kinds = "a number, or a handle from fn.uniform, fn.random.coin_flip or create_float_param"
+                raise TypeError(f"{name} must be {kinds}, not {value!r}")
+            value = Fixed(float(value))
+        argument = Argument(value, self.new(seed, value), name, low, high)
+        argument.check()
+        return argument
+
+
+@dataclasses.dataclass(frozen=True)
+class Argument:
+    """A handle as one step uses it. Its methods take the samples' keys."""
+
+    handle: Handle
+    stream: Stream
+    name: str
+    low: float
+    high: float
+
+    def __call__(self, keys: torch.Tensor) -> Parameter:
+        if isinstance(self.handle, Fixed):
+            self.check()
+            return float(self.handle.value)
+        return torch.from_numpy(self.each(keys))
+
+    def each(self, keys: torch.Tensor) -> NDArray[np.float64]:
+        return self.tries(keys, 1)[:, 0]
+
+    def tries(self, keys: torch.Tensor, count: int) -> NDArray[np.float64]:
+        if isinstance(self.handle, Variable):
+            self.check()
+        return self.handle.draw(self.stream(keys), count)
+
+    def flags(self, keys: torch.Tensor) -> torch.Tensor | None:
+        """None if none is set."""
+        handle = self.handle
+        if isinstance(handle, Coin):
+            return self.stream(keys).bernoulli(handle.probability)
+        return None if handle.span == (0, 0) else torch.from_numpy(self.each(keys) != 0)
+
+    def check(self) -> None:
+        for end in self.handle.span:
+            number(end, self.name, self.low, self.high)

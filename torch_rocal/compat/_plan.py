@@ -1,0 +1,186 @@
+"""Lowers a graph to the native loader, once, and finishes each batch that this delivers.
+
+The steps that lead from a decoder to an output run inside the loader, as one view of each image. Those that cannot run
+early are *late*, and run on the caller's stream when their batch is due: steps on arrays, on boxes, on two inputs, or
+with a parameter that the script may change.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torch_rocal._batch import ImageBatch, Images
+from torch_rocal._decode.errors import naming_images
+from torch_rocal._plan.pending import Pending
+from torch_rocal.compat._enums import Layout
+from torch_rocal.compat._graph import CHANNELS_LAST, ArrayNode, Context, ImageNode, Node, Padded, Scale, run_steps
+from torch_rocal.compat._objects import Objects
+from torch_rocal.compat._order import Indices
+from torch_rocal.compat._source import Source
+from torch_rocal.transforms._base import Transform
+from torch_rocal.transforms._random import Random
+
+Chain = list[ImageNode]
+
+
+class Chains(Transform):
+    """A view for each chain of steps."""
+
+    def __init__(self, chains: list[Chain]) -> None:
+        super().__init__()
+        self._chains, self._views = chains, len(chains)
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        run_steps(self._chains[random.view or 0], images, random.keys)
+
+
+class Route(NamedTuple):
+    root: ImageNode  # It has no step.
+    view: int | None  # Of the loader, unless the root is made of an array.
+    late: Chain
+
+
+class Plan:
+    def __init__(self, outputs: list[Node]) -> None:
+        self.outputs = outputs
+        self.views: dict[Source, list[Chain]] = {}  # The first source is the first output's.
+        self.routes: dict[ImageNode, Route] = {}
+        self._planar: set[Source] = set()  # Those with a view that is not an NHWC result.
+        self._seen: set[Node] = set()
+        self._chains: dict[ImageNode, tuple[ImageNode, Chain]] = {}
+        for output in outputs:
+            self._visit(output)
+        fits = {node for _, chain in self._chains.values() for node in _needed_fits(chain)}
+        for node, (root, chain) in self._chains.items():
+            self._route(node, root, [each for each in chain if each in fits or not (each.step and each.step.is_fit)])
+        if not self.views:
+            raise ValueError("no output of the pipeline comes from a reader")
+        self.source = next(iter(self.views))
+        # Boxes follow the images that the first output is made of.
+        leader = outputs[0]
+        while leader.inputs and not (isinstance(leader, ImageNode) and self.routes[leader].view is not None):
+            leader = (self.routes[leader].root if isinstance(leader, ImageNode) else leader).inputs[0]
+        self.leader = leader
+
+    def memory_format(self, source: Source) -> torch.memory_format:
+        return torch.contiguous_format if source in self._planar or not self.views[source] else torch.channels_last
+
+    def _visit(self, node: Node) -> None:
+        if node in self._seen:
+            return
+        self._seen.add(node)
+        root, chain = node, list[ImageNode]()
+        while isinstance(root, ImageNode) and root.step is not None:
+            chain.insert(0, root)
+            root = root.inputs[0]
+        if root.source is not None:
+            self.views.setdefault(root.source, [])
+        if isinstance(node, ImageNode) and isinstance(root, ImageNode):
+            self._chains[node] = root, chain
+        for needed in [*root.inputs, *(other for each in chain for other in each.inputs[1:])]:
+            self._visit(needed)
+
+    def _route(self, node: ImageNode, root: ImageNode, chain: Chain) -> None:
+        if root.source is None:
+            self.routes[node] = Route(root, None, chain)
+            return
+        has_boxes, views = root.source.store.has_boxes, self.views[root.source]
+        early = next((number for number, each in enumerate(chain) if each.is_late or has_boxes), len(chain))
+        if chain[:early] not in views:
+            views.append(chain[:early])
+        if early < len(chain) or node.layout is not Layout.NHWC:
+            self._planar.add(root.source)
+        self.routes[node] = Route(root, views.index(chain[:early]), chain[early:])
+
+
+def _needed_fits(chain: Chain) -> Chain:
+    """Shrinking a large image is a waste, and a loss, if it is about to be resized anyway."""
+    needed, next_scale = [], Scale.USED
+    for node in reversed(chain):
+        assert node.step is not None
+        if node.step.is_fit and next_scale is not Scale.SET:
+            needed.append(node)
+        next_scale = next_scale if node.step.scale is Scale.IGNORED else node.step.scale
+    return needed
+
+
+class Batch:
+    """The values of a graph for one batch."""
+
+    def __init__(
+        self, plan: Plan, columns: dict[Source, Any], labels: torch.Tensor, indices: Indices, keys: torch.Tensor
+    ) -> None:
+        """`labels` are on the device. They and `indices` are the first source's."""
+        self.labels, self.indices = labels, indices
+        self._plan, self._columns = plan, columns
+        self._images: dict[Node, Images] = {}
+        self._values: dict[Node, Padded] = {}
+        self._objects: dict[Node, Objects] = {}
+        self._first_objects: Objects | None = None
+        self._context = Context(keys, _namer(plan.source, indices))
+        with naming_images(self._context.name):
+            self.outputs = [self._value(node) for node in plan.outputs]
+        self.objects = self._objects.get(plan.leader)
+        self._columns, self._images, self._values = {}, {}, {}
+
+    def _value(self, node: Node) -> Padded:
+        if node not in self._values:
+            if isinstance(node, ImageNode):
+                self._values[node] = _laid_out(self._images_of(node), node.layout)
+            else:
+                assert isinstance(node, ArrayNode)
+                inputs = [self._columns[node.source]] if node.source else map(self._value, node.inputs)
+                self._values[node] = node.compute(self._context, *inputs)
+        return self._values[node]
+
+    def _images_of(self, node: Node) -> Images:
+        assert isinstance(node, ImageNode)
+        if node in self._images:
+            return self._images[node]
+        root, view, late = self._plan.routes[node]
+        source = root.source
+        images = self._columns[source][view] if source else _as_images(self._value(root.inputs[0]), root.layout)
+        has_boxes = source is not None and source.store.has_boxes
+        if late or has_boxes:
+            pending = Pending(images, torch.channels_last if node.layout is Layout.NHWC else torch.contiguous_format)
+            if source is not None and has_boxes:
+                pending.follower = self._objects[node] = self._start_objects(source, pending)
+            run_steps(late, pending, self._context.keys, self._images_of)
+            images = pending.finish()
+        self._images[node] = images
+        return images
+
+    def _start_objects(self, source: Source, images: Pending) -> Objects:
+        if self._first_objects is None:
+            self._first_objects = source.store.objects(self.indices, images.sizes.numpy()[:, ::-1])
+        return dataclasses.replace(self._first_objects)
+
+
+def _namer(source: Source, indices: Indices) -> Callable[[int], str]:
+    return lambda place: source.store.paths(indices)[place]
+
+
+def _laid_out(images: Images, layout: Layout) -> Padded:
+    is_last = layout in CHANNELS_LAST
+    if isinstance(images, torch.Tensor):
+        return Padded(images.movedim(-3, -1) if is_last else images)
+    data, sizes = images.to_padded(), images.sizes.numpy()
+    shapes = np.insert(sizes, 2 if is_last else 0, data.shape[1], axis=1)
+    return Padded(data.movedim(1, -1) if is_last else data, shapes)
+
+
+def _as_images(arrays: Padded, layout: Layout) -> Images:
+    is_last = layout in CHANNELS_LAST
+    images = arrays.data.movedim(-1, -3) if is_last else arrays.data
+    if arrays.own_shapes is None or (arrays.own_shapes == arrays.data.shape[1:]).all():
+        return images
+    if images.dim() != 4 or (arrays.own_shapes[:, 2 if is_last else 0] != images.shape[1]).any():
+        raise ValueError("image steps need arrays with equally many channels, and clips of one size")
+    count, channels, height, width = images.shape
+    rows = np.tile(np.array([0, 0, 0, width, 1]), (count, 1))
+    rows[:, 0] = np.arange(count) * height * width
+    rows[:, 1:3] = arrays.own_shapes[:, :2] if is_last else arrays.own_shapes[:, 1:]
+    return ImageBatch(images.permute(0, 2, 3, 1).reshape(-1, channels), torch.from_numpy(rows))

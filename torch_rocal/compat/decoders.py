@@ -1,0 +1,185 @@
+"""rocAL's decoders, which also open, shard and shuffle what a reader named.
+
+An image that is larger than `max_decoded_width` by `max_decoded_height` is shrunk to fit, unless a resize follows
+anyway. The other values of `decode_size_policy` take that limit from the headers of all files.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from torch_rocal._plan.pending import Pending
+from torch_rocal.compat import types
+from torch_rocal.compat._checks import means_gpu, member, warn, without_effect
+from torch_rocal.compat._enums import Color, Decoder, LastBatch, SizePolicy
+from torch_rocal.compat._fn.sizes import fit
+from torch_rocal.compat._graph import ImageNode, Step, current_graph
+from torch_rocal.compat._opening import Catalog, PathLike, find_catalog, image_source, largest_sides
+from torch_rocal.compat._order import Sharding
+from torch_rocal.compat._stores import RawRecords
+from torch_rocal.transforms._arguments import integer, positive_range
+
+__all__ = ["image", "image_random_crop", "image_raw", "image_slice"]
+
+_IMAGE_DECODERS = (types.DECODER_TJPEG, types.DECODER_OPENCV, types.DECODER_ROCJPEG)
+
+
+def image(
+    *inputs: Any,
+    user_feature_key_map: Mapping[str, str] | None = None,
+    path: PathLike = "",
+    file_root: PathLike = "",
+    annotations_file: PathLike = "",
+    index_path: PathLike = "",
+    shard_id: int = 0,
+    num_shards: int = 1,
+    random_shuffle: bool = False,
+    output_type: Color = types.RGB,
+    decoder_type: Decoder = types.DECODER_TJPEG,
+    device: str | None = None,
+    decode_size_policy: SizePolicy = types.USER_GIVEN_SIZE_ORIG,
+    max_decoded_width: int = 1000,
+    max_decoded_height: int = 1000,
+    last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
+    pad_last_batch: bool = True,
+    stick_to_shard: bool = True,
+    shard_size: int = -1,
+) -> ImageNode:
+    """Decodes whole images, of any format that Pillow reads."""
+    return _decode(**locals())
+
+
+def image_random_crop(
+    *inputs: Any,
+    user_feature_key_map: Mapping[str, str] | None = None,
+    path: PathLike = "",
+    file_root: PathLike = "",
+    annotations_file: PathLike = "",
+    num_shards: int = 1,
+    shard_id: int = 0,
+    random_shuffle: bool = False,
+    num_attempts: int = 10,
+    output_type: Color = types.RGB,
+    random_area: Sequence[float] = (0.08, 1.0),
+    random_aspect_ratio: Sequence[float] = (0.8, 1.25),
+    decode_size_policy: SizePolicy = types.USER_GIVEN_SIZE_ORIG,
+    max_decoded_width: int = 1000,
+    max_decoded_height: int = 1000,
+    decoder_type: Decoder = types.DECODER_TJPEG,
+    last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
+    pad_last_batch: bool = True,
+    stick_to_shard: bool = True,
+    shard_size: int = -1,
+) -> ImageNode:
+    """Decodes only a random box, drawn as by `transforms.RandomResizedCrop`."""
+    return _decode(**locals())
+
+
+def image_slice(
+    *inputs: Any,
+    file_root: PathLike = "",
+    path: PathLike = "",
+    annotations_file: PathLike = "",
+    shard_id: int = 0,
+    num_shards: int = 1,
+    random_shuffle: bool = False,
+    random_aspect_ratio: Sequence[float] = (0.75, 1.33333),
+    random_area: Sequence[float] = (0.08, 1.0),
+    num_attempts: int = 100,
+    output_type: Color = types.RGB,
+    decode_size_policy: SizePolicy = types.USER_GIVEN_SIZE_ORIG,
+    max_decoded_width: int = 1000,
+    max_decoded_height: int = 1000,
+    last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
+    pad_last_batch: bool = True,
+    stick_to_shard: bool = True,
+    shard_size: int = -1,
+) -> ImageNode:
+    """`image_random_crop` with other defaults. After `fn.random_bbox_crop` it takes that function's box instead."""
+    return _decode(**locals(), search=current_graph().window)
+
+
+def image_raw(
+    *inputs: Any,
+    user_feature_key_map: Mapping[str, str] | None = None,
+    path: PathLike = "",
+    random_shuffle: bool = False,
+    output_type: Color = types.RGB,
+    max_decoded_width: int = 1000,
+    max_decoded_height: int = 1000,
+    last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
+    pad_last_batch: bool = True,
+    stick_to_shard: bool = True,
+    shard_size: int = -1,
+    shard_id: int = 0,
+    num_shards: int = 1,
+) -> ImageNode:
+    """TFRecords that hold bare pixels: exactly `max_decoded_height` rows of `max_decoded_width`, as `output_type`."""
+    graph = current_graph()
+    catalog, sharding = find_catalog(graph, inputs), _sharding(locals())
+    if "reader_type" not in catalog.options:
+        raise ValueError("image_raw takes only the samples of readers.tfrecord")
+    _repeat(catalog, user_feature_key_map=user_feature_key_map)
+    sides = integer(max_decoded_height, "max_decoded_height", 1), integer(max_decoded_width, "max_decoded_width", 1)
+    shape, is_planar = (1 if output_type is types.GRAY else 3, *sides), output_type is types.RGB_PLANAR
+    keys, has_boxes = catalog.options["user_feature_key_map"], bool(catalog.options["reader_type"])
+    store = RawRecords(catalog.where(path), keys, has_boxes, shape, is_planar)
+    color = types.RGB if output_type is types.BGR else output_type  # The pixels stay as they are stored.
+    return image_source(graph, store, catalog.shard(sharding), color, lambda: sides)
+
+
+def _decode(inputs: Sequence[Any], search: Any = None, **given: Any) -> ImageNode:
+    """Takes all arguments of one of the three decoders."""
+    graph = current_graph()
+    catalog, device = find_catalog(graph, inputs), given.get("device")
+    # One decoder gives Pillow's pixels everywhere, so the choice of a library or a processor changes no result.
+    kind = member(given.get("decoder_type", types.DECODER_TJPEG), "decoder_type", Decoder, _IMAGE_DECODERS)
+    without_effect("there is one decoder", decoder_type=(kind, types.DECODER_TJPEG))
+    if device is not None and means_gpu(device) != graph.wants_gpu:
+        warn(f"device={device!r} has no effect: images are decoded where the Pipeline's rocal_cpu says")
+    _repeat(catalog, **{name: given.get(name) for name in ("user_feature_key_map", "annotations_file", "index_path")})
+    store = catalog.open(given["file_root"], given["path"])
+    node = image_source(graph, store, catalog.shard(_sharding(given)), given["output_type"])
+    if search is not None:
+        del graph.loose_ends["decoders.image_slice after it"]
+        graph.window, usual = None, image_slice.__kwdefaults__ or {}
+        ranges = {name: (tuple(given[name]), usual[name]) for name in ("random_area", "random_aspect_ratio")}
+        without_effect("random_bbox_crop draws the box", **ranges, num_attempts=(given["num_attempts"], 100))
+        node = node.then(search.step(node, "random_bbox_crop"))
+    elif "random_area" in given:
+        node = node.then(_random_box(node, given["random_area"], given["random_aspect_ratio"], given["num_attempts"]))
+    limits = given["decode_size_policy"], given["max_decoded_height"], given["max_decoded_width"]
+    return fit(node, largest_sides(store, *limits))
+
+
+def _sharding(given: Mapping[str, Any]) -> Sharding:
+    names = "shard_id num_shards random_shuffle last_batch_policy pad_last_batch stick_to_shard shard_size"
+    return Sharding(**{name: given[name] for name in names.split()})
+
+
+def _repeat(catalog: Catalog, **given: Any) -> None:
+    """Takes the reader's arguments that a decoder may be given again."""
+    for name, value in given.items():
+        if value and name not in catalog.options:
+            warn(f"{name} has no effect with this reader")
+        elif value and isinstance(value, Mapping):
+            catalog.options[name] |= value
+        elif value:
+            if catalog.options[name] and os.path.realpath(catalog.options[name]) != os.path.realpath(value):
+                raise ValueError(f"the decoder's {name} is {value}, but the reader's is {catalog.options[name]}")
+            catalog.options[name] = os.fspath(value)
+
+
+def _random_box(node: ImageNode, area: Sequence[float], ratio: Sequence[float], attempts: int) -> Step:
+    areas, ratios = (
+        positive_range(area, "random_area", may_start_at_zero=True),
+        positive_range(ratio, "random_aspect_ratio"),
+    )
+    stream, tries = node.graph.streams.new(), integer(attempts, "num_attempts", 1, 10_000)
+
+    def apply(images: Pending, keys: torch.Tensor) -> None:
+        images.crop(stream(keys).crop_boxes(images.sizes, areas, ratios, tries), None)
+
+    return Step(apply)

@@ -1,0 +1,141 @@
+"""Iterators that give tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torch_rocal._device import resolve_device
+from torch_rocal.compat import _iterator, types
+from torch_rocal.compat._checks import means_gpu, member
+from torch_rocal.compat._enums import DataType, Layout
+from torch_rocal.compat._pipeline import Pipeline
+
+__all__ = [
+    "ROCALAudioIterator",
+    "ROCALClassificationIterator",
+    "ROCALGenericIterator",
+    "ROCALNumpyIterator",
+    "draw_patches",
+]
+
+
+class _Tensors(_iterator.Batches):
+    def __init__(self, pipeline: Pipeline, device: str = "cpu", device_id: int = 0) -> None:
+        super().__init__(pipeline)
+        self.device, self.device_id = device, device_id
+        self._device = resolve_device(device_id if means_gpu(device) else "cpu")
+        self._pins = self.loader._output_memory_type is types.PINNED_MEMORY and torch.cuda.is_available()
+
+    def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._pins and self._device.type == "cpu":
+            return torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor)
+        return tensor if tensor.device == self._device else tensor.to(self._device)
+
+    def _labels(self, count: int) -> torch.Tensor:
+        """Those that the loader has delivered, if they will do."""
+        labels = self.loader._batch().labels
+        if self.loader._one_hot_encoding:
+            return self._moved(torch.from_numpy(self._host_labels(count)))
+        if labels.device != self._device or self.loader._store().has_boxes:
+            labels = torch.from_numpy(self._host_labels(count))
+        labels = labels if len(labels) == count else labels[:count]
+        return self._moved(labels if labels.is_floating_point() else labels.long())
+
+
+class ROCALNumpyIterator(_Tensors):
+    """Gives a list with a tensor for each output."""
+
+    def _deliver(self, tensors: list[torch.Tensor], count: int) -> list[torch.Tensor]:
+        return [self._moved(each) for each in tensors]
+
+
+class ROCALGenericIterator(_Tensors):
+    """Gives `(outputs, labels)`, with a tensor for each output. It starts the next epoch by itself.
+
+    For WebDataset the labels are `Pipeline.get_ascii_datas()`. For the boxes of Caffe and Caffe2 it gives
+    `(outputs, boxes, labels)`, filled up with zeros. `display` saves each batch's images as PNG files.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        tensor_layout: Layout = types.NCHW,
+        reverse_channels: bool = False,
+        multiplier: Sequence[float] = (1.0, 1.0, 1.0),
+        offset: Sequence[float] = (0.0, 0.0, 0.0),
+        tensor_dtype: DataType = types.FLOAT,
+        device: str = "cpu",
+        device_id: int = 0,
+        display: bool = False,
+    ) -> None:
+        super().__init__(pipeline, device, device_id)
+        self._take_conversion(tensor_layout, reverse_channels, multiplier, offset, tensor_dtype)
+        self.display = display
+
+    def _deliver(self, tensors: list[torch.Tensor], count: int) -> tuple[Any, ...]:
+        if self.display:
+            self._display(tensors[0], "PYTORCH")
+        outputs, reader = [self._moved(each) for each in tensors], self.loader._reader
+        if reader in ("CaffeReaderDetection", "Caffe2ReaderDetection"):
+            return outputs, *map(torch.from_numpy, self._padded_objects(count)[:2])
+        if reader == "WebDataset" and not self.loader._one_hot_encoding:
+            return outputs, self._parts(count)
+        return outputs, self._labels(count)
+
+
+class ROCALClassificationIterator(ROCALGenericIterator):
+    """A `ROCALGenericIterator` that always starts the next epoch by itself, whatever `auto_reset` says.
+
+    `size` ends an epoch after that many samples. Without `fill_last_batch`, the last batch has only its real samples.
+    With `dynamic_shape`, a batch is only as large as its largest sample.
+    """
+
+    def __init__(
+        self,
+        pipelines: Pipeline,
+        size: int = 0,
+        auto_reset: bool = False,
+        fill_last_batch: bool = True,
+        dynamic_shape: bool = False,
+        last_batch_padded: bool = False,
+        display: bool = False,
+        device: str = "cpu",
+        device_id: int = 0,
+    ) -> None:
+        super().__init__(pipelines, device=device, device_id=device_id, display=display)
+        self._take_epoch_options(size, fill_last_batch, dynamic_shape, last_batch_padded)
+
+
+class ROCALAudioIterator(_Tensors):
+    """Gives `(outputs, labels, sizes)`. Each output is as large as its largest sample, and `sizes` has the shape of
+    each sample in the last one. As in rocAL, its length counts samples.
+    """
+
+    _is_tight = True
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        tensor_dtype: DataType = types.FLOAT,
+        size: int = -1,
+        auto_reset: bool = False,
+        device: str = "cpu",
+        device_id: int = 0,
+    ) -> None:
+        super().__init__(pipeline, device, device_id)
+        self._dtype = member(tensor_dtype, "tensor_dtype", DataType, (types.FLOAT, types.FLOAT16)).value
+        self._resets = auto_reset
+        self._limit(size)
+
+    def __len__(self) -> int:
+        return self._steps * self.batch_size
+
+    def _deliver(self, tensors: list[torch.Tensor], count: int) -> tuple[Any, ...]:
+        outputs = [self._moved(each.to(self._dtype) if each.dtype == torch.float32 else each) for each in tensors]
+        return outputs, self._labels(count), torch.from_numpy(self.loader._outputs[-1]._extents()[:count]).int()
+
+
+def draw_patches(img: torch.Tensor, idx: int, bboxes: Any = None) -> None:
+    """Saves an image, with any boxes, as OUTPUT_IMAGES_PYTHON/PYTORCH/`idx`_train.png."""
+    _iterator.save_picture(img, "PYTORCH", idx, bboxes)

@@ -1,0 +1,210 @@
+"""rocAL's readers. Most only name the data: the decoder that follows opens, shards and shuffles it."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from torch_rocal import readers as native
+from torch_rocal.compat import _stores as stores
+from torch_rocal.compat import types
+from torch_rocal.compat._checks import member
+from torch_rocal.compat._coco import Annotations
+from torch_rocal.compat._enums import Color, LastBatch, Layout, MissingComponent
+from torch_rocal.compat._graph import ArrayNode, Context, ImageNode, Padded, Placeholder, current_graph
+from torch_rocal.compat._opening import Catalog, PathLike, image_source, open_files
+from torch_rocal.compat._order import Sharding
+from torch_rocal.compat._source import Source, Store
+
+__all__ = ["caffe", "caffe2", "cifar10", "coco", "file", "mxnet", "numpy", "tfrecord", "webdataset"]
+
+
+def file(
+    file_root: PathLike,
+    file_filters: str | Sequence[str] | None = None,
+    file_list: PathLike = "",
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+) -> tuple[Catalog, Placeholder]:
+    """A folder for each class, or a list of `path label` lines. `file_filters` are patterns for the files' names."""
+    listed = os.fspath(file_list)
+    root = file_root or (os.path.dirname(os.path.abspath(listed)) if listed else "")
+    catalog = _name(
+        "labelReader", root, lambda root: open_files(root, listed, file_filters), stick_to_shard, pad_last_batch
+    )
+    catalog.options = {"file_list": listed, "file_filters": file_filters}
+    return catalog, Placeholder()
+
+
+def coco(
+    annotations_file: PathLike = "",
+    ltrb: bool = True,
+    masks: bool = False,
+    ratio: bool = False,
+    avoid_class_remapping: bool = False,
+    pixelwise_masks: bool = False,
+    is_box_encoder: bool = False,
+    is_box_iou_matcher: bool = False,
+    aspect_ratio_grouping: bool = False,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+) -> tuple[Catalog, Placeholder, Placeholder]:
+    """COCO's boxes, and with `masks` its polygons, for the images that have any.
+
+    The getters give boxes as corners, or without `ltrb` as a corner and sides; in pixels, or with `ratio` as shares of
+    the image's sides. Categories count from 1 in the file's order, unless `avoid_class_remapping`.
+    """
+    if pixelwise_masks:
+        raise ValueError("rocAL has no getter for pixelwise_masks; torch_rocal.readers.Coco(masks=True) gives those")
+
+    def open(root: str) -> Store:
+        file, remaps = catalog.options["annotations_file"], not avoid_class_remapping
+        if not os.path.isfile(file):
+            raise FileNotFoundError(f"annotations_file, {file!r}, is not a file")
+        store = Annotations(root, file, masks=bool(masks), remaps=remaps, grouped=aspect_ratio_grouping)
+        store.box_format = ltrb, ratio
+        return store
+
+    catalog = _name("COCOReader", "", open, stick_to_shard, pad_last_batch)
+    catalog.options = {"annotations_file": os.fspath(annotations_file)}
+    for function, is_announced in (("box_encoder", is_box_encoder), ("box_iou_matcher", is_box_iou_matcher)):
+        if is_announced:
+            current_graph().loose_ends[f"fn.{function}"] = f"is_{function}"
+    return catalog, Placeholder(), Placeholder()
+
+
+def tfrecord(
+    path: PathLike,
+    user_feature_key_map: Mapping[str, str],
+    features: Mapping[str, Any],
+    reader_type: int = 0,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+) -> dict[str, Any]:
+    """A folder of TFRecord files: with labels, or for `reader_type` 1 with boxes.
+
+    Of `features` only the keys count. The result has those, with the decoder's input under "image/encoded".
+    """
+    if reader_type not in (0, 1):
+        raise ValueError(f"reader_type must be 0, or 1 for detection, not {reader_type!r}")
+    if unknown := [key for key in features if key not in user_feature_key_map]:
+        raise ValueError(f"user_feature_key_map lacks the features {', '.join(map(repr, unknown))}")
+
+    def open(path: str) -> Store:
+        return stores.Records(path, catalog.options["user_feature_key_map"], bool(reader_type))
+
+    name = "TFRecordReaderDetection" if reader_type else "TFRecordReaderClassification"
+    catalog = _name(name, path, open, stick_to_shard, pad_last_batch)
+    catalog.options = {"user_feature_key_map": dict(user_feature_key_map), "reader_type": reader_type}
+    return {**features, "image/encoded": catalog, "image/class/label": Placeholder()}
+
+
+def caffe(
+    path: PathLike, bbox: bool = False, stick_to_shard: bool = False, pad_last_batch: bool = False
+) -> tuple[Placeholder, ...]:
+    """Caffe's LMDB. Returns the samples and their labels, with their boxes between those if `bbox`."""
+    return _database("Caffe", native.CaffeLMDB, path, bbox, stick_to_shard, pad_last_batch)
+
+
+def caffe2(
+    path: PathLike, bbox: bool = False, stick_to_shard: bool = False, pad_last_batch: bool = False
+) -> tuple[Placeholder, ...]:
+    """Caffe2's LMDB. Returns the samples and their labels, with their boxes between those if `bbox`."""
+    return _database("Caffe2", native.Caffe2LMDB, path, bbox, stick_to_shard, pad_last_batch)
+
+
+def mxnet(path: PathLike, stick_to_shard: bool = False, pad_last_batch: bool = False) -> Catalog:
+    """MXNet's RecordIO."""
+    return _name("MXNETReader", path, lambda path: Store(native.RecordIO(path)), stick_to_shard, pad_last_batch)
+
+
+def webdataset(
+    path: PathLike,
+    index_paths: PathLike = "",
+    ext: Iterable[Iterable[str]] | None = None,
+    missing_components_behavior: MissingComponent = types.MISSING_COMPONENT_ERROR,
+) -> Catalog:
+    """A folder of tars. `ext` lists sets of extensions: the images', and those of `Pipeline.get_ascii_datas`."""
+    behavior = member(missing_components_behavior, "missing_components_behavior", MissingComponent)
+    catalog = _name("WebDataset", path, lambda path: stores.Tars(path, catalog.options["index_path"], ext, behavior))
+    catalog.options = {"index_path": os.fspath(index_paths)}
+    return catalog
+
+
+def numpy(
+    *,
+    file_root: PathLike = "",
+    files: Sequence[PathLike] = (),
+    num_shards: int = 1,
+    output_layout: Layout = types.NONE,
+    random_shuffle: bool = False,
+    shard_id: int = 0,
+    stick_to_shard: bool = True,
+    shard_size: int = -1,
+    last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
+    pad_last_batch: bool = True,
+    seed: int = 0,
+) -> ArrayNode:
+    """The .npy files of a folder, or `files`. With an `output_layout` of images or clips they take the image steps."""
+    graph = current_graph()
+    sharding = Sharding(
+        shard_id, num_shards, random_shuffle, last_batch_policy, pad_last_batch, stick_to_shard, shard_size, seed=seed
+    )
+    paths = [path if os.path.exists(path := os.path.join(file_root, each)) else each for each in files]
+    store, graph.reader = stores.Arrays(native.Numpy(paths or file_root)), "NumpyReader"
+    shape, dtype = store.shape(), torch.from_numpy(np.empty(0, store.reader._form.dtype)).dtype
+    layout = member(output_layout, "output_layout", Layout)
+    if layout is not types.NONE and len(layout.name) - 1 != len(shape):
+        raise ValueError(f"{store.reader!r} has arrays of {len(shape)} axes, which cannot be laid out as {layout!r}")
+    return ArrayNode(graph, (), layout, dtype, Source(store, sharding), len(shape), lambda: shape, _stacked)
+
+
+def cifar10(
+    *,
+    file_root: PathLike = "",
+    num_shards: int = 1,
+    image_type: Color = types.RGB_PLANAR,
+    filename_prefix: str = "data_batch_",
+    random_shuffle: bool = False,
+    shard_id: int = 0,
+    stick_to_shard: bool = True,
+    shard_size: int = -1,
+    last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
+    pad_last_batch: bool = True,
+) -> ImageNode:
+    """Those files of CIFAR-10's binary release whose names contain `filename_prefix`."""
+    graph = current_graph()
+    sharding = Sharding(
+        shard_id, num_shards, random_shuffle, last_batch_policy, pad_last_batch, stick_to_shard, shard_size
+    )
+    files = [os.path.join(file_root, name) for name in sorted(os.listdir(file_root)) if filename_prefix in name]
+    if not files:
+        raise FileNotFoundError(f"{file_root} has no file with {filename_prefix!r} in its name")
+    graph.reader = "Cifar10Reader"
+    return image_source(graph, Store(native.Cifar10(files)), sharding, image_type, lambda: (32, 32))
+
+
+def _name(
+    reader: str, path: PathLike, open: Callable[[str], Store], sticks: bool = False, pads: bool = False
+) -> Catalog:
+    graph, catalog = current_graph(), Catalog(path, open, sticks, pads)
+    graph.reader, graph.catalog = reader, catalog
+    return catalog
+
+
+def _database(name: str, kind: Any, path: PathLike, has_boxes: bool, *options: bool) -> tuple[Placeholder, ...]:
+    reader = f"{name}Reader{'Detection' if has_boxes else ''}"
+    catalog = _name(reader, path, lambda path: stores.Database(kind(path), bool(has_boxes)), *options)
+    return (catalog, Placeholder(), Placeholder()) if has_boxes else (catalog, Placeholder())
+
+
+def _stacked(context: Context, arrays: torch.Tensor | list[torch.Tensor]) -> Padded:
+    if isinstance(arrays, torch.Tensor):
+        return Padded(arrays)
+    shapes = np.array([array.shape for array in arrays], np.int64)
+    data = arrays[0].new_zeros((len(arrays), *shapes.max(0)))
+    for target, array in zip(data, arrays, strict=True):
+        target[tuple(map(slice, array.shape))] = array
+    return Padded(data, shapes)

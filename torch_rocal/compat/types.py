@@ -1,0 +1,172 @@
+"""rocAL's constants."""
+
+import enum
+
+from torch_rocal.compat import _enums
+
+OK = _enums.Status.OK
+CONTEXT_INVALID = _enums.Status.CONTEXT_INVALID
+RUNTIME_ERROR = _enums.Status.RUNTIME_ERROR
+UPDATE_PARAMETER_FAILED = _enums.Status.UPDATE_PARAMETER_FAILED
+INVALID_PARAMETER_TYPE = _enums.Status.INVALID_PARAMETER_TYPE
+
+CPU = _enums.Processor.CPU
+GPU = _enums.Processor.GPU
+
+UINT8 = _enums.DataType.UINT8
+INT16 = _enums.DataType.INT16
+FLOAT = _enums.DataType.FLOAT
+FLOAT16 = _enums.DataType.FLOAT16
+
+HOST_MEMORY = _enums.MemoryType.HOST_MEMORY
+DEVICE_MEMORY = _enums.MemoryType.DEVICE_MEMORY
+PINNED_MEMORY = _enums.MemoryType.PINNED_MEMORY
+
+MAX_SIZE = _enums.SizePolicy.MAX_SIZE
+USER_GIVEN_SIZE = _enums.SizePolicy.USER_GIVEN_SIZE
+MOST_FREQUENT_SIZE = _enums.SizePolicy.MOST_FREQUENT_SIZE
+MAX_SIZE_ORIG = _enums.SizePolicy.MAX_SIZE_ORIG
+USER_GIVEN_SIZE_ORIG = _enums.SizePolicy.USER_GIVEN_SIZE_ORIG
+
+RGB = _enums.Color.RGB
+BGR = _enums.Color.BGR
+GRAY = _enums.Color.GRAY
+RGB_PLANAR = _enums.Color.RGB_PLANAR
+
+NONE = _enums.Layout.NONE
+NHWC = _enums.Layout.NHWC
+NCHW = _enums.Layout.NCHW
+NFHWC = _enums.Layout.NFHWC
+NFCHW = _enums.Layout.NFCHW
+NHW = _enums.Layout.NHW
+NDHWC = _enums.Layout.NDHWC
+NCDHW = _enums.Layout.NCDHW
+NFT = _enums.Layout.NFT
+NTF = _enums.Layout.NTF
+
+HARDWARE_DECODE = _enums.DecodeDevice.HARDWARE_DECODE
+SOFTWARE_DECODE = _enums.DecodeDevice.SOFTWARE_DECODE
+
+DECODER_TJPEG = _enums.Decoder.DECODER_TJPEG
+DECODER_OPENCV = _enums.Decoder.DECODER_OPENCV
+DECODER_ROCJPEG = _enums.Decoder.DECODER_ROCJPEG
+DECODER_VIDEO_FFMPEG_SW = _enums.Decoder.DECODER_VIDEO_FFMPEG_SW
+DECODER_VIDEO_ROCDECODE = _enums.Decoder.DECODER_VIDEO_ROCDECODE
+DECODER_AUDIO_GENERIC = _enums.Decoder.DECODER_AUDIO_GENERIC
+
+SCALING_MODE_DEFAULT = _enums.Scaling.SCALING_MODE_DEFAULT
+SCALING_MODE_STRETCH = _enums.Scaling.SCALING_MODE_STRETCH
+SCALING_MODE_NOT_SMALLER = _enums.Scaling.SCALING_MODE_NOT_SMALLER
+SCALING_MODE_NOT_LARGER = _enums.Scaling.SCALING_MODE_NOT_LARGER
+SCALING_MODE_MIN_MAX = _enums.Scaling.SCALING_MODE_MIN_MAX
+
+NEAREST_NEIGHBOR_INTERPOLATION = _enums.Interpolation.NEAREST_NEIGHBOR_INTERPOLATION
+LINEAR_INTERPOLATION = _enums.Interpolation.LINEAR_INTERPOLATION
+CUBIC_INTERPOLATION = _enums.Interpolation.CUBIC_INTERPOLATION
+LANCZOS_INTERPOLATION = _enums.Interpolation.LANCZOS_INTERPOLATION
+GAUSSIAN_INTERPOLATION = _enums.Interpolation.GAUSSIAN_INTERPOLATION
+TRIANGULAR_INTERPOLATION = _enums.Interpolation.TRIANGULAR_INTERPOLATION
+
+EXTSOURCE_FNAME = _enums.ExternalMode.EXTSOURCE_FNAME
+EXTSOURCE_RAW_COMPRESSED = _enums.ExternalMode.EXTSOURCE_RAW_COMPRESSED
+EXTSOURCE_RAW_UNCOMPRESSED = _enums.ExternalMode.EXTSOURCE_RAW_UNCOMPRESSED
+
+ZERO = _enums.Border.ZERO
+CLAMP = _enums.Border.CLAMP
+REFLECT = _enums.Border.REFLECT
+
+PAD = _enums.Bounds.PAD
+TRIMTOSHAPE = _enums.Bounds.TRIMTOSHAPE
+ERROR = _enums.Bounds.ERROR
+
+MELSCALE_SLANEY = _enums.MelScale.MELSCALE_SLANEY
+MELSCALE_HTK = _enums.MelScale.MELSCALE_HTK
+
+LAST_BATCH_FILL = _enums.LastBatch.LAST_BATCH_FILL
+LAST_BATCH_DROP = _enums.LastBatch.LAST_BATCH_DROP
+LAST_BATCH_PARTIAL = _enums.LastBatch.LAST_BATCH_PARTIAL
+
+MISSING_COMPONENT_ERROR = _enums.MissingComponent.MISSING_COMPONENT_ERROR
+MISSING_COMPONENT_SKIP = _enums.MissingComponent.MISSING_COMPONENT_SKIP
+MISSING_COMPONENT_EMPTY = _enums.MissingComponent.MISSING_COMPONENT_EMPTY
+
+
+def data_type_function(dtype: enum.Enum) -> str:
+    """The name of one of these constants."""
+    if not isinstance(dtype, _enums.Constant | _enums.Status):
+        raise RuntimeError(f"{dtype!r} is not one of the constants in types")
+    return dtype.name
+
+
+__all__ = [
+    "BGR",
+    "CLAMP",
+    "CONTEXT_INVALID",
+    "CPU",
+    "CUBIC_INTERPOLATION",
+    "DECODER_AUDIO_GENERIC",
+    "DECODER_OPENCV",
+    "DECODER_ROCJPEG",
+    "DECODER_TJPEG",
+    "DECODER_VIDEO_FFMPEG_SW",
+    "DECODER_VIDEO_ROCDECODE",
+    "DEVICE_MEMORY",
+    "ERROR",
+    "EXTSOURCE_FNAME",
+    "EXTSOURCE_RAW_COMPRESSED",
+    "EXTSOURCE_RAW_UNCOMPRESSED",
+    "FLOAT",
+    "FLOAT16",
+    "GAUSSIAN_INTERPOLATION",
+    "GPU",
+    "GRAY",
+    "HARDWARE_DECODE",
+    "HOST_MEMORY",
+    "INT16",
+    "INVALID_PARAMETER_TYPE",
+    "LANCZOS_INTERPOLATION",
+    "LAST_BATCH_DROP",
+    "LAST_BATCH_FILL",
+    "LAST_BATCH_PARTIAL",
+    "LINEAR_INTERPOLATION",
+    "MAX_SIZE",
+    "MAX_SIZE_ORIG",
+    "MELSCALE_HTK",
+    "MELSCALE_SLANEY",
+    "MISSING_COMPONENT_EMPTY",
+    "MISSING_COMPONENT_ERROR",
+    "MISSING_COMPONENT_SKIP",
+    "MOST_FREQUENT_SIZE",
+    "NCDHW",
+    "NCHW",
+    "NDHWC",
+    "NEAREST_NEIGHBOR_INTERPOLATION",
+    "NFCHW",
+    "NFHWC",
+    "NFT",
+    "NHW",
+    "NHWC",
+    "NONE",
+    "NTF",
+    "OK",
+    "PAD",
+    "PINNED_MEMORY",
+    "REFLECT",
+    "RGB",
+    "RGB_PLANAR",
+    "RUNTIME_ERROR",
+    "SCALING_MODE_DEFAULT",
+    "SCALING_MODE_MIN_MAX",
+    "SCALING_MODE_NOT_LARGER",
+    "SCALING_MODE_NOT_SMALLER",
+    "SCALING_MODE_STRETCH",
+    "SOFTWARE_DECODE",
+    "TRIANGULAR_INTERPOLATION",
+    "TRIMTOSHAPE",
+    "UINT8",
+    "UPDATE_PARAMETER_FAILED",
+    "USER_GIVEN_SIZE",
+    "USER_GIVEN_SIZE_ORIG",
+    "ZERO",
+    "data_type_function",
+]
