@@ -52,7 +52,7 @@ enum class Op : int32_t {
 };
 
 // How a stage gets its pixels. Each has a kernel.
-enum Family { kPlain, kWarp, kFilter, kFamilies };
+enum Family { kCopy, kPlain, kWarp, kFilter, kFamilies };
 
 TR_INLINE constexpr Family family_of(Op op) {
   return op <= Op::kJitter ? kWarp : op <= Op::kSharpen ? kFilter : kPlain;

@@ -180,7 +180,7 @@ Schedule::Schedule(Plan& plan, Buffer& lists) : plan_(plan), lists_(lists) {
       if (round >= program.stages) continue;
       const uint32_t number = program.first_stage + round;
       const Stage& stage = plan.stages[number];
-      const Family family = stage.steps == 0 ? kPlain : family_of(plan.steps[stage.first_step].op);
+      const Family family = stage.steps == 0 ? kCopy : family_of(plan.steps[stage.first_step].op);
       tiles[family].emplace_back(number, ceil_div(tiles_in(stage.output), kBlockTiles));
       if (stage.summaries == 0) continue;
       parts.emplace_back(number, stage.summaries);
