@@ -87,7 +87,11 @@ inline Rect draw_erased_box(Random& random, int32_t height, int32_t width, Range
 
 // CutMix's box: around any pixel, with a Beta(`alpha`, `alpha`) share of the area before the image's edges cut it.
 inline Rect draw_pasted_box(Random& random, int32_t height, int32_t width, double alpha) {
-  const double own = random.log_gamma(alpha), reach = std::sqrt(1 / (1 + std::exp(own - random.log_gamma(alpha)))) / 2;
+  const auto beta = [&] {
+    const double own = random.log_gamma(alpha);
+    return 1 / (1 + std::exp(own - random.log_gamma(alpha)));
+  };
+  const double reach = std::sqrt(alpha == 1 ? random.uniform(0, 1) : beta()) / 2;  // The usual alpha is uniform.
   const auto y = int32_t(random.below(height)), x = int32_t(random.below(width));
   const auto down = int32_t(reach * height), across = int32_t(reach * width);
   const int32_t top = greater(y - down, 0), left = greater(x - across, 0);
