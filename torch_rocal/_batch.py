@@ -16,11 +16,13 @@ NATIVE_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
 class ImageBatch:
     """Images of different sizes in one device buffer, as `decode` returns them.
 
-    `batch[i]` is a (C, H, W) view of image `i`. Transforms take a whole batch at once.
+    `batch[i]` is a (C, H, W) view of image `i`. Transforms take a whole batch at once. It may hold clips of different
+    sizes instead, and `batch[i]` is then (T, C, H, W).
     """
 
-    def __init__(self, data: torch.Tensor, layout: torch.Tensor) -> None:
+    def __init__(self, data: torch.Tensor, layout: torch.Tensor, frames: int = 0) -> None:
         self._data = data  # (pixels, C)
+        self._frames = frames  # Of each clip, if it holds clips. A clip's frames lie evenly spaced.
         self._layout = layout  # On the CPU. For each image, in pixels: offset, height, width, and both strides.
         if isinstance(data, torch.Tensor) and not torch.compiler.is_compiling():
             # What `torch._dynamo.maybe_mark_dynamic` does, without importing the compiler.
@@ -29,7 +31,7 @@ class ImageBatch:
     @property
     def sizes(self) -> torch.Tensor:
         """The (height, width) of each image, as an int64 tensor on the CPU."""
-        return self._layout[:, 1:3].clone()
+        return self._layout[:: self._frames or 1, 1:3].clone()
 
     @property
     def device(self) -> torch.device:
@@ -40,24 +42,28 @@ class ImageBatch:
         return self._data.dtype
 
     def __len__(self) -> int:
-        return self._layout.shape[0]
+        return self._layout.shape[0] // (self._frames or 1)
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        offset, height, width, down, across = self._layout[operator.index(index)].tolist()
+        rows = self._layout.unflatten(0, (len(self), self._frames or 1))[operator.index(index)][:2].tolist()
+        offset, height, width, down, across = rows[0]
         pixel, channel = self._data.stride()
-        start = self._data.storage_offset() + offset * pixel
-        return self._data.as_strided(
-            (self._data.shape[1], height, width), (channel, down * pixel, across * pixel), start
-        )
+        shape = (self._frames or 1, self._data.shape[1], height, width)
+        strides = ((rows[-1][0] - offset) * pixel, channel, down * pixel, across * pixel)
+        skipped = 0 if self._frames else 1
+        return self._data.as_strided(shape[skipped:], strides[skipped:], self._data.storage_offset() + offset * pixel)
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
-        return f"ImageBatch({len(self)} images, {self._data.shape[1]} channels, {self.dtype}, {self.device})"
+        kind = f"clips of {self._frames} frames" if self._frames else "images"
+        return f"ImageBatch({len(self)} {kind}, {self._data.shape[1]} channels, {self.dtype}, {self.device})"
 
     def to_padded(self) -> torch.Tensor:
         """An (N, C, H, W) tensor of the largest height and width, with zeros below and to the right of each image."""
+        if self._frames:
+            return ImageBatch(self._data, self._layout).to_padded().unflatten(0, (len(self), self._frames))
         sizes, channels = self.sizes, self._data.shape[1]
         height, width = sizes.amax(0).tolist() if len(self) else (0, 0)
         if self.dtype not in NATIVE_DTYPES:
@@ -82,10 +88,43 @@ def parts_of(images: Images) -> tuple[torch.Tensor, torch.Tensor | None]:
     return (images._data, images._layout) if isinstance(images, ImageBatch) else (images, None)
 
 
+def frames_in(images: Images) -> int:
+    """The length of its clips, or zero if it has none."""
+    if isinstance(images, ImageBatch):
+        return images._frames
+    return images.shape[1] if images.dim() == 5 else 0
+
+
+def as_frames(images: Images) -> Images:
+    """Clips become one batch of all their frames."""
+    if isinstance(images, ImageBatch):
+        return ImageBatch(images._data, images._layout) if images._frames else images
+    return images.flatten(0, 1) if images.dim() == 5 else images
+
+
+def as_clips(frames: Images, length: int) -> Images:
+    """Undoes `as_frames`."""
+    if not length:
+        return frames
+    if isinstance(frames, ImageBatch):
+        return ImageBatch(frames._data, frames._layout, length)
+    return frames.unflatten(0, (frames.shape[0] // length, length))
+
+
+def take(images: Images, rows: torch.Tensor) -> Images:
+    """Those samples. `rows` is on the CPU."""
+    if isinstance(images, ImageBatch):
+        layout = images._layout.unflatten(0, (len(images), images._frames or 1))[rows].flatten(0, 1)
+        return ImageBatch(images._data, layout, images._frames)
+    return images.index_select(0, rows.to(images.device, non_blocking=True))
+
+
 def from_list(images: Sequence[torch.Tensor]) -> ImageBatch:
-    """Takes at least one (C, H, W) tensor."""
-    if any(image.dim() != 3 for image in images):
-        raise ValueError("clips must all come out at one size")
+    """Takes at least one (C, H, W) or (T, C, H, W) tensor."""
+    _check_alike([_length_of(image.shape[0] if image.dim() == 4 else 0) for image in images])
+    if images[0].dim() == 4:
+        frames = from_list([frame for clip in images for frame in clip])
+        return ImageBatch(frames._data, frames._layout, len(images[0]))
     _check_alike([f"{image.shape[0]}-channel {image.dtype}" for image in images])
     rows, start = [], 0
     for _, height, width in (image.shape for image in images):
@@ -105,11 +144,16 @@ def merge(parts: Sequence[tuple[NDArray[np.int64], Images]]) -> Images:
         return torch.cat(dense)[order.to(dense[0].device, non_blocking=True)]
     ragged = [images if isinstance(images, ImageBatch) else as_ragged(images) for _, images in parts]
     _check_alike([f"{batch._data.shape[1]}-channel {batch.dtype}" for batch in ragged])
+    _check_alike([_length_of(batch._frames) for batch in ragged])
     layouts, start = [batch._layout.clone() for batch in ragged], 0
     for layout, batch in zip(layouts, ragged, strict=True):
         layout[:, 0] += start
         start += len(batch._data)
-    return ImageBatch(torch.cat([batch._data for batch in ragged]), torch.cat(layouts)[order])
+    return take(ImageBatch(torch.cat([batch._data for batch in ragged]), torch.cat(layouts), ragged[0]._frames), order)
+
+
+def _length_of(frames: int) -> str:
+    return f"{frames}-frame" if frames else "still"
 
 
 def _check_alike(kinds: list[str]) -> None:
@@ -118,19 +162,20 @@ def _check_alike(kinds: list[str]) -> None:
 
 
 def as_ragged(images: torch.Tensor) -> ImageBatch:
+    frames, images = frames_in(images), images.flatten(0, -4)
     count, channels, height, width = images.shape
     layout = torch.tensor([0, height, width, width, 1], device="cpu").repeat(count, 1)
     layout[:, 0] = torch.arange(count, device="cpu") * (height * width)
-    return ImageBatch(images.permute(0, 2, 3, 1).reshape(-1, channels), layout)
+    return ImageBatch(images.permute(0, 2, 3, 1).reshape(-1, channels), layout, frames)
 
 
 pytree.register_pytree_node(
     ImageBatch,
-    lambda batch: ([batch._data, batch._layout], None),
-    lambda tensors, _: ImageBatch(*tensors),
+    lambda batch: ([batch._data, batch._layout], batch._frames),
+    lambda tensors, frames: ImageBatch(*tensors, frames),  # type: ignore[call-arg]
     serialized_type_name="torch_rocal.ImageBatch",
     flatten_with_keys_fn=lambda batch: (
         [(pytree.GetAttrKey("_data"), batch._data), (pytree.GetAttrKey("_layout"), batch._layout)],
-        None,
+        batch._frames,
     ),
 )

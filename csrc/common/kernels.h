@@ -7,6 +7,7 @@
 #include "common/jpeg/job.h"
 #include "common/matching/job.h"
 #include "common/resample/job.h"
+#include "common/yuv/job.h"
 
 namespace torch_rocal {
 
@@ -21,6 +22,7 @@ struct Kernels {
   void (*unpack_sounds)(const audio::Unpacking& job, void* stream);
   void (*resample_sounds)(const audio::Resampling& job, void* stream);
   void (*noise_for_sounds)(const audio::Noise& job, void* stream);
+  void (*convert_yuv)(const yuv::Job& job, void* stream);
 };
 
 TR_EXPORT const Kernels* torch_rocal_kernels();

@@ -6,6 +6,7 @@
 #include "hip/jpeg/stages.h"
 #include "hip/matching/stages.h"
 #include "hip/resample/stages.h"
+#include "hip/yuv/stages.h"
 
 namespace torch_rocal {
 namespace {
@@ -51,11 +52,13 @@ void match_anchors(const matching::Job& job, void* handle) {
   matching::assign_boxes(job, stream);
 }
 
+void convert_yuv(const yuv::Job& job, void* handle) { yuv::convert_frames(job, static_cast<hipStream_t>(handle)); }
+
 }  // namespace
 
 const Kernels* torch_rocal_kernels() {
-  static const Kernels kernels{augment_images, decode_jpeg,   resample_images, compress_jpeg,
-                               match_anchors,  audio::unpack, audio::resample, audio::make_noise};
+  static const Kernels kernels{augment_images, decode_jpeg,     resample_images,   compress_jpeg, match_anchors,
+                               audio::unpack,  audio::resample, audio::make_noise, convert_yuv};
   return &kernels;
 }
 

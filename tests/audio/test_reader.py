@@ -210,5 +210,5 @@ def test_arguments_that_do_not_fit_the_path_are_refused(folder):
 
 def test_sounds_beside_class_folders_are_reported(folder):
     (folder / "loose.WAV").write_bytes(FILES[0])
-    with pytest.warns(UserWarning, match="1 sounds lie beside"):
+    with pytest.warns(UserWarning, match="the 1 sounds beside"):
         assert len(readers.Audio(folder)) == COUNT

@@ -44,6 +44,14 @@ def calls(device):
         "view_footprints": (views, "bicubic", "constant"),
         "resample": (dense, None, shrunk, "bilinear", "constant", [0.0] * 3, levels, output, None),
         "compress_jpeg": (dense, None, torch.tensor([0, 40]), zeros(2, 3, 20, 30), None),
+        "convert_yuv": (
+            dense.flatten(),
+            torch.tensor([[0, 1, 20, 30, 10, 15, 0], [900, 2, 30, 20, 15, 20, 3]]),
+            torch.rand(2, 3, 4),
+            boxes,
+            zeros(2, 3, 20, 30),
+            None,
+        ),
         "match_anchors": (corners, corners[1:], torch.tensor([2, 0, 4]), 0.4, 0.5, "ties"),
         "augment": (
             dense,

@@ -39,7 +39,15 @@ WRITERS = {
     "Caffe2LMDB": write_caffe2,
     "Parquet": write_parquet,
 }
-TESTED_BY_THEMSELVES = {"Audio", "Coco", "Cifar10", "Numpy", "External"}  # Their samples are of other kinds.
+TESTED_BY_THEMSELVES = {
+    "Audio",
+    "Coco",
+    "Cifar10",
+    "Numpy",
+    "External",
+    "Video",
+    "FrameSequence",
+}  # Their samples are of other kinds.
 
 
 @pytest.fixture(params=WRITERS)

@@ -34,11 +34,13 @@ class Memory:
 class Decoding:
     """One try at decoding. If it finds damage, the staging must go to Pillow with that, and another try be made."""
 
-    def __init__(self, staging: Staging, rows: NDArray[np.int64], memory: Memory) -> None:
-        """`rows` says which of the staged images to decode. It may repeat one."""
+    def __init__(self, staging: Staging, rows: NDArray[np.int64], memory: Memory, frames: int = 0) -> None:
+        """`rows` says which of the staged images to decode. It may repeat one. Each `frames` in a row are a clip."""
         self.device = memory.device
         self.channels = staging.options.channels
-        self.sizes = staging.sizes(rows)
+        self.frames = frames
+        self._image_sizes = staging.sizes(rows)
+        self.sizes = self._image_sizes[::frames] if frames else self._image_sizes
         self._staging, self._rows, self._memory = staging, rows, memory
         self._damaged: list[torch.Tensor] = []  # The flags of each time that it was decoded.
 
@@ -53,16 +55,13 @@ class Decoding:
             costs[index, 1] = _aligned(crop.size)
         damaged = torch.zeros(len(offsets), dtype=torch.int32, device=self.device)
 
-        totals, extra_total = costs.sum(0).tolist(), 0 if extra_bytes is None else int(extra_bytes.sum())
-        budget = self._memory.budget(reserved_bytes, sum(totals), extra_total)
-        fits = sum(totals) + extra_total <= budget
-        for rows, sizes in [(slice(0, len(costs)), totals)] if fits else _split(costs, extra_bytes, budget):
+        for rows, sizes in parts_within(self._memory, costs, reserved_bytes, extra_bytes, self.frames or 1):
             workspace, pixels = self._memory.take(*sizes)
             whole = rows.stop - rows.start == len(costs)
             places, boxes, flags = (each if whole else each[rows] for each in (offsets, regions, damaged))
             layout = native.decode_jpeg(staging.records, places, boxes, options.mode, workspace, pixels, flags)
             if own := {index - rows.start: crop for index, crop in crops.items() if rows.start <= index < rows.stop}:
-                self._upload(own, boxes.numpy(), self.sizes[rows].numpy(), pixels, layout.numpy(), pin=whole)
+                self._upload(own, boxes.numpy(), self._image_sizes[rows].numpy(), pixels, layout.numpy(), pin=whole)
             step = options.pixel_bytes
             yield rows, ImageBatch(pixels.as_strided((pixels.numel() // step, self.channels), (step, 1)), layout)
         self._damaged.append(damaged.to("cpu", non_blocking=True))
@@ -112,11 +111,22 @@ def _aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def _split(costs: NDArray[np.int64], extra: NDArray[np.int64] | None, budget: int) -> Iterator[tuple[slice, list[int]]]:
-    """Runs of images that fit the budget, or are a single image, each with the sizes of its two buffers."""
-    start, ends = 0, (costs.sum(1) + (0 if extra is None else extra)).cumsum()
+def parts_within(
+    memory: Memory, costs: NDArray[np.int64], reserved_bytes: int, extra: NDArray[np.int64] | None, frames: int
+) -> Iterator[tuple[slice, list[int]]]:
+    """Runs of images that fit the budget, or are a single sample, each with the sizes of its two buffers.
+
+    `costs` has those sizes for each image. A sample is `frames` images.
+    """
+    totals, extra_total = costs.sum(0).tolist(), 0 if extra is None else int(extra.sum())
+    budget = memory.budget(reserved_bytes, sum(totals), extra_total)
+    if sum(totals) + extra_total <= budget:
+        yield slice(0, len(costs)), totals
+        return
+    start, ends = 0, (costs.sum(1) + (0 if extra is None else extra)).cumsum()[frames - 1 :: frames]
     while start < len(ends):
         done = int(ends[start - 1]) if start else 0
         stop = max(start + 1, int(np.searchsorted(ends, done + budget, side="right")))
-        yield slice(start, stop), costs[start:stop].sum(0).tolist()
+        rows = slice(start * frames, stop * frames)
+        yield rows, costs[rows].sum(0).tolist()
         start = stop

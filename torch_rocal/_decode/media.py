@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torch_rocal._decode.decoding import Memory
+from torch_rocal._decode.decoding import Decoding, Memory
 from torch_rocal._decode.errors import DecodeError
 from torch_rocal._decode.inputs import Options
+from torch_rocal._decode.staging import Staging
 
 # What a task on a thread gives: the errors of its rows, and the seconds that it took.
 Report = tuple[dict[int, DecodeError], float]
@@ -65,6 +66,9 @@ class MediaStaging(Tasks, abc.ABC):
     """Starts when it is made."""
 
     inputs: Media
+    # If its samples are made of encoded images: their staging, and the latest try at decoding them.
+    stills: Staging | None = None
+    decoding: Decoding | None = None
 
     @abc.abstractmethod
     def run(self, rows: NDArray[np.int64], keys: torch.Tensor, memory: Memory) -> list[Any]:

@@ -67,6 +67,11 @@ def open_image(source: Source, name: str) -> Iterator[Image.Image]:
         raise decode_error(name, describe(error)) from None
 
 
+def is_turned_sideways(image: Image.Image) -> bool:
+    """Whether its EXIF orientation swaps its height and width."""
+    return image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
+
+
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Keeps the high byte of 16-bit grey, as Pillow does for 16-bit colour. Its `convert` would clip instead."""
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):

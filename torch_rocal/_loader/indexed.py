@@ -46,8 +46,8 @@ class Piece:
         return self.transform._views if self.transform else 0
 
 
-# Takes the indices of some samples and their places in the batch.
-Finder = Callable[[Indices, Indices], Iterator[Piece]]
+# Takes the indices of some samples, their places in the batch, and the keys of the whole batch.
+Finder = Callable[[Indices, Indices, Indices], Iterator[Piece]]
 
 
 class Index:
@@ -82,15 +82,16 @@ class Index:
         elif (reading := self._readings.get(id(dataset))) and reading.expect:
             reading.expect(indices)
 
-    def work(self, indices: Indices | Sequence[Any]) -> Work:
+    def work(self, indices: Indices | Sequence[Any], keys: Indices | None = None) -> Work:
+        """`keys` are those of the samples' draws, which a reader of random clips needs."""
         found = np.asarray(indices, np.int64)
-        work = self._work(found)
+        work = self._work(found, found if keys is None else keys)
         work.indices = found
         return work
 
-    def _work(self, indices: Indices) -> Work:
+    def _work(self, indices: Indices, keys: Indices) -> Work:
         count = len(indices)
-        pieces = list(self._find(indices, np.arange(count)))
+        pieces = list(self._find(indices, np.arange(count), keys))
         by_transform: dict[Transform | None, list[Any]] = {}
         for piece in pieces:
             if isinstance(piece.inputs, Inputs):
@@ -135,7 +136,7 @@ class Index:
             if getattr(dataset.dataset, "_shard", None) is not None:
                 raise TypeError("a Subset cannot index a sharded reader; the loader shards the Subset by itself")
             inner, chosen = self._resolve(dataset.dataset), np.asarray(dataset.indices, np.int64)
-            return lambda indices, places: inner(chosen[indices], places)
+            return lambda indices, places, keys: inner(chosen[indices], places, keys)
         if isinstance(dataset, ConcatDataset):
             _check_not_overridden(dataset, ConcatDataset)
             return self._concatenation(dataset)
@@ -158,13 +159,14 @@ class Index:
         if id(reader.transform) not in self.transforms:
             self.transforms[id(reader.transform)] = reader._translate()
         transform = self.transforms[id(reader.transform)][0]
-        read = self._readings.setdefault(id(reader), reader._start_reading()).read
+        read, _, takes_keys = self._readings.setdefault(id(reader), reader._start_reading())
         count = reader._count()
 
-        def find(indices: Indices, places: Indices) -> Iterator[Piece]:
+        def find(indices: Indices, places: Indices, keys: Indices) -> Iterator[Piece]:
             if (outside := (indices < -count) | (indices >= count)).any():
                 raise out_of_range(indices[outside][0], count)
-            yield Piece(places, *read(indices % count), transform)
+            found = read(indices % count, keys[places]) if takes_keys else read(indices % count)
+            yield Piece(places, *found, transform)
 
         return find
 
@@ -175,7 +177,7 @@ class Index:
             self.transforms[id(dataset.transform)] = self._translate(dataset.transform)
         transform, samples = self.transforms[id(dataset.transform)][0], dataset.samples
 
-        def find(indices: Indices, places: Indices) -> Iterator[Piece]:
+        def find(indices: Indices, places: Indices, keys: Indices) -> Iterator[Piece]:
             paths, targets = zip(*[samples[index] for index in indices.tolist()], strict=True)
             inputs = from_paths(list(map(os.fsdecode, paths)))
             yield Piece(places, inputs, list(map(dataset.target_transform or _same, targets)), transform, True)
@@ -194,13 +196,13 @@ class Index:
     def _concatenation(self, dataset: Any) -> Finder:
         finders, starts = [self._resolve(part) for part in dataset.datasets], np.array([0, *dataset.cumulative_sizes])
 
-        def find(indices: Indices, places: Indices) -> Iterator[Piece]:
+        def find(indices: Indices, places: Indices, keys: Indices) -> Iterator[Piece]:
             indices = np.where(indices < 0, indices + starts[-1], indices)
             parts = starts.searchsorted(indices, "right") - 1
             if ((parts < 0) | (parts >= len(finders))).any():
                 raise IndexError(f"an index is out of range for a dataset of {starts[-1]} samples")
             for part in np.unique(parts).tolist():
-                yield from finders[part](indices[parts == part] - starts[part], places[parts == part])
+                yield from finders[part](indices[parts == part] - starts[part], places[parts == part], keys)
 
         return find
 

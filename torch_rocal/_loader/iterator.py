@@ -12,6 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from torch_rocal._decode.errors import decode_error
+from torch_rocal._decode.media import MediaStaging
 from torch_rocal._decode.raw_staging import RawStaging
 from torch_rocal._decode.staging import Staging
 from torch_rocal._loader.engine import History, Settings
@@ -228,6 +229,7 @@ class Epoch(Iterator[Any]):
     def _count(self, job: Job) -> None:
         stats = self._history.stats
         for staging in job.stagings:
+            staging = (staging.stills or staging) if isinstance(staging, MediaStaging) else staging
             stats.read_seconds += staging.read_seconds
             if isinstance(staging, RawStaging):
                 stats.raw_samples += len(staging.inputs) - len(staging.errors)

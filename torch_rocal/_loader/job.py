@@ -123,6 +123,7 @@ class Job:
                 results = self._transform(group, outcome.decodings[-1], places, rows, resolved)
             elif isinstance(staging, MediaStaging):
                 results = dict(enumerate(staging.run(rows, torch.from_numpy(self._keys[places]), memory)))
+                outcome.decodings += [staging.decoding] if staging.decoding else []
                 outcome.tensors += [leaf for leaf in pytree.tree_leaves(results) if isinstance(leaf, torch.Tensor)]
             else:
                 uploaded = staging.upload(rows, self._settings.device)

@@ -338,7 +338,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
             def fetch() -> tuple[Selection, Work] | None:
                 selection = next(selections, None)
-                return None if selection is None else (selection, index.work(selection.indices))
+                return None if selection is None else (selection, index.work(selection.indices, selection.keys))
 
             return progress, fetch
         workers = self._workers or self._make_workers()

@@ -20,6 +20,7 @@ from torch_rocal._decode.errors import DecodeError, decode_error
 from torch_rocal._decode.inputs import gather
 from torch_rocal._decode.pillow import describe
 from torch_rocal._decode.placeholder import Placeholder
+from torch_rocal._decode.media import Media
 from torch_rocal._decode.raw import form_of, gather_raw
 from torch_rocal._loader.order import Selection
 from torch_rocal._loader.policy import survivors
@@ -256,7 +257,7 @@ class Workers:
             if work is None:
                 return None
             for group in work.groups:
-                if group.inputs.names is not None:
+                if not isinstance(group.inputs, Media) and group.inputs.names is not None:
                     found = zip(group.inputs.names, group.owners.tolist(), strict=True)
                     names = [name or f"sample {position + owner} of the stream" for name, owner in found]
                     group.inputs = dataclasses.replace(group.inputs, names=names)

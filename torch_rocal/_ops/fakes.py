@@ -35,6 +35,7 @@ _FAKES: dict[str, Callable[..., Any]] = {
     "view_footprints": _table(4),
     "resample": lambda *arguments: None,
     "compress_jpeg": lambda *arguments: None,
+    "convert_yuv": lambda *arguments: None,
     "match_anchors": _match_anchors,
     "unpack_sounds": lambda source, rows, *shape: source.new_empty((rows.shape[0], *shape), dtype=torch.float32),
     "resample_sounds": lambda source, rows, width, *sinc: source.new_empty((*source.shape[:2], width)),

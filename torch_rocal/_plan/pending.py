@@ -12,7 +12,7 @@ from torch_rocal._plan.geometry import Fills, Follower, Operand, Warp
 from torch_rocal._plan.passes import Compression, Mapping, Pass
 from torch_rocal._plan.program import Branch, Program
 from torch_rocal._plan.resampling import Resampling, levels_after
-from torch_rocal._plan.running import Encoded, run_on_encoded, run_on_tensor, run_passes
+from torch_rocal._plan.running import Encoded, run_on_encoded, run_on_ragged, run_on_tensor
 from torch_rocal._plan.tables import Parameter, repeat_row, table
 
 Size = tuple[int, int]
@@ -194,7 +194,7 @@ class Pending:
         if isinstance(source, torch.Tensor):
             return run_on_tensor(self._chain(), source, self._wanted_format)
         if isinstance(source, ImageBatch):
-            return run_passes(self._chain(), source, self._wanted_format or torch.contiguous_format)
+            return run_on_ragged(self._chain(), source, self._wanted_format or torch.contiguous_format)
         return finish_together([self], source)[0]
 
     def settle(self) -> Images:

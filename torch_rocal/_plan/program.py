@@ -5,7 +5,7 @@ csrc/host/augment/lowering.cpp has the steps' names and arguments.
 
 import torch
 
-from torch_rocal._batch import ImageBatch, Images, parts_of
+from torch_rocal._batch import ImageBatch, Images, as_frames, frames_in, parts_of
 from torch_rocal._ops import ops
 from torch_rocal._plan.geometry import Choose, Operand
 from torch_rocal._plan.passes import Pass
@@ -70,10 +70,10 @@ class Given:
 
     def select(self, choose: Choose) -> "Given":
         images = self._images
+        if frames_in(images):  # Clips are only ever asked for all of their frames.
+            return Given(as_frames(images), 0)
         if isinstance(images, ImageBatch):
             return Given(ImageBatch(images._data, choose(images._layout)), 0)
-        if images.dim() == 5:  # Clips are only ever asked for all of their frames.
-            return Given(images.flatten(0, 1), 0)
         return Given(choose(images), 0)
 
     def run(self, source: Images) -> Images:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torch_rocal._batch import ImageBatch, Images, parts_of
+from torch_rocal._batch import ImageBatch, Images, as_clips, as_frames, parts_of
 from torch_rocal._plan.passes import Pass
 
 
@@ -17,6 +17,7 @@ class Encoded(Protocol):
     device: torch.device
     channels: int
     sizes: torch.Tensor
+    frames: int  # Of each sample, if those are clips. `decode` then counts in frames, and gives whole clips.
 
     def decode(
         self, regions: torch.Tensor, reserved_bytes: int, extra_bytes: NDArray[np.int64] | None = None
@@ -41,13 +42,23 @@ def run_on_tensor(passes: Sequence[Pass], source: torch.Tensor, memory_format: t
         return run_passes(passes, source, memory_format or own_format)
     if source.dim() == 3:
         return run_passes(passes, source[None], torch.contiguous_format)[0]
-    if passes and passes[-1].size is None:
-        raise ValueError("clips must all come out at one size")
     length = source.shape[1]
-    passes = [each.select(lambda rows: rows.repeat_interleave(length, dim=0)) for each in passes]
-    frames = run_passes(passes, source.flatten(0, 1), torch.contiguous_format, max(length, 1))
-    assert isinstance(frames, torch.Tensor)
-    return frames.unflatten(0, source.shape[:2])
+    frames = run_passes(_for_frames(passes, length), source.flatten(0, 1), torch.contiguous_format, max(length, 1))
+    return frames.unflatten(0, source.shape[:2]) if isinstance(frames, torch.Tensor) else as_clips(frames, length)
+
+
+def run_on_ragged(passes: Sequence[Pass], source: ImageBatch, memory_format: torch.memory_format) -> Images:
+    if not (length := source._frames):
+        return run_passes(passes, source, memory_format)
+    return as_clips(run_passes(_for_frames(passes, length), as_frames(source), torch.contiguous_format, length), length)
+
+
+def _for_frames(passes: Sequence[Pass], length: int) -> list[Pass]:
+    return [each.select(lambda rows: _repeat_rows(rows, length)) for each in passes]
+
+
+def _repeat_rows(rows: torch.Tensor, times: int) -> torch.Tensor:
+    return rows.unsqueeze(1).expand(-1, times, *rows.shape[1:]).flatten(0, 1).contiguous()
 
 
 def run_on_encoded(
@@ -57,17 +68,20 @@ def run_on_encoded(
 
     All of them run on one part before the next is decoded, so that large intermediates stay within the budget.
     """
+    regions, length = _regions(chains, source), source.frames
+    if length:
+        regions, chains = _repeat_rows(regions, length), [_for_frames(chain, length) for chain in chains]
     outputs = [chain[-1].allocate(source.device, memory_format, chain[-1].dtype) for chain in chains]
     reserved_bytes = sum(parts_of(output)[0].nbytes for output in outputs)
-    for rows, part in source.decode(_regions(chains, source), reserved_bytes, _extra_bytes(chains)):
+    for rows, part in source.decode(regions, reserved_bytes, _extra_bytes(chains)):
         for passes, target in zip(chains, outputs, strict=True):
-            if rows.stop - rows.start != len(source.sizes):
+            if rows.stop - rows.start != len(regions):
                 passes = [each.select(lambda table, rows=rows: table[rows]) for each in passes]  # type: ignore[misc]
                 target = (
                     ImageBatch(target._data, target._layout[rows]) if isinstance(target, ImageBatch) else target[rows]
                 )
-            passes[-1].write(run_passes(passes[:-1], part, torch.contiguous_format), target, 1)
-    return outputs
+            passes[-1].write(run_passes(passes[:-1], part, torch.contiguous_format, length or 1), target, length or 1)
+    return [as_clips(output, length) for output in outputs]
 
 
 def _regions(chains: Sequence[Sequence[Pass]], source: Encoded) -> torch.Tensor:

@@ -6,11 +6,13 @@ from torch_rocal.readers._cifar import Cifar10
 from torch_rocal.readers._coco import Coco
 from torch_rocal.readers._external import External
 from torch_rocal.readers._file_list import FileList
+from torch_rocal.readers._frame_sequence import FrameSequence
 from torch_rocal.readers._image_folder import ImageFolder
 from torch_rocal.readers._numpy import Numpy
 from torch_rocal.readers._parquet import Parquet
 from torch_rocal.readers._recordio import RecordIO
 from torch_rocal.readers._tfrecord import TFRecord
+from torch_rocal.readers._video import Video
 from torch_rocal.readers._webdataset import WebDataset
 
 __all__ = [
@@ -21,10 +23,12 @@ __all__ = [
     "Coco",
     "External",
     "FileList",
+    "FrameSequence",
     "ImageFolder",
     "Numpy",
     "Parquet",
     "RecordIO",
     "TFRecord",
+    "Video",
     "WebDataset",
 ]

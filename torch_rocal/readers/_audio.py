@@ -1,7 +1,6 @@
 """Sound files in folders, or named by lists."""
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from torch_rocal.readers._base import Stored
 from torch_rocal.readers._cache import Arrays, cached
 from torch_rocal.readers._columns import NO_LABEL, Columns, row
 from torch_rocal.readers._extras import require
-from torch_rocal.readers._image_folder import _index as index_folders
+from torch_rocal.readers._image_folder import class_folders
 from torch_rocal.readers._list_parser import Column, Kind, Syntax, line_error
 from torch_rocal.readers._paths import PathLike, Paths, Texts, as_list, pack
 
@@ -77,7 +76,8 @@ class Audio(Stored):
             if value is not None and kind != (wanted := "lists" if name in for_lists else "folders"):
                 raise ValueError(f"{name} is for {wanted}, but path names {kind}")
         if kind == "folders":
-            self._open_folders(paths, EXTENSIONS if extensions is None else extensions)
+            endings = EXTENSIONS if extensions is None else extensions
+            self._paths, self.targets, self.classes = class_folders(paths, endings, "sounds")
         elif kind == "lists":
             self._open_lists(paths, root, lists.checked_syntax(syntax), classes, bool(transcripts))
         else:
@@ -86,20 +86,6 @@ class Audio(Stored):
 
     def __repr__(self) -> str:
         return f"Audio({self.path!r}: {len(self)} sounds)"
-
-    def _open_folders(self, roots: list[str], extensions: Sequence[str]) -> None:
-        endings = tuple(map(str.lower, [extensions] if isinstance(extensions, str) else extensions))
-        index = cached("folder", roots, endings, lambda scan: index_folders(roots, endings, scan))
-        for number in np.flatnonzero(index["loose"]):
-            count = index["loose"][number]
-            warnings.warn(
-                f"{count} sounds lie beside the class folders of {roots[number]}, and are left out", stacklevel=3
-            )
-        groups = list(Texts(index["classes"]))
-        self.classes = sorted(set(groups))
-        labels = {name: label for label, name in enumerate(self.classes)}
-        self.targets = np.array([labels[name] for name in groups], np.int64).repeat(index["counts"])
-        self._paths = Paths(index["paths"])
 
     def _open_lists(
         self, files: list[str], root: PathLike | None, syntax: Syntax, classes: Sequence[str] | None, transcripts: bool

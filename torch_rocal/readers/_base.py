@@ -76,7 +76,7 @@ class Reader(IterableDataset[Any]):
             mine = np.array_split(mine, worker.num_workers)[worker.id]
         elif worker is not None:
             mine = mine[worker.id :: worker.num_workers]
-        return map(unsharded(self).__getitem__, map(int, mine))
+        return self._samples(mine)
 
     def __getitem__(self, index: int) -> Any:
         """Sample number `index` as stored, whatever the order."""
@@ -99,6 +99,9 @@ class Reader(IterableDataset[Any]):
     def _sample(self, index: int) -> Any:
         raise NotImplementedError
 
+    def _samples(self, indices: NDArray[np.int64]) -> Iterator[Any]:
+        return map(unsharded(self).__getitem__, map(int, indices))
+
     def _stream(self, rank: int, world_size: int, *, even: bool) -> Iterator[Any]:
         """With `even`, a sample is repeated where this rank would get fewer than another."""
         raise NotImplementedError
@@ -109,10 +112,10 @@ class Reader(IterableDataset[Any]):
 
 
 class Reading(NamedTuple):
-    read: Callable[[NDArray[np.int64]], tuple[Any, Columns]]
-    expect: Callable[[NDArray[np.int64]], None] | None = (
-        None  # Is told what `read` will be asked for, if that is known.
-    )
+    read: Callable[..., tuple[Any, Columns]]
+    # Is told what `read` will be asked for, if that is known.
+    expect: Callable[[NDArray[np.int64]], None] | None = None
+    takes_keys: bool = False  # Whether `read` draws, and so takes the samples' keys after their indices.
 
 
 class Stored(Reader):

@@ -42,21 +42,8 @@ class ImageFolder(Stored):
     ) -> None:
         self.root = root
         self.transform = transform
-        endings = tuple(ending.lower() for ending in ([extensions] if isinstance(extensions, str) else extensions))
-        roots = as_list(root, "root")
-        index = cached("folder", roots, endings, lambda scan: _index(roots, endings, scan))
-        for folder, count in zip(roots, index["loose"].tolist(), strict=True):
-            if count:
-                message = (
-                    f"{folder} has class folders, so the {count} images beside them have no class and are left out"
-                )
-                warnings.warn(message, stacklevel=2)
-        names = Texts(index["classes"])
-        groups = [names[number] for number in range(len(names))]
-        self.classes = sorted(set(groups))
+        self._paths, self.targets, self.classes = class_folders(as_list(root, "root"), extensions, "images")
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-        self.targets = np.array([self.class_to_idx[name] for name in groups], np.int64).repeat(index["counts"])
-        self._paths = Paths(index["paths"])
 
     def _count(self) -> int:
         return len(self._paths)
@@ -68,7 +55,30 @@ class ImageFolder(Stored):
         return self._paths.inputs(indices), np.asarray(self.targets)[indices]
 
 
-def _index(roots: list[str], endings: tuple[str, ...], scan: Scan) -> Arrays:
+def class_folders(roots: list[str], extensions: Sequence[str], kind: str) -> tuple[Paths, NDArray[np.int64], list[str]]:
+    """The files, their labels, and the names of the classes. `kind` is what messages call the files."""
+    endings = endings_of(extensions)
+    index = cached("folder", roots, endings, lambda scan: index_folders(roots, endings, scan))
+    classes, labels = classes_of(index, roots, kind)
+    return Paths(index["paths"]), labels.repeat(index["counts"]), classes
+
+
+def endings_of(extensions: Sequence[str]) -> tuple[str, ...]:
+    return tuple(ending.lower() for ending in ([extensions] if isinstance(extensions, str) else extensions))
+
+
+def classes_of(index: Arrays, roots: list[str], kind: str) -> tuple[list[str], NDArray[np.int64]]:
+    """Their names, and the label of each folder that has files."""
+    for folder, count in zip(roots, index["loose"].tolist(), strict=True):
+        if count:
+            message = f"{folder} has class folders, so the {count} {kind} beside them have no class and are left out"
+            warnings.warn(message, stacklevel=4)
+    groups = list(Texts(index["classes"]))
+    labels = {name: label for label, name in enumerate(sorted(set(groups)))}
+    return list(labels), np.array([labels[name] for name in groups], np.int64)
+
+
+def index_folders(roots: list[str], endings: tuple[str, ...], scan: Scan) -> Arrays:
     """All paths; for each folder with images, its class and their count; and for each root, the images left out."""
     paths, classes, counts, left_out = bytearray(), [], [], []
     for root in roots:

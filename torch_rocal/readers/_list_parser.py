@@ -59,11 +59,11 @@ def line_error(file: str, number: int, cause: str) -> ValueError:
 
 def read_rows(file: str, syntax: Syntax, kind: Kind = IMAGES) -> Iterator[Row]:
     """Bytes that are not of the encoding come out as U+FFFD, since they do no harm in a column that is not used."""
-    with open(file, encoding=_encoding(file, syntax.encoding), errors="replace") as text:
+    with open(file, encoding=text_encoding(file, syntax.encoding), errors="replace") as text:
         yield from _Parser(file, text, syntax, kind).rows()
 
 
-def _encoding(file: str, given: str | None) -> str:
+def text_encoding(file: str, given: str | None) -> str:
     with open(file, "rb") as stream:
         start = stream.read(4)
     marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)

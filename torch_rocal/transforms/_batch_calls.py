@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_rocal._batch import NATIVE_DTYPES, ImageBatch, Images, as_ragged, merge
+from torch_rocal._batch import NATIVE_DTYPES, ImageBatch, Images, as_ragged, merge, take
 from torch_rocal._plan.pending import Pending, Size
 from torch_rocal.transforms._inputs import checked, finish
 
@@ -38,10 +38,10 @@ def _call_with_batch(function: Callable[[Any], Any], images: Pending, culprit: o
         return images.restart(call(batch) if where else batch)
     chosen, others = where.nonzero()[:, 0], (~where).nonzero()[:, 0]
     # The kind of result must not depend on the draws, so the step is taken to keep the size unless it is seen not to.
-    parts = [(others.numpy(), _select(batch, others))]
+    parts = [(others.numpy(), take(batch, others))]
     size = images.size if batch.dtype in NATIVE_DTYPES else None
     if len(chosen):
-        result = call(_at_size(_select(batch, chosen), size))
+        result = call(_at_size(take(batch, chosen), size))
         parts.append((chosen.numpy(), result))
         if not isinstance(result, torch.Tensor) or tuple(result.shape[-2:]) != size:
             size = None
@@ -62,9 +62,3 @@ def _at_size(batch: Images, size: Size | None) -> Images:
 
 def _count(images: Images) -> int:
     return 1 if isinstance(images, torch.Tensor) and images.dim() == 3 else len(images)
-
-
-def _select(images: Images, rows: torch.Tensor) -> Images:
-    if isinstance(images, ImageBatch):
-        return ImageBatch(images._data, images._layout[rows])
-    return images.index_select(0, rows.to(images.device, non_blocking=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_rocal._batch import Images, from_list
+from torch_rocal._batch import Images, frames_in, from_list
 from torch_rocal._decode.shipping import make_known
 from torch_rocal._plan.pending import Pending
 from torch_rocal._targets.follower import targets_of
@@ -119,8 +119,9 @@ class UniformTemporalSubsample(Transform):
         call_with_batch(self._subsample, images, self)
 
     def _subsample(self, clips: Images) -> Images:
-        if not isinstance(clips, torch.Tensor) or clips.dim() != 5:
+        if not frames_in(clips):
             raise ValueError("UniformTemporalSubsample takes clips of (N, T, C, H, W), or a tv_tensors.Video")
-        return clips.index_select(
-            1, torch.linspace(0, clips.shape[1] - 1, self.num_samples, device=clips.device).long()
-        )
+        chosen = torch.linspace(0, frames_in(clips) - 1, self.num_samples, device=clips.device).long()
+        if isinstance(clips, torch.Tensor):
+            return clips.index_select(1, chosen)
+        return from_list([clip.index_select(0, chosen) for clip in clips])

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from torch_rocal._batch import Images
+from torch_rocal._batch import Images, frames_in
 from torch_rocal._plan.geometry import Fills
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.pointwise import three
@@ -136,10 +136,7 @@ def most_rain(width: int, height: int) -> float:
 def blend(images: Pending, first: Images, second: Images, ratio: Parameter) -> None:
     other = start(second)
     kinds = [(len(each), each.channels, each.dtype) for each in (images, other)]
-    lengths = [
-        each.shape[1] if isinstance(each, torch.Tensor) and each.dim() == 5 else None for each in (first, second)
-    ]
-    if kinds[0] != kinds[1] or lengths[0] != lengths[1]:
+    if kinds[0] != kinds[1] or frames_in(first) != frames_in(second):
         raise ValueError(
             f"both batches must have the same count, channels, dtype and frames, not {kinds[0]} and {kinds[1]}"
         )

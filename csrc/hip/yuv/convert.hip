@@ -1,0 +1,51 @@
+// One thread block takes a run of a region's pixels, and each thread one pixel at a time. Neighbours read the same
+// chroma, which the cache serves.
+#include "hip/yuv/stages.h"
+
+namespace torch_rocal::yuv {
+namespace {
+
+constexpr int kThreads = 256;
+
+template <class Sample>
+TR_DEVICE jpeg::Rgb pixel_at(const Frame& frame, const uint8_t* planes, int32_t y, int32_t x) {
+  const Sample* luma = reinterpret_cast<const Sample*>(planes + frame.source);
+  const Tap down = tap_of(y, frame.height, frame.chroma_height), across = tap_of(x, frame.width, frame.chroma_width);
+  const auto chroma = [&](const Sample* plane) {
+    const Sample *upper = plane + down.low * frame.chroma_width, *lower = plane + down.high * frame.chroma_width;
+    return mix(mix(upper[across.low], lower[across.low], down.share),
+               mix(upper[across.high], lower[across.high], down.share), across.share);
+  };
+  const Sample* blue = luma + frame.luma_samples();
+  return to_rgb(frame.matrix, luma[y * frame.width + x], chroma(blue), chroma(blue + frame.chroma_samples()));
+}
+
+__global__ void __launch_bounds__(kThreads) convert_kernel(Job job) {
+  const Task task = job.tasks[blockIdx.x];
+  const Frame& frame = job.frames[task.job];
+  const Rect region = frame.region;
+  const uint32_t end = lesser(task.y + kBlockPixels, uint32_t(region.height * region.width));
+  for (uint32_t i = task.y + threadIdx.x; i < end; i += kThreads) {
+    const int32_t y = region.top + i / region.width, x = region.left + i % region.width;
+    const jpeg::Rgb pixel = frame.sample_bytes == 1 ? pixel_at<uint8_t>(frame, job.planes, y, x)
+                                                    : pixel_at<uint16_t>(frame, job.planes, y, x);
+    uint8_t* out = job.output + frame.output.at(y, x);
+    if (job.channels == 4) {
+      *reinterpret_cast<uint32_t*>(out) = jpeg::pack(pixel, jpeg::Mode::kRgb);
+    } else if (job.channels == 1) {
+      out[0] = uint8_t(jpeg::to_gray(pixel));
+    } else {
+      out[0] = uint8_t(pixel.red);
+      out[frame.output.channel_stride] = uint8_t(pixel.green);
+      out[2 * frame.output.channel_stride] = uint8_t(pixel.blue);
+    }
+  }
+}
+
+}  // namespace
+
+void convert_frames(const Job& job, hipStream_t stream) {
+  launch(convert_kernel, job.task_count, kThreads, 0, stream, job);
+}
+
+}  // namespace torch_rocal::yuv

@@ -1,0 +1,81 @@
+// Finds given frames of one video, and decodes no more than they need.
+//
+// A frame is known by its stamp, which the decoder carries over from its packet. That is the pts, or in a video whose
+// pts cannot be trusted, the packet's number. So no frame is ever taken for another.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "host/video/source.h"
+
+namespace torch_rocal::video {
+
+// Python fills in these structs, as rows of int64.
+struct Keyframe {
+  int64_t frame, packet, pts, dts, position;
+};
+
+struct Video {
+  int64_t is_numbered;  // Whether stamps are the packets' numbers.
+  int64_t is_regular;   // Whether its index was made without decoding it all.
+};
+
+struct Want {
+  int64_t frame, stamp;
+  int64_t clip;         // After one failure the clip's other frames are left out.
+  int64_t destination;  // Zero if the frame is only to be kept.
+  int64_t is_kept;      // For the next call.
+};
+
+class Cursor {
+ public:
+  // `keyframes` are in order. The first must stand for the start of the file, with frame and packet zero.
+  Cursor(std::string path, Video video, std::vector<Keyframe> keyframes, int threads)
+      : path_(std::move(path)), video_(video), keyframes_(std::move(keyframes)), threads_(threads) {}
+
+  // The frames that this call will ask for, in order. If `goes_on`, a later one may ask for any that follow.
+  void expect(const Want* wants, int64_t count, bool goes_on, StopFlag stop);
+  // Valid until the next call. Throws a `Fault`.
+  const Picture& find(const Want& want);
+  int64_t packets_decoded() const { return packets_decoded_; }
+
+ private:
+  enum class Outcome { kFound, kMissed, kDamaged };
+
+  int64_t stamp_of(const Keyframe& key) const { return video_.is_numbered ? key.packet : key.pts; }
+  void restart(size_t key);
+  bool seek(const Keyframe& key);
+  Outcome decode_until(const Want& want);
+  bool feed();
+  void note_damage(int error);
+  bool may_skip(const Packet& packet) const;
+
+  const std::string path_;
+  const Video video_;
+  const std::vector<Keyframe> keyframes_;
+  int threads_;
+
+  std::optional<Source> source_;
+  Packet* unsent_ = nullptr;
+  int64_t next_packet_ = 0, packets_decoded_ = 0;
+  int64_t frame_ = INT64_MAX;  // That in `picture_`, after which the decoder goes on.
+  Owned<Picture> picture_ = own(ff.av_frame_alloc());
+  std::map<int64_t, Owned<Picture>> kept_;
+  std::optional<int64_t> awaited_;  // The stamp of the keyframe that must come out first after a seek.
+  bool has_ended_ = false;
+
+  std::set<int64_t> wanted_;
+  bool goes_on_ = false;
+  StopFlag stop_ = nullptr;
+
+  // From a packet that fails up to the next keyframe, all frames may be wrong.
+  int error_ = 0;
+  bool is_damaged_ = false;
+  int64_t first_stamp_ = 0, last_stamp_ = 0;
+  std::set<int64_t> damaged_;
+};
+
+}  // namespace torch_rocal::video

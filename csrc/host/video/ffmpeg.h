@@ -1,0 +1,147 @@
+// The part of FFmpeg that we call, in the libraries that PyAV has loaded.
+//
+// PyAV's own loop takes the GIL several times a packet, which holds 16 threads to the speed of three. It ships no
+// headers, so the leading fields of a few public structs are declared here, and `load` checks where they lie. All
+// else goes through functions and named options.
+#pragma once
+
+#include <climits>
+#include <memory>
+#include <string>
+
+#include "common/base.h"
+
+namespace torch_rocal::video {
+
+constexpr int64_t kNoTime = INT64_MIN;
+constexpr int kKeyPacket = 1, kCorruptPacket = 2, kDiscardedPacket = 4, kDisposablePacket = 16;
+constexpr int kTryAgain = -11, kEndOfFile = -0x20464f45;
+
+struct Rational {
+  int num, den;
+};
+
+struct Packet {
+  void* buffer;
+  int64_t pts, dts;
+  uint8_t* data;
+  int size, stream_index, flags;
+  void* side_data;
+  int side_data_count;
+  int64_t duration, position;
+};
+
+struct Picture {  // AVFrame.
+  uint8_t* data[8];
+  int linesize[8];
+  uint8_t** extended_data;
+  int width, height, sample_count, format, type;
+  Rational aspect;
+  int64_t pts;
+};
+
+struct SideData {
+  int type;
+  const uint8_t* data;
+  size_t size;
+};
+
+struct Named {  // AVCodec or AVInputFormat.
+  const char* name;
+};
+
+struct Track {  // AVStream.
+  const void* options;
+  int index, id;
+  void *parameters, *private_data;
+  Rational time_base;
+  int64_t start_time, duration;
+};
+
+struct Container {  // AVFormatContext.
+  const void* options;
+  const Named* format;
+  void *output_format, *private_data, *io;
+  int flags;
+  unsigned track_count;
+  Track** tracks;
+};
+
+struct Decoder;
+struct Dictionary;
+struct Scaler;
+
+#define TR_FFMPEG_FUNCTIONS(F)                                                                           \
+  F(int, av_dict_set, (Dictionary**, const char*, const char*, int))                                     \
+  F(void, av_dict_free, (Dictionary**))                                                                  \
+  F(int, av_opt_get_int, (void*, const char*, int, int64_t*))                                            \
+  F(int, av_opt_set_int, (void*, const char*, int64_t, int))                                             \
+  F(int, av_strerror, (int, char*, size_t))                                                              \
+  F(const char*, av_get_pix_fmt_name, (int))                                                             \
+  F(int, av_get_pix_fmt, (const char*))                                                                  \
+  F(Picture*, av_frame_alloc, ())                                                                        \
+  F(Picture*, av_frame_clone, (const Picture*))                                                          \
+  F(void, av_frame_free, (Picture**))                                                                    \
+  F(SideData*, av_frame_get_side_data, (const Picture*, int))                                            \
+  F(Packet*, av_packet_alloc, ())                                                                        \
+  F(void, av_packet_unref, (Packet*))                                                                    \
+  F(void, av_packet_free, (Packet**))                                                                    \
+  F(Container*, avformat_alloc_context, ())                                                              \
+  F(Track*, avformat_new_stream, (Container*, const Named*))                                             \
+  F(void, avformat_free_context, (Container*))                                                           \
+  F(int, avformat_open_input, (Container**, const char*, const Named*, Dictionary**))                    \
+  F(int, avformat_find_stream_info, (Container*, Dictionary**))                                          \
+  F(int, avformat_index_get_entries_count, (const Track*))                                               \
+  F(void, avformat_close_input, (Container**))                                                           \
+  F(int, av_find_best_stream, (Container*, int, int, int, const Named**, int))                           \
+  F(Rational, av_guess_frame_rate, (Container*, Track*, Picture*))                                       \
+  F(int, av_read_frame, (Container*, Packet*))                                                           \
+  F(int, av_seek_frame, (Container*, int, int64_t, int))                                                 \
+  F(Decoder*, avcodec_alloc_context3, (const Named*))                                                    \
+  F(int, avcodec_parameters_to_context, (Decoder*, const void*))                                         \
+  F(int, avcodec_open2, (Decoder*, const Named*, Dictionary**))                                          \
+  F(int, avcodec_send_packet, (Decoder*, const Packet*))                                                 \
+  F(int, avcodec_receive_frame, (Decoder*, Picture*))                                                    \
+  F(void, avcodec_free_context, (Decoder**))                                                             \
+  F(Scaler*, sws_getContext, (int, int, int, int, int, int, int, void*, void*, const double*))           \
+  F(int, sws_scale, (Scaler*, const uint8_t* const*, const int*, int, int, uint8_t* const*, const int*)) \
+  F(void, sws_freeContext, (Scaler*))
+
+struct Functions {
+#define TR_DECLARE(result, name, parameters) result(*name) parameters;
+  TR_FFMPEG_FUNCTIONS(TR_DECLARE)
+#undef TR_DECLARE
+};
+
+extern Functions ff;
+
+struct Free {
+  void operator()(Packet* packet) const { ff.av_packet_free(&packet); }
+  void operator()(Picture* picture) const { ff.av_frame_free(&picture); }
+  void operator()(Container* container) const { ff.avformat_close_input(&container); }
+  void operator()(Decoder* decoder) const { ff.avcodec_free_context(&decoder); }
+  void operator()(Scaler* scaler) const { ff.sws_freeContext(scaler); }
+};
+
+template <class T>
+using Owned = std::unique_ptr<T, Free>;
+
+template <class T>
+Owned<T> own(T* made) {
+  if (made == nullptr) throw std::bad_alloc();
+  return Owned<T>(made);
+}
+
+// What is wrong with a video.
+struct Fault {
+  std::string cause;
+};
+
+std::string text_of(int error);
+
+inline int checked(int result, const char* doing) {
+  if (result < 0) throw Fault{std::string(doing) + ": " + text_of(result)};
+  return result;
+}
+
+}  // namespace torch_rocal::video

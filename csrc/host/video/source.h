@@ -1,0 +1,45 @@
+// A local file's first video track, and a decoder for it.
+#pragma once
+
+#include <string_view>
+
+#include "host/video/ffmpeg.h"
+
+namespace torch_rocal::video {
+
+// Python sets it from another thread, to have a call return soon.
+using StopFlag = const volatile int32_t*;
+
+class Source {
+ public:
+  // An MP4's header says all that a regular file needs, and reading on would decode frames. `probes` does so anyway.
+  Source(const char* path, bool probes);
+
+  // Null at the end. The packet is valid until the next call.
+  Packet* read(StopFlag stop);
+  // To a keyframe at or before that time, if the container can. Returns whether it tried.
+  bool seek(int64_t pts, int64_t dts);
+
+  // Starts afresh, since a flushed decoder may remember what it has seen.
+  void open_decoder(int threads);
+  // Null tells the decoder that nothing follows. Both return FFmpeg's result.
+  int send(const Packet* packet, bool skips_unless_referenced = false);
+  int receive(Picture& picture) { return ff.avcodec_receive_frame(decoder_.get(), &picture); }
+  int64_t decoder_option(const char* name) const;
+
+  bool is_mp4() const { return container_name().substr(0, 4) == "mov,"; }
+  std::string_view container_name() const { return container_->format->name; }
+  std::string_view codec_name() const { return codec_->name; }
+  const Track& track() const { return *track_; }
+  Rational nominal_rate() const { return ff.av_guess_frame_rate(container_.get(), track_, nullptr); }
+
+ private:
+  Owned<Container> container_;
+  Track* track_ = nullptr;
+  const Named* codec_ = nullptr;
+  Owned<Decoder> decoder_;
+  Owned<Packet> packet_;
+  bool skips_ = false;
+};
+
+}  // namespace torch_rocal::video

@@ -1,0 +1,150 @@
+#include "host/yuv/convert.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "host/errors.h"
+
+namespace torch_rocal::yuv {
+namespace {
+
+// Chroma rows of one luma row, at the luma's width.
+class Stretcher {
+ public:
+  explicit Stretcher(const Frame& frame) : frame_(frame), blended_(frame.chroma_width + 2) {
+    const Rect& region = frame.region;
+    for (int32_t x = region.left; x < region.right() && frame.width != 2 * frame.chroma_width; ++x) {
+      taps_.push_back(tap_of(x, frame.width, frame.chroma_width));
+    }
+    first_ = greater(tap_of(region.left, frame.width, frame.chroma_width).low - 1, 0);
+    end_ = lesser(tap_of(region.right() - 1, frame.width, frame.chroma_width).high + 2, frame.chroma_width);
+  }
+
+  // Fills the region's columns of `row`, which is as wide as the frame.
+  template <class Sample>
+  void stretch(const Sample* plane, int32_t y, float* __restrict row) {
+    const Tap down = tap_of(y, frame_.height, frame_.chroma_height);
+    const int32_t width = frame_.chroma_width, left = frame_.region.left, last = frame_.region.right() - 1;
+    const Sample *upper = plane + down.low * width, *lower = plane + down.high * width;
+    float* __restrict blended = blended_.data() + 1;
+    for (int32_t i = first_, end = end_; i < end; ++i) blended[i] = mix(upper[i], lower[i], down.share);
+    row += left;
+    for (const Tap& tap : taps_) *row++ = mix(blended[tap.low], blended[tap.high], tap.share);
+    if (!taps_.empty()) return;
+    // The usual doubling has the same two shares all along, so it runs in vectors.
+    row -= left;
+    blended[-1] = blended[0], blended[width] = blended[width - 1];
+    for (int64_t i = left / 2; i <= last / 2; ++i) {
+      row[2 * i] = mix(blended[i - 1], blended[i], 0.75f);
+      row[2 * i + 1] = mix(blended[i], blended[i + 1], 0.25f);
+    }
+  }
+
+ private:
+  const Frame& frame_;
+  std::vector<float> blended_;
+  std::vector<Tap> taps_;
+  int32_t first_, end_;
+};
+
+template <class Sample, class Store>
+void convert_row(const Frame& frame, const Sample* luma, const float* u, const float* v, Store store) {
+  float matrix[3][4];
+  std::memcpy(matrix, frame.matrix, sizeof(matrix));
+  const int64_t left = frame.region.left, count = frame.region.width;
+#pragma GCC ivdep
+  for (int64_t i = 0; i < count; ++i) store(i, to_rgb(matrix, luma[left + i], u[left + i], v[left + i]));
+}
+
+template <class Sample>
+void convert_rows(const Job& job, const Frame& frame, int32_t first, int32_t end) {
+  const Sample* luma = reinterpret_cast<const Sample*>(job.planes + frame.source);
+  const Sample* blue = luma + frame.luma_samples();
+  const int64_t across = frame.output.strides[kAcross], plane = frame.output.channel_stride;
+  std::vector<float> u(frame.width), v(frame.width);
+  Stretcher stretcher(frame);
+  for (int32_t y = frame.region.top + first; y < frame.region.top + end; ++y) {
+    stretcher.stretch(blue, y, u.data());
+    stretcher.stretch(blue + frame.chroma_samples(), y, v.data());
+    uint8_t* out = job.output + frame.output.at(y, frame.region.left);
+    const auto convert = [&](auto store) { convert_row(frame, luma + y * frame.width, u.data(), v.data(), store); };
+    const auto in_colour = [&](auto step, auto channel) {
+      convert([=](int64_t i, jpeg::Rgb pixel) {
+        out[i * step] = uint8_t(pixel.red);
+        out[i * step + channel] = uint8_t(pixel.green);
+        out[i * step + 2 * channel] = uint8_t(pixel.blue);
+      });
+    };
+    using One = std::integral_constant<int64_t, 1>;
+    const auto in_words = [&](auto step) {
+      convert([=](int64_t i, jpeg::Rgb pixel) {
+        reinterpret_cast<uint32_t*>(out)[i * step] = jpeg::pack(pixel, jpeg::Mode::kRgb);
+      });
+    };
+    if (job.channels == 4) {
+      across == 4 ? in_words(One{}) : in_words(across / 4);
+    } else if (job.channels == 1) {
+      convert([=](int64_t i, jpeg::Rgb pixel) { out[i * across] = uint8_t(jpeg::to_gray(pixel)); });
+    } else if (across == 1) {
+      in_colour(One{}, plane);
+    } else {
+      in_colour(across, plane);
+    }
+  }
+}
+
+}  // namespace
+
+Frame plan_frame(const Stored& stored, const float* matrix, const Region& region, int64_t plane_bytes,
+                 const Images& output, int64_t index, int channels) {
+  check_size(index, stored.height, stored.width);
+  require((stored.sample_bytes == 1 || stored.sample_bytes == 2) && stored.chroma_height >= 1 &&
+              stored.chroma_height <= stored.height && stored.chroma_width >= 1 && stored.chroma_width <= stored.width,
+          "a frame must have samples of one or two bytes, and chroma no larger than its luma");
+  const int64_t samples = stored.height * stored.width + 2 * stored.chroma_height * stored.chroma_width;
+  require(stored.source >= 0 && stored.source % stored.sample_bytes == 0 &&
+              stored.source <= plane_bytes - samples * stored.sample_bytes,
+          "a frame must lie in the planes, at a multiple of its samples' size");
+  const bool transposes = stored.turn & kTranspose;
+  const Size shown = transposes ? Size{stored.width, stored.height} : Size{stored.height, stored.width};
+  require(output.sizes[index] == shown, "the output must have each frame's size");
+  require(region.top >= 0 && region.height >= 1 && region.height <= shown.height - region.top && region.left >= 0 &&
+              region.width >= 1 && region.width <= shown.width - region.left,
+          "a region must lie in its frame");
+  Rect box{int32_t(region.top), int32_t(region.left), int32_t(region.height), int32_t(region.width)};
+  Placement place = output.placements[index];
+  require(is_inside(place, box, channels, output.extent), "a region must lie in the output");
+  const bool has_words = place.channel_stride == 1 && (place.offset | place.strides[0] | place.strides[1]) % 4 == 0;
+  require(channels != 4 || has_words, "each pixel of four channels must be one word");
+  if (stored.turn & kFlipDown) {
+    place.offset = place.at(int32_t(shown.height - 1), 0);
+    place.strides[kDown] *= -1;
+    box.top = int32_t(shown.height) - box.bottom();
+  }
+  if (stored.turn & kFlipAcross) {
+    place.offset = place.at(0, int32_t(shown.width - 1));
+    place.strides[kAcross] *= -1;
+    box.left = int32_t(shown.width) - box.right();
+  }
+  if (transposes) {
+    std::swap(place.strides[kDown], place.strides[kAcross]);
+    box = {box.left, box.top, box.width, box.height};
+  }
+  Frame frame{stored.source,
+              int32_t(stored.sample_bytes),
+              int32_t(stored.height),
+              int32_t(stored.width),
+              int32_t(stored.chroma_height),
+              int32_t(stored.chroma_width),
+              {},
+              box,
+              place};
+  std::memcpy(frame.matrix, matrix, sizeof(frame.matrix));
+  return frame;
+}
+
+void convert_on_cpu(const Job& job, const Frame& frame, int32_t first, int32_t end) {
+  (frame.sample_bytes == 1 ? convert_rows<uint8_t> : convert_rows<uint16_t>)(job, frame, first, end);
+}
+
+}  // namespace torch_rocal::yuv

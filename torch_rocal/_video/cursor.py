@@ -1,0 +1,89 @@
+"""Decodes chosen frames of one video on a thread, and can go on later from where it stopped."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from concurrent import futures
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torch_rocal._decode.errors import decode_error
+from torch_rocal._decode.media import Report
+from torch_rocal._threads import reading_threads
+from torch_rocal._video.ffmpeg import ffmpeg
+from torch_rocal._video.formats import Picture
+
+
+@dataclasses.dataclass(frozen=True)
+class Track:
+    """What the index knows of a video. See csrc/host/video/cursor.h."""
+
+    path: str
+    picture: Picture
+    is_numbered: bool
+    is_regular: bool
+    keyframes: NDArray[np.int64]
+
+
+class Cursor:
+    def __init__(self, track: Track, threads: int) -> None:
+        self.track, self._native, picture = track, ffmpeg(), track.picture
+        traits = np.array([track.is_numbered, track.is_regular], np.int64)
+        keyframes, planes = np.ascontiguousarray(track.keyframes), np.array(picture.planes, np.int64)
+        self._handle = self._native.torch_rocal_video_open(
+            os.fsencode(track.path),
+            traits.ctypes.data,
+            keyframes.ctypes.data,
+            len(keyframes),
+            planes.ctypes.data,
+            picture.format.encode(),
+            picture.is_converted,
+            threads,
+        )
+        if not self._handle:
+            raise MemoryError(f"no memory to read {track.path}")
+        weakref.finalize(self, _free, self._native, self._handle, os.getpid()).atexit = False  # A thread may be in it.
+        self._lock = threading.Lock()
+        self._latest: futures.Future[Report] | None = None
+
+    def submit(
+        self, wants: NDArray[np.int64], goes_on: bool, stop: Any, buffer: object, names: Sequence[str]
+    ) -> futures.Future[Report]:
+        """`wants` point into `buffer`, and number their clips as `names` does."""
+        self._latest = reading_threads().submit(self._read, self._latest, wants, goes_on, stop, buffer, names)
+        return self._latest
+
+    @property
+    def packets_decoded(self) -> int:
+        return self._native.torch_rocal_video_packets_decoded(self._handle)
+
+    def _read(
+        self,
+        before: futures.Future[Report] | None,
+        wants: NDArray[np.int64],
+        goes_on: bool,
+        stop: Any,
+        _buffer: object,
+        names: Sequence[str],
+    ) -> Report:
+        if before is not None:  # The executor has started it, since it takes its tasks in order.
+            with contextlib.suppress(futures.CancelledError):
+                before.exception()
+        with self._lock:
+            start = time.perf_counter()
+            faults = self._native.torch_rocal_video_read(self._handle, wants.ctypes.data, len(wants), goes_on, stop)
+        if faults is None:
+            raise MemoryError(f"no memory to read {self.track.path}")
+        lines = [line.split(" ", 1) for line in faults.decode(errors="replace").splitlines()]
+        return {int(clip): decode_error(names[int(clip)], cause) for clip, cause in lines}, time.perf_counter() - start
+
+
+def _free(native: Any, handle: int, process: int) -> None:
+    if os.getpid() == process:  # A forked child would wait for the decoder's threads, which it does not have.
+        native.torch_rocal_video_free(handle)

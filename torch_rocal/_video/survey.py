@@ -1,0 +1,123 @@
+"""Finds out which frames a video has, in the order of a front-to-back decode, and how to get to each."""
+
+import ctypes
+import dataclasses
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torch_rocal._video.ffmpeg import ffmpeg
+from torch_rocal._video.formats import picture, turn_of
+
+Numbers = NDArray[np.int64]
+
+NO_TIME = -(2**63)
+_KEY, _CORRUPT, _DISCARDED = 1, 2, 4
+_PTS, _DTS, _POSITION, _FLAGS = range(4)
+_PROGRESSIVE = (0, 1)  # FFmpeg's unknown and progressive field orders.
+_FRAMES_TRIED, _ALL_FRAMES = 8, -1
+# A packet of these codecs is one frame. VP8 has hidden ones, and MPEG-4 packs two together.
+_ONE_FRAME_A_PACKET = {"h264", "hevc", "vp9", "libdav1d", "prores", "mjpeg", "ffv1", "dnxhd", "png", "rawvideo"}
+_STORES_PTS = ("mov,", "matroska,", "mpegts", "flv", "ivf")  # For the others, FFmpeg guesses them as it reads.
+
+
+class BadVideoError(Exception):
+    """Its argument is the cause."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    format: str
+    form: tuple[int, int, int, int, int]  # The other arguments of `picture`.
+    is_regular: bool  # Whether its packets told its frames, without decoding them all.
+    tick: float  # In seconds.
+    times: Numbers  # Of each frame, in ticks, rising.
+    packets: Numbers | None  # The number of each frame's, unless its time is its pts.
+    keyframes: Numbers  # As in csrc/host/video/cursor.h.
+
+
+def survey(path: str, threads: int, stop: Any) -> Survey:
+    facts, packets, decoded = _read(path, _FRAMES_TRIED, 1, stop)
+    if int(facts["listed"]) > len(packets) or (int(facts["listed"]) and (packets[-1:, _FLAGS] & _CORRUPT).any()):
+        raise BadVideoError(f"the file is cut short: it ends within frame {len(packets)} of {facts['listed']}")
+    shown = np.flatnonzero(packets[:, _FLAGS] & _DISCARDED == 0)
+    frames = shown[packets[shown, _PTS].argsort(kind="stable")]
+    is_regular = _is_regular(facts, packets, frames, decoded)
+    if not is_regular:
+        facts, packets, frames = _read(path, _ALL_FRAMES, threads, stop)
+        frames = frames[frames >= 0]  # A decoder may end with a repeat that came of no packet.
+    if not len(frames):
+        raise BadVideoError(f"none of its frames can be decoded: {facts['error'] or 'it has none'}")
+    if len(np.unique(frames)) < len(frames):
+        raise BadVideoError(f"its {facts['codec']} packets hold several frames each; encode it again as H.264")
+
+    form = (*map(int, map(facts.get, ("height", "width", "colorspace", "color_range"))),)  # type: ignore[arg-type]
+    form += (turn_of(*map(int, facts["display"].split())),)
+    try:
+        picture(facts["format"], *form)
+    except ValueError as error:
+        raise BadVideoError(str(error)) from None
+    goes_by_pts = facts["container"].startswith(_STORES_PTS) and _rises(packets[frames, _PTS])
+    tick, times = (_ratio(facts["tick"]), packets[frames, _PTS]) if goes_by_pts else _times(facts, packets[frames])
+    keys = np.flatnonzero(packets[frames, _FLAGS] & _KEY)
+    keys = keys[(keys > 0) | (frames[keys] > 0)]
+    keyframes = np.column_stack([keys, frames[keys], packets[frames[keys], :_FLAGS]])
+    start = np.zeros((1, keyframes.shape[1]), np.int64)
+    numbers = None if goes_by_pts else frames
+    return Survey(facts["format"], form, is_regular, tick, times, numbers, np.concatenate([start, keyframes]))  # type: ignore[arg-type]
+
+
+def _is_regular(facts: dict[str, str], packets: Numbers, frames: Numbers, decoded: Numbers) -> bool:
+    """Whether `frames`, the packets in the order of their pts, are what a decoder would give."""
+    return (
+        len(decoded) > 0
+        and not facts["error"]
+        and facts["codec"] in _ONE_FRAME_A_PACKET
+        and facts["container"].startswith(_STORES_PTS)
+        and int(facts["field_order"]) in _PROGRESSIVE  # Each field may have a packet.
+        and bool(packets[0, _FLAGS] & _KEY)
+        and _rises(packets[frames, _PTS])
+        and np.array_equal(decoded, frames[:_FRAMES_TRIED])
+        # A clock that jumps back, as in joined recordings, would shuffle the frames.
+        and int(np.abs(frames - np.sort(frames)).max()) <= 32
+    )
+
+
+def _rises(times: Numbers) -> bool:
+    return bool(times[0] != NO_TIME and (times[1:] > times[:-1]).all())
+
+
+def _times(facts: dict[str, str], packets: Numbers) -> tuple[float, Numbers]:
+    """For frames without a sound pts each. An AVI's dts still tell of dropped frames."""
+    for times in (packets[:, _PTS], np.sort(packets[:, _DTS])):
+        if _rises(times):
+            return _ratio(facts["tick"]), times
+    return 1 / (_ratio(facts["rate"]) or 25), np.arange(len(packets))
+
+
+def _ratio(text: str) -> float:
+    above, below = map(int, text.split("/"))
+    return above / below if below else 0
+
+
+def _read(path: str, most_frames: int, threads: int, stop: Any) -> tuple[dict[str, str], Numbers, Numbers]:
+    native = ffmpeg()
+    handle = native.torch_rocal_survey(os.fsencode(path), most_frames, threads, stop)
+    if not handle:
+        raise MemoryError(f"no memory to index {path}")
+
+    def table(number: int) -> Numbers:
+        size = ctypes.c_int64()
+        address = native.torch_rocal_survey_table(handle, number, ctypes.byref(size))
+        return np.frombuffer(ctypes.string_at(address, size.value) if size.value else b"", np.int64)
+
+    try:
+        lines = native.torch_rocal_survey_facts(handle).decode(errors="replace").splitlines()
+        facts = dict(line.split("=", 1) for line in lines)
+        if "fault" in facts:
+            raise BadVideoError(facts["fault"])
+        return facts, table(0).reshape(-1, _FLAGS + 1), table(1)
+    finally:
+        native.torch_rocal_survey_free(handle)

@@ -1,0 +1,107 @@
+"""Clips of folders that hold a video's frames as images."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torch_rocal._decode.errors import DecodeError
+from torch_rocal._decode.inputs import Names
+from torch_rocal._decode.pillow import is_turned_sideways, open_image
+from torch_rocal._plan.pending import Size
+from torch_rocal._video.stills import StillClips
+from torch_rocal.readers._cache import Arrays, Scan, cached
+from torch_rocal.readers._clips import ClipReader
+from torch_rocal.readers._columns import Columns
+from torch_rocal.readers._image_folder import EXTENSIONS, classes_of, endings_of, index_folders
+from torch_rocal.readers._paths import PathLike, Paths, Texts, as_list, pack
+
+Numbers = NDArray[np.int64]
+
+
+class FrameSequence(ClipReader):
+    """Clips of images, as `(clip, label)`. Each folder that has images is a video, in the natural order of their names.
+
+    The label is that of the folder directly under `root`, as in `ImageFolder`. The arguments and attributes are those
+    of `Video`, but `metadata` has no "timestamps", and `files` are the folders.
+    """
+
+    def __init__(
+        self,
+        root: PathLike | Sequence[PathLike],
+        clip_length: int,
+        step: int | None = None,
+        stride: int = 1,
+        *,
+        transform: Callable[[Any], Any] | None = None,
+        random_clip: bool = False,
+        on_short: str = "skip",
+        metadata: bool = False,
+        extensions: Sequence[str] = EXTENSIONS,
+    ) -> None:
+        super().__init__(clip_length, step, stride, transform, random_clip, on_short, metadata)
+        self.root = root
+        roots, endings = as_list(root, "root"), endings_of(extensions)
+        index = cached("frames", roots, endings, lambda scan: _index(roots, endings, scan))
+        self.classes, labels = classes_of(index, roots, "images")
+        self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
+        counts, self._sizes, self._paths = index["counts"], index["sizes"], Paths(index["paths"])
+        self._first_frames = counts.cumsum() - counts
+        self.files = [os.path.dirname(self._paths[first]) for first in self._first_frames.tolist()]
+        self._shared_sizes = [_shared(sizes) for sizes in self._sizes[self._sizes.all((1, 2))].swapaxes(0, 1)]
+        self._cut(counts, labels, np.zeros(len(counts), bool))
+
+    def __repr__(self) -> str:
+        return (
+            f"FrameSequence({self.root!r}: {len(self)} clips of {self._length} frames from {len(self.files)} folders)"
+        )
+
+    def _new_reading(self) -> Callable[[Numbers, Numbers], tuple[StillClips, Columns]]:
+        return self._read_clips
+
+    def _read_clips(self, indices: Numbers, keys: Numbers) -> tuple[StillClips, Columns]:
+        sequences, numbers = self._locate(indices, keys)
+        frames = self._positions(sequences, numbers)
+        images = self._paths.inputs((self._first_frames[sequences, None] + frames).ravel())
+        names = Names(range(len(indices)), lambda row: f"the clip from {images.name(row * self._length)}")
+        clips = StillClips(names, images, self._sizes[sequences], self._shared_sizes, self._own_transform())
+        return clips, self._targets(sequences, frames=frames)
+
+
+def _shared(sizes: Numbers) -> Size | None:
+    return (int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) and (sizes == sizes[0]).all() else None
+
+
+def _index(roots: list[str], endings: tuple[str, ...], scan: Scan) -> Arrays:
+    """That of an `ImageFolder` in natural order, with the sizes of each folder's frames."""
+    index = index_folders(roots, endings, scan)
+    paths, texts, sizes, first = Texts(index["paths"]), [], [], 0
+    for count in index["counts"].tolist():
+        frames = sorted(map(paths.__getitem__, range(first, first + count)), key=_natural)
+        texts.append(pack(frames))
+        sizes.append(_sizes(frames, scan))
+        first += count
+    return {**index, "paths": np.concatenate(texts), "sizes": np.array(sizes, np.int64)}
+
+
+def _natural(path: str) -> list[Any]:
+    """Puts 2.jpg before 10.jpg."""
+    parts: list[Any] = re.split(r"([0-9]+)", os.path.basename(path))
+    parts[1::2] = map(int, parts[1::2])
+    return parts
+
+
+def _sizes(frames: list[str], scan: Scan) -> tuple[Size, Size]:
+    """Of the first frame that can be opened: as it is stored, and as its EXIF data turns it."""
+    for frame in frames:
+        try:
+            with open_image(frame, frame) as image:
+                scan.watch(frame)
+                size = image.height, image.width
+                return size, (size[::-1] if is_turned_sideways(image) else size)
+        except DecodeError:
+            scan.is_worth_keeping = False
+    return (0, 0), (0, 0)

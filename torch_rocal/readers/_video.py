@@ -1,0 +1,207 @@
+"""Clips of video files."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torch_rocal._decode.inputs import Names
+from torch_rocal._threads import thread_count
+from torch_rocal._video.cursor import Cursor
+from torch_rocal._video.staging import Pass, VideoClips
+from torch_rocal.readers import _video_list
+from torch_rocal.readers._clips import ClipReader
+from torch_rocal.readers._columns import NO_LABEL, Columns
+from torch_rocal.readers._image_folder import class_folders
+from torch_rocal.readers._paths import PathLike, absolute, as_list, find_files
+from torch_rocal.readers._video_index import SLACK_SECONDS, VideoIndex
+from torch_rocal.readers._video_list import Entry
+
+Numbers = NDArray[np.int64]
+
+EXTENSIONS = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
+    *(".flv", ".wmv", ".ogv", ".mxf", ".3gp", ".ivf", ".y4m"),
+)
+_MOST_DECODER_THREADS = 16  # FFmpeg's own limit.
+
+
+class Video(ClipReader):
+    """Clips of videos, as `(clip, label)`. A batch of clips is (N, T, C, H, W).
+
+    Args:
+        path: A video, a pattern, a folder, a folder of class folders, or a text file of `path label [start [end]]`
+            lines; or a list of one of those kinds.
+        clip_length: Frames in a clip.
+        step: Frames from one clip's start to the next. By default clips are back to back.
+        stride: Frames from one of a clip's to the next.
+        transform: Applied to each batch, with one draw for each clip.
+        fps: Takes each video as if it had this rate, by the frame that shows at each moment. `step` and `stride` then
+            count such frames.
+        random_clip: Each video is one sample, whose start is drawn: any frame, or any multiple of a given `step`.
+        on_short: For a video that is shorter than a clip: "skip" it with a warning, "raise", or "pad" it by repeating
+            its last frame.
+        metadata: Makes each target a dict of "label", "video" (its number in `files`), "frames" and "timestamps".
+        root: The folder that a text file's relative paths start from; by default, its own.
+        list_unit: That of a text file's starts and ends: "seconds" or "frames".
+        extensions: The endings of the files to take from a folder, in any letter case. Formats are told by content.
+
+    Attributes:
+        files: The path of each video, or of each line of a list.
+        too_short: Those that were left out.
+        classes: The names of the class folders, sorted.
+        class_to_idx: The label of each name.
+        targets: The label of each clip, as an array.
+    """
+
+    _way = "{threads} threads decode the videos with FFmpeg, and the device converts their colours"
+
+    def __init__(
+        self,
+        path: PathLike | Sequence[PathLike],
+        clip_length: int,
+        step: int | None = None,
+        stride: int = 1,
+        *,
+        transform: Callable[[Any], Any] | None = None,
+        fps: float | None = None,
+        random_clip: bool = False,
+        on_short: str = "skip",
+        metadata: bool = False,
+        root: PathLike | None = None,
+        list_unit: str = "seconds",
+        extensions: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(clip_length, step, stride, transform, random_clip, on_short, metadata)
+        if fps is not None and not 0 < fps < math.inf:
+            raise ValueError(f"fps must be a positive number, not {fps!r}")
+        if list_unit not in ("seconds", "frames"):
+            raise ValueError(f'list_unit must be "seconds" or "frames", not {list_unit!r}')
+        self.path, self._fps = path, None if fps is None else float(fps)
+        entries, self.classes = _find(as_list(path, "path"), root, list_unit, extensions)
+        self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
+        paths, labels, starts, ends = zip(*entries, strict=True)
+        self.files = list(paths)
+        numbers = {file: number for number, file in enumerate(dict.fromkeys(paths))}
+        index = self._index = VideoIndex(list(numbers))
+        videos = self._videos = np.array([numbers[file] for file in paths])
+
+        bounds = np.array(starts, float), np.where(ends, ends, math.inf)
+        if list_unit == "frames":
+            first, end = (np.minimum(index.firsts[videos] + at, index.firsts[videos + 1]).astype(int) for at in bounds)
+        else:
+            first, end = index.between(videos, *bounds)
+        lengths = np.maximum(end - first, 0)
+        self._first_frames, self._last_frames = np.minimum(first, index.firsts[videos + 1] - 1), end - 1
+        if self._fps is not None:
+            moments = np.ceil((index.seconds(videos, end) - index.seconds(videos, first) - SLACK_SECONDS) * self._fps)
+            lengths = np.where(lengths, np.maximum(moments, 1), 0).astype(np.int64)
+        self._cut(lengths, np.array(labels, np.int64), index.is_bad[videos])
+
+    def __repr__(self) -> str:
+        return f"Video({self.path!r}: {len(self)} clips of {self._length} frames from {len(self.files)} videos)"
+
+    def _frames(self, sequences: Numbers, numbers: Numbers) -> Numbers:
+        """A row for each clip, as the index numbers them."""
+        positions, first = self._positions(sequences, numbers), self._first_frames[sequences, None]
+        if self._fps is None:
+            return first + positions
+        videos = self._videos[sequences, None]
+        frames = self._index.shown_at(videos, self._index.seconds(videos, first) + positions / self._fps)
+        return np.maximum(np.minimum(frames, self._last_frames[sequences, None]), first)
+
+    def _new_reading(self) -> Callable[[Numbers, Numbers], tuple[VideoClips, Columns]]:
+        return _Reading(self).read
+
+
+class _Reading:
+    """Gives each clip a decoder of its own. But while clips come in order, those of a video share one."""
+
+    def __init__(self, reader: Video) -> None:
+        self._reader = reader
+        self._is_in_order = not reader._is_random
+        self._latest = -1
+        self._open: tuple[int, Cursor] | None = None  # With its video.
+
+    def read(self, indices: Numbers, keys: Numbers) -> tuple[VideoClips, Columns]:
+        reader, index = self._reader, self._reader._index
+        sequences, numbers = reader._locate(indices, keys)
+        videos, frames = reader._videos[sequences, None], reader._frames(sequences, numbers)
+        own_frames = frames - index.firsts[videos]
+        passes, faults = self._plan(indices.tolist(), videos[:, 0].tolist())
+        if passes and passes[-1].goes_on:
+            last = passes[-1].rows[-1]
+            passes[-1].shared = self._shared(sequences[last], numbers[last], frames[last, -1])
+
+        def name(row: int) -> str:
+            part = "" if row in faults else f" (frames {own_frames[row, 0]} to {own_frames[row, -1]})"
+            return reader.files[sequences[row]] + part
+
+        names, stamps = Names(range(len(indices)), name), index.stamps(videos, frames)
+        clips = VideoClips(names, own_frames, stamps, passes, faults, index.size, reader._own_transform())
+        metadata = {"frames": own_frames, "timestamps": index.seconds(videos, frames)} if reader._has_metadata else {}
+        return clips, reader._targets(sequences, **metadata)
+
+    def _plan(self, indices: list[int], videos: list[int]) -> tuple[list[Pass], dict[int, str]]:
+        index = self._reader._index
+        passes: list[Pass] = []
+        faults = {}
+        # With few videos on their way at a time, each decoder needs threads of its own to keep the cores busy.
+        threads = min(max(thread_count() // len(set(videos)), 1), _MOST_DECODER_THREADS)
+        for row, (sample, video) in enumerate(zip(indices, videos, strict=True)):
+            self._is_in_order &= sample > self._latest
+            self._latest = sample
+            if index.is_bad[video]:
+                faults[row] = index.fault(video)
+            elif not self._is_in_order:
+                self._open = None
+                passes.append(Pass(Cursor(index.track(video), 1), [row], goes_on=False))
+            else:
+                if self._open is None or self._open[0] != video:
+                    self._open = video, Cursor(index.track(video), threads)
+                if not passes or passes[-1].cursor is not self._open[1]:
+                    passes.append(Pass(self._open[1], [], goes_on=True))
+                passes[-1].rows.append(row)
+        return passes, faults
+
+    def _shared(self, sequence: int, number: int, last_frame: int) -> Numbers | None:
+        """What the clips after this one need of the frames up to its last."""
+        reader, index = self._reader, self._reader._index
+        if reader._step >= reader._span and reader._fps is None:
+            return None
+        reach = reader._span
+        if reader._fps is not None:  # A frame that lasts long is in many clips, but one of them is enough to keep it.
+            reach += reader._step
+        later = np.arange(number + 1, min(number + 1 + reach // reader._step, reader._choices[sequence]))
+        frames = np.unique(reader._frames(np.full(len(later), sequence), later))
+        frames, video = frames[frames <= last_frame], reader._videos[[sequence]]
+        return np.column_stack([frames - index.firsts[video], index.stamps(video, frames)])
+
+
+def _find(
+    paths: list[str], root: PathLike | None, list_unit: str, extensions: Sequence[str] | None
+) -> tuple[list[Entry], list[str]]:
+    """The videos, and the names of their classes."""
+    kinds = {
+        "folders" if os.path.isdir(path) else "lists" if path.lower().endswith(_video_list.ENDINGS) else "videos"
+        for path in paths
+    }
+    if len(kinds) > 1:
+        raise ValueError(f"path has both {' and '.join(sorted(kinds))}; make a reader of each, and join them with +")
+    if kinds != {"lists"} and (root is not None or list_unit != "seconds"):
+        raise ValueError(f"root and list_unit are for a text file that lists videos, and {paths[0]} is none")
+    if kinds != {"folders"} and extensions is not None:
+        raise ValueError(f"extensions is for a folder, and {paths[0]} is none")
+    if kinds == {"folders"}:
+        found, labels, classes = class_folders(paths, EXTENSIONS if extensions is None else extensions, "videos")
+        return list(map(Entry, found, labels.tolist())), classes
+    files = find_files(paths, "|".join(rf".*\{ending}" for ending in EXTENSIONS), "videos", are_shards=False)
+    if kinds == {"videos"}:
+        return [Entry(file, NO_LABEL) for file in files], []
+    folder = None if root is None else absolute(root)
+    if folder is not None and not os.path.isdir(folder):
+        raise FileNotFoundError(f"the root {folder} is not a folder")
+    return [entry for file in files for entry in _video_list.read_list(file, folder, list_unit == "frames")], []

@@ -1,0 +1,130 @@
+"""The frames of many videos, in a few arrays. Frames are numbered through all of them."""
+
+import collections
+import errno
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torch_rocal._threads import reading_threads, thread_count
+from torch_rocal._video.cursor import Track
+from torch_rocal._video.ffmpeg import ffmpeg, new_stop_flag
+from torch_rocal._video.formats import TRANSPOSE, picture
+from torch_rocal._video.survey import BadVideoError, Survey, survey
+from torch_rocal.readers._cache import Arrays, Scan, cached
+from torch_rocal.readers._extras import require
+from torch_rocal.readers._paths import Texts, pack
+from torch_rocal.readers._runs import Runs, to_runs
+
+Numbers = NDArray[np.int64]
+
+# The columns of a video's row. A bad one has a single frame, and its fault for a note; a good one, its pixel format.
+_FRAMES, _KEYFRAMES, _IS_BAD, _IS_NUMBERED, _IS_REGULAR, _HEIGHT, _WIDTH, _COLORSPACE, _RANGE, _TURN = range(10)
+_PASSING = (errno.EIO, errno.EACCES, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.ETIMEDOUT)
+SLACK_SECONDS = 1e-3  # Matroska rounds times to this.
+
+
+class VideoIndex:
+    def __init__(self, files: list[str]) -> None:
+        require("av", "video")
+        ffmpeg()
+        index = cached("video", files, (), lambda scan: _index(files, scan))
+        self._videos, self._ticks, self._keyframes = index["videos"], index["ticks"], index["keyframes"]
+        self._files, self._notes = files, Texts(index["notes"])
+        self._times, self._packets = Runs(index["times"]), Runs(index["packets"])
+        self.firsts, self._first_keys = (np.append(0, self._videos[:, each].cumsum()) for each in (_FRAMES, _KEYFRAMES))
+        self.is_bad = self._videos[:, _IS_BAD] != 0
+        good = self._videos[~self.is_bad]
+        sizes = np.where(good[:, [_TURN]] & TRANSPOSE, good[:, [_WIDTH, _HEIGHT]], good[:, [_HEIGHT, _WIDTH]])
+        self.size = (int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) and (sizes == sizes[0]).all() else None
+
+    def fault(self, video: int) -> str:
+        return self._notes[video]
+
+    def track(self, video: int) -> Track:
+        row = self._videos[video].tolist()
+        keyframes = self._keyframes[self._first_keys[video] : self._first_keys[video + 1]]
+        form = picture(self._notes[video], *row[_HEIGHT:])
+        return Track(self._files[video], form, bool(row[_IS_NUMBERED]), bool(row[_IS_REGULAR]), keyframes)
+
+    # In these, `videos` broadcasts to the shape of the frames.
+
+    def stamps(self, videos: Numbers, frames: Numbers) -> Numbers:
+        is_numbered = self._videos[videos, _IS_NUMBERED]
+        times = self._times[frames]
+        return np.where(is_numbered, self._packets[frames], times) if is_numbered.any() else times
+
+    def seconds(self, videos: Numbers, frames: Numbers) -> NDArray[np.float64]:
+        """When each starts. The last frame of a video, which `frames` may go one beyond, lasts as long as the mean."""
+        first, last = self.firsts[videos], self.firsts[videos + 1] - 1
+        mean = (self._times[last] - self._times[first]) / np.maximum(last - first, 1)
+        return (self._times[np.minimum(frames, last)] + (frames > last) * mean) * self._ticks[videos]
+
+    def shown_at(self, videos: Numbers, seconds: NDArray[np.float64]) -> Numbers:
+        limits = (seconds + SLACK_SECONDS) / self._ticks[videos]
+        return self._times.last_up_to(limits, self.firsts[videos], self.firsts[videos + 1])
+
+    def between(self, videos: Numbers, starts: NDArray[np.float64], ends: NDArray[np.float64]) -> tuple[Numbers, ...]:
+        """The first and the end of the frames that lie whole within those seconds from their videos' first."""
+        zero, beyond = self.seconds(videos, self.firsts[videos]), self.firsts[videos + 1]
+        first = self.shown_at(videos, zero + starts)
+        first = first + (self.seconds(videos, first) < zero + starts - SLACK_SECONDS)
+        is_whole = self.seconds(videos, beyond) <= zero + ends + SLACK_SECONDS
+        return first, np.where(is_whole, beyond, self.shown_at(videos, zero + ends))
+
+
+def _index(files: list[str], scan: Scan) -> Arrays:
+    videos, ticks, notes = np.zeros((len(files), _TURN + 1), np.int64), np.ones(len(files)), []
+    tables: dict[str, bytearray] = {"times": bytearray(), "packets": bytearray(), "keyframes": bytearray()}
+    first, zero = 0, np.zeros(1, np.int64)
+    for number, found in enumerate(_surveys(files, scan)):
+        times = packets = zero
+        if isinstance(found, str):
+            videos[number, [_FRAMES, _IS_BAD]] = 1
+            notes.append(found)
+        else:
+            times, packets = found.times, zero if found.packets is None else found.packets
+            traits = found.packets is not None, found.is_regular
+            videos[number], ticks[number] = (len(times), len(found.keyframes), 0, *traits, *found.form), found.tick
+            notes.append(found.format)
+            tables["keyframes"] += found.keyframes.tobytes()
+        tables["times"] += to_runs(times, first).tobytes()
+        tables["packets"] += to_runs(packets, first).tobytes()
+        first += len(times)
+        scan.advance(1)
+    columns = {"times": 3, "packets": 3, "keyframes": 5}
+    arrays = {name: np.frombuffer(table, np.int64).reshape(-1, columns[name]) for name, table in tables.items()}
+    return {"videos": videos, "ticks": ticks, "notes": pack(notes), **arrays}
+
+
+def _surveys(files: list[str], scan: Scan) -> Iterator[Survey | str]:
+    """In order, each one or its fault. Only a few wait at a time, since each has a number for every frame."""
+    stop, threads = new_stop_flag(), thread_count()
+    waiting: collections.deque[Future[Survey | str]] = collections.deque()
+
+    def look(file: str) -> Survey | str:
+        try:
+            return survey(file, max(threads // len(files), 1), stop)
+        except BadVideoError as error:
+            if any(os.strerror(code) in str(error) for code in _PASSING):
+                scan.is_worth_keeping = False
+            return str(error)
+
+    try:
+        for file in files:
+            try:
+                scan.watch(file)
+            except OSError:
+                scan.is_worth_keeping = False
+            waiting.append(reading_threads().submit(look, file))
+            if len(waiting) > 8 * threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        stop[0] = 1
+        for future in waiting:
+            future.cancel()
