@@ -35,7 +35,7 @@ def sound(path):
 BAD = {
     "the file is empty": lambda path: path.touch(),
     "cannot be opened as a video": lambda path: path.write_bytes(b"no video" * 99),
-    "cut short before its header|cannot be opened": cut_short(),
+    "header is cut short": cut_short(),
     "cut short: it ends within frame": cut_short(container={"movflags": "faststart"}),
     "no video track": sound,
     "not a regular file": os.mkfifo,
@@ -50,7 +50,7 @@ def test_a_bad_file_is_one_bad_sample(tmp_path, cause):
     BAD[cause](tmp_path / "b.mp4")
     reader = readers.Video(tmp_path, 2)
     for read in (lambda: list(load(reader)), lambda: reader[3]):
-        with pytest.raises(DecodeError, match=rf"b\.mp4: .*({cause})"):
+        with pytest.raises(DecodeError, match=rf"b\.mp4: .*{cause}"):
             read()
     for policy, count in (("skip", 3), ("replace", 4)):
         loader = load(reader, on_error=policy)

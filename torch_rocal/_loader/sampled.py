@@ -18,9 +18,9 @@ from torch_rocal._decode.collation import collate_with, holds_targets
 from torch_rocal._decode.encoded import EncodedImage
 from torch_rocal._decode.errors import DecodeError, decode_error
 from torch_rocal._decode.inputs import gather
+from torch_rocal._decode.media import Media
 from torch_rocal._decode.pillow import describe
 from torch_rocal._decode.placeholder import Placeholder
-from torch_rocal._decode.media import Media
 from torch_rocal._decode.raw import form_of, gather_raw
 from torch_rocal._loader.order import Selection
 from torch_rocal._loader.policy import survivors

@@ -49,8 +49,7 @@ Source::Source(const char* path, bool probes)
     }
     if (track != track_) ff.av_opt_set_int(track, "discard", kDiscardAll, 0);
   }
-  if (container_->track_count == 0) throw Fault{"it lists no tracks, as when a file is cut short before its header"};
-  if (track_ == nullptr) throw Fault{"it has no video track"};
+  if (track_ == nullptr) throw Fault{"it has no video track, or its header is cut short"};
 }
 
 Packet* Source::read(StopFlag stop) {

@@ -15,7 +15,9 @@ from torch_rocal import DataLoader, ImageBatch, audio, detection, readers
 from torch_rocal import transforms as T
 from torch_rocal._batch import from_list
 from torch_rocal._cli.photos import paint
+from torch_rocal._ops import ops
 from torch_rocal._ops.libraries import EMULATE
+from torch_rocal._video.formats import TRANSPOSE, picture
 from torch_rocal.audio._decoding import Decoded
 
 CPU = torch.device("cpu")
@@ -137,6 +139,16 @@ def _sounds(device: torch.device) -> Results:
     return [sounds.data, audio.Resample(16000)(sounds).data, audio.GaussianNoise(0.1)(sounds).data]
 
 
+def _planes(device: torch.device) -> Results:
+    """An 8-bit frame and a turned 10-bit one, converted as the reader does, which would need FFmpeg."""
+    forms = [picture("yuv420p", 35, 71, 1, 1, 0), picture("yuv422p10le", 71, 35, 9, 2, TRANSPOSE)]
+    planes = torch.randint(1024, (forms[1].bytes,), dtype=torch.int16).view(torch.uint8).to(device)
+    frames = torch.tensor([(0, *form.planes, form.turn) for form in forms])
+    matrices, output = torch.from_numpy(np.stack([form.matrix for form in forms])), planes.new_empty((2, 3, 35, 71))
+    ops(device).convert_yuv(planes, frames, matrices, torch.tensor([[0, 0, 35, 71]] * 2), output, None)
+    return [output]
+
+
 def _torch(device: torch.device) -> Results:
     return [torch.arange(1000, device=device).mul(3).cumsum(0)]
 
@@ -153,6 +165,7 @@ PROBES = {
     "filters": Probe(_each(lambda: T.GaussianBlur(7), lambda: T.RandomAdjustSharpness(2, 1)), 1e-5),
     "JPEG artefacts": Probe(_compress, pillow=_compress_with_pillow),
     "anchor matching": Probe(_match),
+    "video colours": Probe(_planes),
     "audio": Probe(_sounds, 1e-4),
     "loader": Probe(_load),
 }
