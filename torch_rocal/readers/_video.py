@@ -1,5 +1,6 @@
 """Clips of video files."""
 
+import copy
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -103,6 +104,14 @@ class Video(ClipReader):
 
     def __repr__(self) -> str:
         return f"Video({self.path!r}: {len(self)} clips of {self._length} frames from {len(self.files)} videos)"
+
+    def _by_frame(self) -> "Video":
+        """A copy whose clips are all the single frames of its sequences, with no transform."""
+        twin = copy.copy(self)
+        ClipReader.__init__(twin, 1, 1, 1, None, False, "skip", False)
+        twin._fps, lengths = None, np.maximum(self._last_frames + 1 - self._first_frames, 0) * (self._lengths > 0)
+        twin._cut(lengths, self._labels, self._index.is_bad[self._videos])
+        return twin
 
     def _frames(self, sequences: Numbers, numbers: Numbers) -> Numbers:
         """A row for each clip, as the index numbers them."""
