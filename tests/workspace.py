@@ -5,6 +5,7 @@ import json
 from archives import write_webdataset
 from pictures import encode, jpeg, picture, write_folder
 from sounds import wave, with_soundfile, write_sounds
+from videos import write_video
 
 TRAIN_PY = """
 import torch_rocal
@@ -27,6 +28,7 @@ def write_workspace(root):
     write_folder(root / "train2017", photos)
     write_webdataset(root / "shards", photos, [0, 1, 2], 2)
     write_sounds(root / "speech", [with_soundfile(wave(4000 + 900 * number, seed=number)) for number in range(2)])
+    write_video(root / "videos" / "walk" / "0.mp4", 33, (16, 16))
     images = [{"id": n, "file_name": f"{n:04}/image.jpg", "height": 40 + n, "width": 56} for n in range(3)]
     shape = {"category_id": 1, "bbox": [8, 6, 30, 28], "segmentation": [[8, 6, 38, 6, 38, 34]]}
     objects = [{"id": n, "image_id": n, **shape} for n in range(3)]

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from archives import example, tar_bytes, tf_record, write_recordio, write_tfrecord, write_webdataset
@@ -8,6 +9,7 @@ from pictures import encode, jpeg, picture, write_folder
 from sounds import wave, with_ffmpeg, with_soundfile
 from stores import write_caffe, write_caffe2
 from tables import write_parquet
+from videos import remux, write_video
 
 from torch_rocal._cli import samples, survey
 from torch_rocal._cli.main import main
@@ -181,7 +183,7 @@ def test_sounds_are_decoded_from_folders_and_lists(check, tmp_path, capsys):
         ".flac, 16000 Hz, 2-channel",
         ".m4a, 16000 Hz, 1-channel",
     ]
-    assert result["host_reasons"] == {"sound, by libsndfile": 2, "sound, by FFmpeg": 1}
+    assert result["host_reasons"] == {"sound": 2, "sound, by FFmpeg, which is slower": 1}
     assert result["bad"] == [{"sample": str(tmp_path / "c.wav"), "cause": "the file is cut short"}]
     (tmp_path / "list.csv").write_text("a.wav,yes\nb.flac,no\nb.flac,no\n")
     assert check(tmp_path / "list.csv")["durations"] == {"min": 0.25, "median": 0.25, "max": 1, "total": 1.5}
@@ -189,6 +191,43 @@ def test_sounds_are_decoded_from_folders_and_lists(check, tmp_path, capsys):
     assert "Durations: 1 to 1 s" in capsys.readouterr().out
     assert main(["preview", str(tmp_path), "-o", str(tmp_path / "grid.png")]) == 1
     assert "has sounds" in capsys.readouterr().err
+
+
+def test_every_frame_of_every_video_is_decoded(check, own_module, tmp_path):
+    def spoil_last(packets):
+        spoilt = av.Packet(bytes(packets[-1])[:5] + b"\xff" * (packets[-1].size - 5))
+        spoilt.pts, spoilt.dts, spoilt.time_base = packets[-1].pts, packets[-1].dts, packets[-1].time_base
+        return [*packets[:-1], spoilt]
+
+    good = write_video(tmp_path / "videos" / "good.mp4", 50, options={"bf": "0"})
+    write_video(tmp_path / "videos" / "short.mkv", 5, (16, 32), format="yuv444p")
+    spoilt, empty = remux(good, good.with_name("spoilt.mp4"), spoil_last), good.with_name("empty.mp4")
+    empty.touch()
+    own_module(
+        "from torch_rocal import readers\n"
+        "clips = readers.Video('videos', 2, 1, fps=5, random_clip=True, on_short='pad').shard(0, 2)"
+    )
+    for name in ("videos", "mine:clips"):
+        result = check(name)
+        assert (result["samples"], result["formats"]) == (4, {".mp4, yuv420p": 2, ".mkv, yuv444p": 1})
+        assert result["durations"] == {"min": 0.2, "median": 2, "max": 2, "total": 4.2}
+        assert result["sizes"]["height"] == {"min": 16, "median": 32, "max": 32}
+        assert [each["sample"] for each in result["bad"]] == [str(empty), str(spoilt)]
+        assert result["bad"][1]["cause"].count("frame 49") == 1
+    assert check("videos/*.mp4")["dataset"].startswith(f"Video(['{empty}', ...]: ")
+    Path("list.txt").write_text("spoilt.mp4 0 0 1\nabsent.mp4 1\n")
+    result = check("list.txt", "--root", "videos")
+    assert result["durations"]["total"] == 1 and [Path(each["sample"]).name for each in result["bad"]] == ["absent.mp4"]
+
+
+def test_each_bad_frame_of_a_sequence_is_listed_once(check, own_module):
+    Path("frames").mkdir()
+    for number, file in enumerate([*FILES, FILES[0]]):
+        Path(f"frames/{number}.jpg").write_bytes(file)
+    own_module("from torch_rocal import readers\nclips = readers.FrameSequence('frames', 3, step=1)")
+    result = check("mine:clips")
+    assert result["samples"] == 5 and [Path(each["sample"]).name for each in result["bad"]] == ["2.jpg", "3.jpg"]
+    assert "(32, 8), but its sequence starts with (16, 24)" in result["bad"][1]["cause"]
 
 
 OWN = """
@@ -278,8 +317,8 @@ def test_bad_input_gets_a_message(own, arguments, message, capsys):
 def test_an_interrupted_check_prints_what_it_has(tmp_path, monkeypatch, capsys):
     paths = write_folder(tmp_path, FILES * 2)
 
-    def interrupted(dataset, size):
-        found = samples.batches(dataset, lambda: 3)
+    def interrupted(dataset, size, turned):
+        found = samples.batches(dataset, lambda: 3, turned=turned)
         yield from [next(found), next(found)]
         raise KeyboardInterrupt
 

@@ -16,6 +16,7 @@ from torch_rocal._cli.main import main
 from torch_rocal._decode.decoding import Decoding
 from torch_rocal._ops import build, ops
 from torch_rocal._ops.libraries import EMULATE
+from torch_rocal._video import ffmpeg
 
 OK = {"status": "ok", "reference": "the CPU", "detail": "equal to the CPU"}
 
@@ -76,6 +77,14 @@ def test_pillow_cannot_hide_a_decoder_that_gives_up(monkeypatch):
     monkeypatch.setattr(Decoding, "leave_damage_to_pillow", first_is_damaged)
     with pytest.raises(RuntimeError, match="gave up on 1 of 5"):
         probes.run_probe("JPEG, sequential", "cpu")
+
+
+def test_an_ffmpeg_that_the_reader_cannot_use_is_found(monkeypatch):
+    monkeypatch.setattr(ffmpeg, "_load", ffmpeg._load.__wrapped__)
+    monkeypatch.setattr(ffmpeg, "_OLDEST_CODECS", 1000)
+    assert "FFmpeg" in facts.package("av", False)
+    with pytest.raises(ImportError, match="too old"):
+        facts.package("av", True)
 
 
 def test_nan_is_no_match():
@@ -159,7 +168,7 @@ def amd(monkeypatch, tmp_path, capsys):
         (facts, "PCI_DEVICES", card.parent),
         (facts, "KFD", tmp_path / "kfd"),
         (facts, "build_library", build_library),
-        (facts, "package", lambda name: unless_failing(name, "1.0")),
+        (facts, "package", lambda name, is_built: unless_failing(name, "1.0")),
         (probes, "run_probe", lambda name, device: unless_failing(name, OK)),
         (doctor, "Child", InProcess),
     ]:

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 from pictures import jpeg, write_folder
 from PIL import Image
+from videos import write_video
 
 import torch_rocal
 from torch_rocal import readers
 from torch_rocal import transforms as T
 from torch_rocal._cli.main import main
 from torch_rocal._cli.recipes import RECIPES
-from torch_rocal._preview.sheet import color_of
+from torch_rocal._preview.sheet import GAP, color_of
 
 OWN = """
 import torch, torch_rocal, torchvision
@@ -70,6 +71,15 @@ def test_boxes_choose_the_detection_recipe():
     pixels = sheet("objects.json")
     assert np.array_equal(pixels, sheet("objects.json", "--recipe", "ssd", "--root", "data"))
     assert (pixels == color_of(0)).all(2).sum() > 20
+
+
+def test_a_clip_takes_a_row_of_frames():
+    path = write_video(Path("videos/a.mp4"), 30, (32, 32))
+    clip, _ = readers.Video(path, 8, stride=4)[0]
+    pixels = sheet("videos", "--recipe", "none")
+    frames = [pixels[GAP : GAP + 32, GAP + number * (32 + GAP) :][:, :32] for number in range(8)]
+    assert np.array_equal(frames, clip.permute(0, 2, 3, 1))
+    assert sheet("videos").shape == pixels.shape
 
 
 def test_a_bad_file_is_left_out_with_a_warning(capsys):

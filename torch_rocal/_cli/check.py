@@ -5,6 +5,7 @@ and the share that needs the host's decoder. The exit status is 1 if any sample 
 import argparse
 import contextlib
 import json
+import re
 import sys
 import time
 from collections import Counter
@@ -16,10 +17,11 @@ from tqdm import tqdm
 
 from torch_rocal._cli import datasets
 from torch_rocal._cli.errors import CommandError, reported
+from torch_rocal._cli.samples import count_samples
 from torch_rocal._cli.survey import Findings, Survey
 from torch_rocal._decode.inputs import Options
 from torch_rocal._device import resolve_device
-from torch_rocal.readers._base import Stored, is_stream, unsharded
+from torch_rocal.readers._base import Stored
 
 SUMMARY = "decode a whole dataset, and list its bad files, formats and sizes"
 
@@ -45,7 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
         dataset, loader = (given.dataset, given) if isinstance(given, DataLoader) else (given, None)
         device = resolve_device(arguments.device or getattr(loader, "device", None))
         survey = Survey(device, Options("RGB", getattr(loader, "apply_exif_orientation", False)))
-        total, start = None if is_stream(dataset) else len(unsharded(dataset)), time.perf_counter()
+        total, start = count_samples(dataset), time.perf_counter()
         with tqdm(total=total, unit=" samples", leave=False, disable=None) as bar:
             try:
                 survey.run(dataset, bar.update)
@@ -55,6 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
                 bar.write(f"Interrupted after {survey.found.samples:,} samples, with {len(survey.found.bad):,} bad.")
                 raise
     name = repr(dataset) if isinstance(dataset, Stored) else type(dataset).__name__
+    name = re.sub(r"(\['[^']*'), .*'\]", r"\1, ...]", name)  # A pattern may have matched thousands of files.
     result = {"dataset": name, "device": str(device), "seconds": time.perf_counter() - start, **figures(survey.found)}
     print(json.dumps(result, indent=2) if arguments.json else describe(result))
     if not result["samples"]:

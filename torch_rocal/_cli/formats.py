@@ -14,15 +14,16 @@ from typing import Any
 
 from torch_rocal import readers
 from torch_rocal._cli.errors import CommandError
-from torch_rocal.readers import _audio, _tfrecord
+from torch_rocal.readers import _audio, _tfrecord, _video
 from torch_rocal.readers._image_folder import EXTENSIONS
 from torch_rocal.readers._npy import NpyError, read_header
 from torch_rocal.readers._paths import LITTER, absolute, find_files
 from torch_rocal.readers._shards import COMPRESSED
 
 VOTERS = 1000  # A folder's format is that of most of its first files.
-LISTS = (".txt", ".csv", ".tsv", ".list")
-KNOWN = "images, sounds, a list, COCO's JSON, tars, TFRecords, .rec, LMDB, Parquet, CIFAR-10 or .npy"
+LISTS = (".txt", ".csv", ".tsv", ".list", ".lst")
+CLIP_LENGTH, CLIP_STRIDE = 8, 4  # For `preview`; `check` reads every frame.
+KNOWN = "images, videos, sounds, a list, COCO's JSON, tars, TFRecords, .rec, LMDB, Parquet, CIFAR-10 or .npy"
 
 
 def open_path(path: str, root: Path | None) -> Any:
@@ -71,7 +72,11 @@ def _listed_reader(file: str) -> Any:
     with open(file, "rb") as opened:
         start = opened.read(1 << 16).replace(b"\0", b"").decode("latin1")  # Endings are ASCII, also in UTF-16.
     endings = collections.Counter(re.findall(r"\.\w+", start.lower()))
-    kinds = {readers.FileList: EXTENSIONS, readers.Audio: _audio.EXTENSIONS}
+    kinds: dict[Any, tuple[str, ...]] = {
+        readers.FileList: EXTENSIONS,
+        readers.Audio: _audio.EXTENSIONS,
+        _videos: _video.EXTENSIONS,
+    }
     return max(kinds, key=lambda reader: sum(endings[each] for each in kinds[reader]))
 
 
@@ -82,6 +87,10 @@ def _folder_or_files(path: str, endings: tuple[str, ...]) -> str | list[str]:
 def _images(path: str, first: str) -> Any:
     found = _folder_or_files(path, EXTENSIONS)
     return readers.ImageFolder(found) if isinstance(found, str) else readers.External(found)
+
+
+def _videos(path: str | list[str], root: Path | None = None) -> Any:
+    return readers.Video(path, CLIP_LENGTH, stride=CLIP_STRIDE, on_short="pad", root=root)
 
 
 def _webdataset(path: str, first: str) -> Any:
@@ -162,6 +171,7 @@ def _endings(endings: tuple[str, ...]) -> str:
 # By the names of their files. Each takes the path and the first such file.
 FORMATS: dict[str, Callable[[str, str], Any]] = {
     _endings(EXTENSIONS): _images,
+    _endings(_video.EXTENSIONS): lambda path, first: _videos(_folder_or_files(path, _video.EXTENSIONS)),
     _endings(_audio.EXTENSIONS): lambda path, first: readers.Audio(_folder_or_files(path, _audio.EXTENSIONS)),
     rf".*\.(tgz|tar{COMPRESSED})": _webdataset,
     rf".*\.rec{COMPRESSED}": lambda path, first: readers.RecordIO(path),

@@ -80,7 +80,7 @@ def make_transform(recipe: str) -> Any:
 
 
 def has_boxes(reader: Any) -> bool:
-    for index in range(len(reader)):
+    for index in range(len(reader) if reader._works_by_sample else 0):
         with contextlib.suppress(DecodeError):
             return holds_targets(reader[index])
     return False

@@ -3,13 +3,15 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from numpy.typing import NDArray
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
 
+from torch_rocal import readers
 from torch_rocal._cli.errors import explain
 from torch_rocal._decode.collation import leaves_of
 from torch_rocal._decode.encoded import EncodedImage
@@ -20,7 +22,8 @@ from torch_rocal._decode.raw import RawInputs, form_of, gather_raw
 from torch_rocal._loader.indexed import Index, NotIndexedError
 from torch_rocal._targets.values import SPATIAL, Target, kind_of
 from torch_rocal._threads import thread_count
-from torch_rocal.readers._base import is_stream, unsharded
+from torch_rocal.readers._base import Joined, is_stream, unsharded
+from torch_rocal.readers._clips import ClipReader
 from torch_rocal.readers._columns import NO_LABEL
 
 SAMPLES_A_TASK = 64  # Where the dataset's own code runs.
@@ -35,10 +38,27 @@ class Batch:
     errors: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # Samples and causes.
     decoded: int = 0  # Samples that the dataset decoded itself.
     unlabelled: int = 0
+    are_frames: bool = False  # Then the wanted sizes are those of their sequences.
+    videos: list[str] = dataclasses.field(default_factory=list)  # For frames of videos: each one's file.
+    starts: dict[int, float] = dataclasses.field(
+        default_factory=dict
+    )  # The rows where videos start, and their seconds.
 
 
-def batches(dataset: Any, batch_size: Callable[[], int]) -> Generator[Batch, None, None]:
-    """`batch_size` is asked anew for each batch of an index."""
+def count_samples(dataset: Any) -> int | None:
+    """None for a stream. Of clips, each video counts as a sample, and so does each frame that is a file."""
+    if found := _clip_readers(dataset):
+        return sum(len(each.files) if isinstance(each, readers.Video) else len(each._paths) for each in found)
+    return None if is_stream(dataset) else len(unsharded(dataset))
+
+
+def batches(dataset: Any, batch_size: Callable[[], int], *, turned: bool) -> Generator[Batch, None, None]:
+    """`batch_size` is asked anew for each batch of an index. `turned` says that EXIF orientations are applied."""
+    if found := _clip_readers(dataset):
+        for reader in found:
+            is_video = isinstance(reader, readers.Video)
+            yield from _video_frames(reader, batch_size) if is_video else _still_frames(reader, batch_size, turned)
+        return
     if is_stream(dataset):
         samples = enumerate(map(_images_of, dataset))
         while (batch := _take_apart(dict(itertools.islice(samples, SAMPLES_A_TASK)), [])).count:
@@ -51,15 +71,49 @@ def batches(dataset: Any, batch_size: Callable[[], int]) -> Generator[Batch, Non
         workers = thread_count() if len(dataset) >= WORTH_WORKERS and thread_count() > 1 else 0
         yield from DataLoader(_Tasks(dataset), None, num_workers=workers, collate_fn=_unchanged)
         return
-    order, start = np.arange(len(dataset)), 0
     if index.reads_ahead:
-        index.expect(order)
-    while start < len(order):
-        work = index.work(order[start : start + batch_size()])
-        labels, start = work.skeleton[1], start + work.count
+        index.expect(np.arange(len(dataset)))
+    for indices in _runs(len(dataset), batch_size):
+        work = index.work(indices, indices)
+        labels = work.skeleton[1]
         are_labels = isinstance(labels, torch.Tensor) and labels.dtype == torch.int64 and labels.dim() == 1
         unlabelled = int((labels == NO_LABEL).sum()) if are_labels else 0
         yield Batch(work.count, [(group.inputs, {}) for group in work.groups], unlabelled=unlabelled)
+
+
+def _runs(count: int, size: Callable[[], int]) -> Iterator[NDArray[np.int64]]:
+    start = 0
+    while start < count:
+        yield (indices := np.arange(start, min(start + size(), count)))
+        start += len(indices)
+
+
+def _clip_readers(dataset: Any) -> list[Any]:
+    """Those that it is, joins or is a subset of. Their clips may overlap or miss frames, so they are read whole."""
+    if isinstance(dataset, Subset):
+        return _clip_readers(dataset.dataset)
+    if isinstance(dataset, Joined | ConcatDataset):
+        return list(dict.fromkeys(reader for part in dataset.datasets for reader in _clip_readers(part)))
+    return [dataset] if isinstance(dataset, ClipReader) else []
+
+
+def _video_frames(given: readers.Video, batch_size: Callable[[], int]) -> Iterator[Batch]:
+    reader = given._by_frame()
+    read, index, videos = reader._new_reading(), reader._index, reader._videos
+    seconds = index.seconds(videos, reader._last_frames + 1) - index.seconds(videos, reader._first_frames)
+    for indices in _runs(reader._count(), batch_size):
+        sequences, numbers = reader._locate(indices, None)
+        starts = {row: float(seconds[sequences[row]]) for row in np.flatnonzero(numbers == 0).tolist()}
+        files = [reader.files[sequence] for sequence in sequences.tolist()]
+        unlabelled = int((reader._labels[sequences[numbers == 0]] == NO_LABEL).sum())
+        yield Batch(len(starts), [(read(indices, indices)[0], {})], unlabelled=unlabelled, videos=files, starts=starts)
+
+
+def _still_frames(reader: readers.FrameSequence, batch_size: Callable[[], int], turned: bool) -> Iterator[Batch]:
+    for indices in _runs(len(reader._paths), batch_size):
+        sizes = reader._sizes[reader._first_frames.searchsorted(indices, "right") - 1, int(turned)].tolist()
+        wanted = {row: {tuple(size)} for row, size in enumerate(sizes)}
+        yield Batch(len(indices), [(reader._paths.inputs(indices), wanted)], are_frames=True)
 
 
 @dataclasses.dataclass

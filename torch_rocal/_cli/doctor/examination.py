@@ -128,7 +128,7 @@ class _Examination:
         for name in facts.EXTRAS:
             before = len(self._result["problems"])
             remedy = "Reinstall it from the same index as torch." if name == "torchvision" else "Reinstall it."
-            version = self._try(f"Import {name}", remedy, facts.package, name)
+            version = self._try(f"Use {name}", remedy, facts.package, name, bool(self._result["builds"].get("host")))
             self._result["packages"][name] = "broken" if len(self._result["problems"]) > before else version
 
 

@@ -19,6 +19,7 @@ from PIL import features
 
 import torch_rocal
 from torch_rocal._ops import build, toolchain
+from torch_rocal._video.ffmpeg import ffmpeg
 
 KFD = Path("/dev/kfd")  # ROCm's way to the driver.
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -127,12 +128,14 @@ def pillow() -> str:
     return f"{PIL.__version__} ({', '.join(parts)})"
 
 
-def package(name: str) -> str | None:
+def package(name: str, is_built: bool) -> str | None:
     """Its version and that of the library inside it, or None if it is not installed."""
     if importlib.util.find_spec(name) is None:
         return None
     module, version = importlib.import_module(name), _installed_version(name)
     if name == "av":
+        if is_built:
+            ffmpeg()  # Raises if the host library cannot use this one.
         return f"{version} (FFmpeg {module.ffmpeg_version_info})"
     return f"{version} (libsndfile {module.__libsndfile_version__})" if name == "soundfile" else version
 
