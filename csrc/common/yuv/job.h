@@ -46,7 +46,7 @@ TR_INLINE Tap tap_of(int32_t at, int32_t luma, int32_t chroma) {
 TR_INLINE float mix(float low, float high, float share) { return low + (high - low) * share; }
 
 TR_INLINE int32_t level(const float (&row)[4], float y, float u, float v) {
-  return int32_t(clamp(row[0] * y + row[1] * u + row[2] * v + (row[3] + 0.5f), 0.0f, 255.0f));
+  return clamp(int32_t(row[0] * y + row[1] * u + row[2] * v + (row[3] + 0.5f)), 0, 255);
 }
 
 TR_INLINE jpeg::Rgb to_rgb(const float (&matrix)[3][4], float y, float u, float v) {

@@ -1,6 +1,7 @@
 #include "host/yuv/convert.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "host/errors.h"
@@ -105,6 +106,8 @@ Frame plan_frame(const Stored& stored, const float* matrix, const Region& region
   require(stored.source >= 0 && stored.source % stored.sample_bytes == 0 &&
               stored.source <= plane_bytes - samples * stored.sample_bytes,
           "a frame must lie in the planes, at a multiple of its samples' size");
+  const auto is_modest = [](float entry) { return std::abs(entry) <= 4096; };  // So that a level fits an int.
+  require(std::all_of(matrix, matrix + 12, is_modest), "a matrix must have no entry beyond 4096");
   const bool transposes = stored.turn & kTranspose;
   const Size shown = transposes ? Size{stored.width, stored.height} : Size{stored.height, stored.width};
   require(output.sizes[index] == shown, "the output must have each frame's size");

@@ -1,0 +1,1 @@
+"""Clips from videos, beside PyAV."""
