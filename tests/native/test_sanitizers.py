@@ -21,12 +21,15 @@ PATTERNS = [
 DECODE_ON_GPU = """
 import sys, torch, torch_rocal
 from torch_rocal import transforms as T
+from torch_rocal._cli.doctor import probes
 loader = torch_rocal.DataLoader(torch_rocal.readers.ImageFolder(sys.argv[1], T.RandomResizedCrop(40)), 16)
 batches = iter(loader)
 for _ in range(len(loader)):
     next(batches)
 steps = [T.RandAugment(3, interpolation="bilinear"), T.GaussianBlur(31, 9.0), T.JPEG((1, 100)), T.ElasticTransform()]
 T.Compose([*steps, T.ToTensor(), T.RandomErasing()])(torch.randint(256, (32, 3, 37, 44), device="cuda").byte()).cpu()
+for name in probes.PROBES:  # All the other kernels.
+    assert probes.run_probe(name, "cuda:0")["status"] == "ok", name
 print(loader.stats()["decoded_on_device"])
 """
 
