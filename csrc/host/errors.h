@@ -23,7 +23,7 @@ inline std::string size_text(int64_t height, int64_t width) {
 
 inline void check_size(int64_t image, int64_t height, int64_t width) {
   if (height < 1 || width < 1) refuse_image(image, "would be empty: " + size_text(height, width) + " pixels");
-  if (height > kMaxPixels / width) {
+  if (height > kMaxPixels || width > kMaxPixels || height * width > kMaxPixels) {
     refuse_image(image,
                  "would have " + size_text(height, width) + " pixels, over the limit of " + std::to_string(kMaxPixels));
   }

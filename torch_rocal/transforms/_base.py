@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch._compile import _disable_dynamo
-from torch.utils import _pytree as pytree
 
 from torch_rocal._batch import ImageBatch, Images
 from torch_rocal._decode.encoded import Call, EncodedImage, draw_key
@@ -31,7 +30,7 @@ from torch_rocal.transforms._inputs import (
     start_input,
 )
 from torch_rocal.transforms._labels import Mixing
-from torch_rocal.transforms._nesting import Nesting, is_leaf
+from torch_rocal.transforms._nesting import Nesting, flatten
 from torch_rocal.transforms._random import Random
 
 _SNAPSHOT = "_snapshot"
@@ -61,7 +60,7 @@ class Transform(torch.nn.Module):
             pending = start_input(sample)  # The usual case, which needs none of the searching below.
             self._apply_to(pending, Random(len(pending)))
             return finish(pending)
-        leaves, structure = pytree.tree_flatten(sample, is_leaf)
+        leaves, rebuild = flatten(sample)
         if any(is_target(leaf) for leaf in leaves):
             return self._forward_with_targets(sample, leaves)
         labels = None if self._find_labels is None else self._find_labels(sample)
@@ -71,7 +70,7 @@ class Transform(torch.nn.Module):
                 raise TypeError("encoded and decoded images cannot share their draws; call .decode() on the former")
             key = draw_key()
             leaves = [self._defer(leaf, key) if isinstance(leaf, EncodedImage) else leaf for leaf in leaves]
-            return pytree.tree_unflatten(leaves, structure)
+            return rebuild(leaves)
         keys, mixing = None, None  # Several images in one sample get the same draws.
         for position in positions:
             views = []
@@ -90,7 +89,7 @@ class Transform(torch.nn.Module):
             if not any(leaf is labels for leaf in leaves):
                 raise ValueError("labels_getter must return one of the input's own tensors")
             leaves = [mixing.labels if leaf is labels else leaf for leaf in leaves]
-        return pytree.tree_unflatten(leaves, structure)
+        return rebuild(leaves)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         raise NotImplementedError

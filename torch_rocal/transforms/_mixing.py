@@ -57,13 +57,14 @@ class _Mix(Transform):
         own = self._mix(images, random, mixing.partners)
         labels = self._as_probabilities(mixing.labels)
         others = labels if mixing.partner_labels is mixing.labels else self._as_probabilities(mixing.partner_labels)
-        own = (own if images.where is None else torch.where(images.where, own, 1)).to(labels.dtype)
-        if labels.is_cuda and not torch.compiler.is_compiling():
-            own = own.pin_memory()  # A copy from pageable memory may wait for all that is queued on the stream.
-        mixing.labels = torch.lerp(others.roll(1, 0), labels, own.to(labels.device, non_blocking=True).unsqueeze(1))
+        own = own if images.where is None else torch.where(images.where.unsqueeze(1), own, 1)
+        # A copy from pageable memory may wait for all that is queued on the stream.
+        pin = labels.is_cuda and not torch.compiler.is_compiling()
+        own = torch.empty(own.shape, dtype=labels.dtype, device="cpu", pin_memory=pin).copy_(own)
+        mixing.labels = torch.lerp(others.roll(1, 0), labels, own.to(labels.device, non_blocking=True))
 
     def _mix(self, images: Pending, random: Random, partners: Given) -> torch.Tensor:
-        """Returns how much of each image is still its own."""
+        """Returns how much of each image is still its own, as a column."""
         raise NotImplementedError
 
     def _as_probabilities(self, labels: torch.Tensor) -> torch.Tensor:
@@ -86,7 +87,7 @@ class MixUp(_Mix):
     def _mix(self, images: Pending, random: Random, partners: Given) -> torch.Tensor:
         shares = random.shares(2, self.alpha)
         images.add("blend", shares, other=partners, shift=1)
-        return shares[:, 0]
+        return shares.narrow(1, 0, 1)
 
 
 class CutMix(_Mix):
@@ -95,4 +96,4 @@ class CutMix(_Mix):
     def _mix(self, images: Pending, random: Random, partners: Given) -> torch.Tensor:
         boxes = random.pasted_boxes(images.sizes, self.alpha)
         images.add("paste", boxes, other=partners, shift=1)
-        return boxes[:, 4]
+        return boxes.narrow(1, 4, 1)

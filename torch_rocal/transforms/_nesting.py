@@ -18,6 +18,14 @@ def is_leaf(value: object) -> bool:
     return isinstance(value, ImageBatch | EncodedImage | Placeholder)
 
 
+def flatten(sample: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    """Its leaves, and what puts others in their places. A batch with its labels is spared the slow, general way."""
+    if type(sample) in (tuple, list) and all(type(item) in (torch.Tensor, ImageBatch) for item in sample):
+        return list(sample), type(sample)
+    leaves, structure = pytree.tree_flatten(sample, is_leaf)
+    return leaves, lambda others: pytree.tree_unflatten(others, structure)
+
+
 class Nesting:
     """`targets` and `labels` have an item for each sample, as in `Sample`, but with the input's own objects."""
 

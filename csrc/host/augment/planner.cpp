@@ -14,7 +14,7 @@ Arrangement arrangement_of(const Operand& operand, const Placement& placement, c
   const int bytes = bytes_in(operand.type);
   const int64_t pitch = placement.strides[kAcross], lowest = placement.offset - (pitch == -1 ? kQuad - 1 : 0);
   const uintptr_t first = reinterpret_cast<uintptr_t>(operand.buffer) + uintptr_t(lowest * bytes);
-  if (first % (kQuad * bytes) != 0 || placement.strides[kDown] % kQuad != 0) return Arrangement::kAny;
+  if ((first & (kQuad * bytes - 1)) != 0 || placement.strides[kDown] % kQuad != 0) return Arrangement::kAny;
   if (operand.channels == 1 || placement.channel_stride % kQuad == 0) {
     if (pitch == 1) return Arrangement::kPlanar;
     if (pitch == -1 && !is_written) return Arrangement::kPlanarBackward;
