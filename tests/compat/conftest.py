@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import soundfile
 from pictures import jpeg, pillow_image, write_folder
 
 SIZES = [(37, 52), (48, 31), (40, 40), (33, 61)]
@@ -48,3 +49,15 @@ def coco(tmp_path_factory, files):
     contents = {"images": images, "annotations": annotations, "categories": [{"id": each} for each in (9, 3, 7)]}
     (folder / "instances.json").write_text(json.dumps(contents))
     return folder, folder / "instances.json"
+
+
+@pytest.fixture(scope="session")
+def speech(tmp_path_factory):
+    """A folder with a list.txt, and its sounds as (samples, channels). Each is noise that is quiet at both ends."""
+    folder, random, sounds = tmp_path_factory.mktemp("speech"), np.random.default_rng(0), []
+    for number, (length, channels, rate) in enumerate([(3000, 1, 16000), (2400, 2, 16000), (1001, 1, 8000)]):
+        loudness = np.pad(np.full(length - 400, 0.3), 200, constant_values=1e-3)[:, None]
+        sounds.append((random.uniform(-1, 1, (length, channels)) * loudness).astype(np.float32).astype(float))
+        soundfile.write(folder / f"{number}.wav", sounds[-1], rate, "FLOAT")
+    (folder / "list.txt").write_text("0.wav 7\n1.wav 8\n2.wav 9\n")
+    return folder, sounds

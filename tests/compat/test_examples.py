@@ -11,9 +11,10 @@ from PIL import Image
 from benchmarks import compat, workloads
 from benchmarks.trial import Trial
 from examples.rocal import imagenet, ssd
+from examples.rocal import speech as speech_example
 from torch_rocal._plan.program import Program
 from torch_rocal._plan.resampling import Resampling
-from torch_rocal.compat.plugin.pytorch import ROCALClassificationIterator
+from torch_rocal.compat.plugin.pytorch import ROCALAudioIterator, ROCALClassificationIterator
 
 pytestmark = pytest.mark.filterwarnings("error:.*no effect")
 
@@ -81,3 +82,22 @@ def test_ssd_matches_anchors_in_every_image(run, coco):
         images, offsets, ids, matched = map(ast.literal_eval, re.findall(r"\[.*?\]", line))
         assert (images, offsets, sorted(ids)) == ([3, 3, 300, 300], [3, 8732, 4], [88, 89, 90])
         assert min(matched) > 0
+
+
+def test_speech_gives_each_sounds_features_once(run, speech):
+    lines = run(speech_example, speech[0], speech[0] / "list.txt", "--batch-size", 2, "--epochs", 2)
+    batches = [list(map(ast.literal_eval, re.findall(r"\[.*?\]", line))) for line in lines]
+    assert [shape for shape, _, _ in batches] == [[len(frames), 80, max(frames)] for _, _, frames in batches]
+    assert sorted(label for _, labels, _ in batches for label in labels) == [7, 7, 8, 8, 9, 9]
+
+
+def test_speechs_bands_are_standardised_over_each_sounds_own_frames(speech, device):
+    pipe = speech_example.speech_pipeline(
+        speech[0], speech[0] / "list.txt", batch_size=3, rocal_cpu=device.type == "cpu"
+    )
+    [features], labels, sizes = next(ROCALAudioIterator(pipe))
+    for own, label, (_, frames) in zip(features, labels, sizes, strict=True):
+        usual = {7: 3000, 8: 2400, 9: 2002}[int(label)] / 160
+        assert 0.85 * usual <= frames <= 1.15 * usual + 1
+        np.testing.assert_allclose([own[:, :frames].mean(1), own[:, :frames].std(1, correction=0) - 1], 0, atol=1e-4)
+        assert not own[:, frames:].any()

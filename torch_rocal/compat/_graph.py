@@ -79,6 +79,7 @@ class Padded(NamedTuple):
 
     data: torch.Tensor  # Zero beyond each sample's own shape.
     own_shapes: NDArray[np.int64] | None = None  # None if all fill it.
+    rates: NDArray[np.int64] | None = None  # Of sounds, in hertz.
 
     @property
     def shapes(self) -> NDArray[np.int64]:

@@ -50,8 +50,7 @@ class Batches(Iterator[Any]):
         if self._is_partial and running.step == self._steps:
             total = running.steps * count - running.padding
             count = min(total, self._size or total) - (self._steps - 1) * count
-        tensors = [output._tensor(tight=self._is_tight) for output in self.loader._outputs]
-        return self._deliver(tensors if count == self.batch_size else [each[:count] for each in tensors], count)
+        return self._deliver([output._tensor(count, tight=self._is_tight) for output in self.loader._outputs], count)
 
     def next(self) -> Any:
         return self.__next__()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from torch_rocal._plan.pending import Size
-from torch_rocal.compat._checks import member, warn
+from torch_rocal.compat._checks import member, warn, without_effect
 from torch_rocal.compat._enums import Color, Layout, SizePolicy
 from torch_rocal.compat._graph import Graph, ImageNode, Placeholder
 from torch_rocal.compat._order import Sharding
@@ -59,11 +59,18 @@ def find_catalog(graph: Graph, inputs: Sequence[object]) -> Catalog:
         if not isinstance(each, list):
             raise TypeError(f"a decoder takes what a reader returned, not {each!r}; its other arguments go by keyword")
     given = next((each for each in inputs if isinstance(each, Catalog)), graph.catalog)
-    return Catalog("", lambda root: Store(ImageFolder(root)), False, False) if given is None else given
+    return file_catalog("", "", None) if given is None else given
 
 
-def open_files(root: str, file_list: str, filters: str | Sequence[str] | None) -> Store:
-    return filtered(Store(FileList(file_list, root or None) if file_list else ImageFolder(root)), filters)
+def file_catalog(
+    root: PathLike, file_list: str, filters: str | Sequence[str] | None, sticks: bool = False, pads: bool = False
+) -> Catalog:
+    def open(root: str) -> Store:
+        return filtered(Store(FileList(file_list, root) if file_list else ImageFolder(root)), filters)
+
+    catalog = Catalog(root or (os.path.dirname(os.path.abspath(file_list)) if file_list else ""), open, sticks, pads)
+    catalog.options = {"file_list": file_list, "file_filters": filters}
+    return catalog
 
 
 def filtered(store: Store, filters: str | Sequence[str] | None) -> Store:
@@ -92,14 +99,20 @@ def image_source(
     return ImageNode(graph, (), layouts[is_planar], torch.uint8, source, channels, frames, sides)
 
 
-def largest_sides(store: Store, policy: SizePolicy, height: int, width: int) -> Callable[[], Size]:
+def given_limits(policy: SizePolicy, **limits: tuple[int, int]) -> tuple[int, ...] | None:
+    """Takes each with its default. None if the policy is to look at the files instead."""
     if member(policy, "decode_size_policy", SizePolicy) in (
         SizePolicy.USER_GIVEN_SIZE,
         SizePolicy.USER_GIVEN_SIZE_ORIG,
     ):
-        sides = integer(height, "max_decoded_height", 1), integer(width, "max_decoded_width", 1)
-        return lambda: sides
-    return lambda: scanned_sides(store, policy)
+        return tuple(integer(value, name, 1) for name, (value, _) in limits.items())
+    without_effect(f"with {policy!r} the files decide", **limits)
+    return None
+
+
+def largest_sides(store: Store, policy: SizePolicy, height: int, width: int) -> Callable[[], Size]:
+    sides = given_limits(policy, max_decoded_height=(height, 1000), max_decoded_width=(width, 1000))
+    return lambda: (sides[0], sides[1]) if sides else scanned_sides(store, policy)
 
 
 def scanned_sides(store: Store, policy: SizePolicy) -> Size:

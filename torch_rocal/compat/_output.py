@@ -98,10 +98,13 @@ class Output:
             raise RuntimeError("there is no batch yet; call the pipeline's rocal_run first")
         return self._value
 
-    def _tensor(self, *, tight: bool = False) -> torch.Tensor:
-        """If `tight`, only as large as this batch needs."""
-        data = self._current().data
-        return (data if tight else padded_to(data, self._node.shape)).contiguous()
+    def _tensor(self, count: int | None = None, *, tight: bool = False) -> torch.Tensor:
+        """Of the first `count` samples. If `tight`, only as large as those need."""
+        value = self._current()
+        data = value.data if count in (None, len(value.data)) else value.data[:count]
+        if tight:
+            return data[tuple(map(slice, [count, *value.shapes[:count].max(0)]))].contiguous()
+        return padded_to(data, self._node.shape).contiguous()
 
     def _extents(self) -> NDArray[np.int64]:
         shapes = self._current().shapes

@@ -4,6 +4,7 @@ An image that is larger than `max_decoded_width` by `max_decoded_height` is shru
 anyway. The other values of `decode_size_policy` take that limit from the headers of all files.
 """
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,17 +12,30 @@ from typing import Any
 import torch
 
 from torch_rocal._plan.pending import Pending
+from torch_rocal.audio import Compose
 from torch_rocal.compat import types
-from torch_rocal.compat._checks import means_gpu, member, warn, without_effect
-from torch_rocal.compat._enums import Color, Decoder, LastBatch, SizePolicy
+from torch_rocal.compat._checks import member, warn, without_effect
+from torch_rocal.compat._enums import Color, DataType, Decoder, LastBatch, SizePolicy
 from torch_rocal.compat._fn.sizes import fit
-from torch_rocal.compat._graph import ImageNode, Step, current_graph
-from torch_rocal.compat._opening import Catalog, PathLike, find_catalog, image_source, largest_sides
+from torch_rocal.compat._fn.tensors import array_node
+from torch_rocal.compat._graph import ArrayNode, ImageNode, Step, current_graph
+from torch_rocal.compat._opening import (
+    Catalog,
+    PathLike,
+    filtered,
+    find_catalog,
+    given_limits,
+    image_source,
+    largest_sides,
+)
 from torch_rocal.compat._order import Sharding
+from torch_rocal.compat._sounds import Preparation
+from torch_rocal.compat._source import Source, Store
 from torch_rocal.compat._stores import RawRecords
-from torch_rocal.transforms._arguments import integer, positive_range
+from torch_rocal.readers import Audio
+from torch_rocal.transforms._arguments import integer, number, positive_range
 
-__all__ = ["image", "image_random_crop", "image_raw", "image_slice"]
+__all__ = ["audio", "image", "image_random_crop", "image_raw", "image_slice"]
 
 _IMAGE_DECODERS = (types.DECODER_TJPEG, types.DECODER_OPENCV, types.DECODER_ROCJPEG)
 
@@ -130,6 +144,53 @@ def image_raw(
     return image_source(graph, store, catalog.shard(sharding), color, lambda: sides)
 
 
+def audio(
+    *inputs: Any,
+    file_root: PathLike = "",
+    file_list_path: PathLike = "",
+    bytes_per_sample_hint: Sequence[int] = (0,),
+    shard_id: int = 0,
+    num_shards: int = 1,
+    random_shuffle: bool = False,
+    downmix: bool = False,
+    dtype: DataType = types.FLOAT,
+    quality: float = 50.0,
+    sample_rate: float = 0.0,
+    seed: int = 1,
+    stick_to_shard: bool = True,
+    shard_size: int = -1,
+    last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
+    pad_last_batch_repeated: bool = False,
+    decode_size_policy: SizePolicy = types.MAX_SIZE,
+    max_decoded_samples: int = 522320,
+    max_decoded_channels: int = 1,
+) -> ArrayNode:
+    """Decodes sounds, of any format that `torch_rocal.readers.Audio` reads, to (samples, channels).
+
+    With a `sample_rate` they are resampled. With `USER_GIVEN_SIZE` they end after `max_decoded_samples`.
+    """
+    graph = current_graph()
+    catalog, sharding = find_catalog(graph, inputs), _sharding({**locals(), "pad_last_batch": pad_last_batch_repeated})
+    if "file_list" not in catalog.options:
+        raise ValueError("decoders.audio takes only the samples of readers.file")
+    _repeat(catalog, file_list=file_list_path)
+    without_effect("the loader sizes its buffers", bytes_per_sample_hint=(list(bytes_per_sample_hint), [0]))
+    without_effect("nothing is resampled without a sample_rate", quality=(quality, quality if sample_rate else 50))
+    limits = {"max_decoded_samples": (max_decoded_samples, 522320), "max_decoded_channels": (max_decoded_channels, 1)}
+    rate, sides = round(number(sample_rate, "sample_rate", 0)), given_limits(decode_size_policy, **limits)
+    preparation, listed = Preparation(downmix, rate, quality, sides), catalog.options["file_list"]
+    steps = list(preparation.steps())
+    root, transform = catalog.where(file_root), Compose(steps) if steps else None
+    reader = Audio(listed, transform, root=root) if listed else Audio(root, transform)
+    store = filtered(Store(reader), catalog.options["file_filters"])
+    source = Source(store, dataclasses.replace(catalog.shard(sharding), seed=seed))
+    node = ArrayNode(
+        graph, (), types.NHW, torch.float32, source, 2, lambda: preparation.shape(store), preparation.deliver
+    )
+    wanted = member(dtype, "dtype", DataType, (types.FLOAT, types.FLOAT16)).value
+    return node if wanted == node.dtype else array_node([node], lambda _, value: value, wanted)
+
+
 def _decode(inputs: Sequence[Any], search: Any = None, **given: Any) -> ImageNode:
     """Takes all arguments of one of the three decoders."""
     graph = current_graph()
@@ -137,8 +198,7 @@ def _decode(inputs: Sequence[Any], search: Any = None, **given: Any) -> ImageNod
     # One decoder gives Pillow's pixels everywhere, so the choice of a library or a processor changes no result.
     kind = member(given.get("decoder_type", types.DECODER_TJPEG), "decoder_type", Decoder, _IMAGE_DECODERS)
     without_effect("there is one decoder", decoder_type=(kind, types.DECODER_TJPEG))
-    if device is not None and means_gpu(device) != graph.wants_gpu:
-        warn(f"device={device!r} has no effect: images are decoded where the Pipeline's rocal_cpu says")
+    graph.check_device(device)
     _repeat(catalog, **{name: given.get(name) for name in ("user_feature_key_map", "annotations_file", "index_path")})
     store = catalog.open(given["file_root"], given["path"])
     node = image_source(graph, store, catalog.shard(_sharding(given)), given["output_type"])

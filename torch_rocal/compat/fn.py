@@ -1,6 +1,14 @@
 """rocAL's functions. Each records a step in the current pipeline."""
 
 from torch_rocal.compat import decoders, random, readers
+from torch_rocal.compat._fn.audio import (
+    mel_filter_bank,
+    nonsilent_region,
+    preemphasis_filter,
+    resample,
+    spectrogram,
+    to_decibels,
+)
 from torch_rocal.compat._fn.box_crops import random_bbox_crop, ssd_random_crop
 from torch_rocal.compat._fn.color import (
     brightness,
@@ -64,15 +72,19 @@ __all__ = [
     "jitter",
     "lens_correction",
     "log1p",
+    "mel_filter_bank",
+    "nonsilent_region",
     "nop",
     "normalize",
     "one_hot",
     "pixelate",
+    "preemphasis_filter",
     "rain",
     "random",
     "random_bbox_crop",
     "random_crop",
     "readers",
+    "resample",
     "resize",
     "resize_crop",
     "resize_crop_mirror",
@@ -83,9 +95,11 @@ __all__ = [
     "slice",
     "snow",
     "snp_noise",
+    "spectrogram",
     "ssd_random_crop",
     "tensor_add_tensor_float",
     "tensor_mul_scalar_float",
+    "to_decibels",
     "transpose",
     "uniform",
     "vignette",

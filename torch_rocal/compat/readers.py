@@ -14,7 +14,7 @@ from torch_rocal.compat._checks import member
 from torch_rocal.compat._coco import Annotations
 from torch_rocal.compat._enums import Color, LastBatch, Layout, MissingComponent
 from torch_rocal.compat._graph import ArrayNode, Context, ImageNode, Padded, Placeholder, current_graph
-from torch_rocal.compat._opening import Catalog, PathLike, image_source, open_files
+from torch_rocal.compat._opening import Catalog, PathLike, file_catalog, image_source
 from torch_rocal.compat._order import Sharding
 from torch_rocal.compat._source import Source, Store
 
@@ -29,12 +29,9 @@ def file(
     pad_last_batch: bool = False,
 ) -> tuple[Catalog, Placeholder]:
     """A folder for each class, or a list of `path label` lines. `file_filters` are patterns for the files' names."""
-    listed = os.fspath(file_list)
-    root = file_root or (os.path.dirname(os.path.abspath(listed)) if listed else "")
-    catalog = _name(
-        "labelReader", root, lambda root: open_files(root, listed, file_filters), stick_to_shard, pad_last_batch
-    )
-    catalog.options = {"file_list": listed, "file_filters": file_filters}
+    graph = current_graph()
+    catalog = file_catalog(file_root, os.fspath(file_list), file_filters, stick_to_shard, pad_last_batch)
+    graph.reader, graph.catalog = "labelReader", catalog
     return catalog, Placeholder()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torch_rocal.audio._padding import upload
 from torch_rocal.compat._checks import member, some_floats
 from torch_rocal.compat._enums import DataType, Layout
 from torch_rocal.compat._graph import ArrayNode, Context, ImageNode, Node, Padded, Shape, Step, only_inputs
@@ -28,10 +29,10 @@ def array_node(
     first = inputs[0]
 
     def with_cast(context: Context, *values: Padded) -> Padded:
-        data, shapes = compute(context, *values)
+        data, shapes, rates = compute(context, *values)
         if data.is_floating_point() and not dtype.is_floating_point:
             data = data.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-        return Padded(data.to(dtype), shapes)
+        return Padded(data.to(dtype), shapes, values[0].rates if rates is None else rates)
 
     find_shape = find_shape or (lambda: first.shape)
     return ArrayNode(
@@ -45,8 +46,7 @@ def dtype_of(value: DataType, name: str) -> torch.dtype:
 
 def moved(values: NDArray[Any], like: torch.Tensor) -> torch.Tensor:
     """To its device, without waiting for that."""
-    tensor = torch.from_numpy(np.ascontiguousarray(values))
-    return tensor.pin_memory().to(like.device, non_blocking=True) if like.is_cuda else tensor
+    return upload(values, like.device)
 
 
 def inside(data: torch.Tensor, shapes: NDArray[np.int64]) -> torch.Tensor:
@@ -114,7 +114,8 @@ def tensor_add_tensor_float(*inputs: Node, output_datatype: DataType = FLOAT) ->
     first, second = (second, first) if is_scalar(first) else (first, second)
 
     def compute(context: Context, value: Padded, other: Padded) -> Padded:
-        data, added = value.data.float(), other.data.to(value.data.device).float()
+        data, added = value.data.float(), other.data.float()
+        added = added if added.device == data.device else moved(added.cpu().numpy(), data)
         if is_scalar(second):
             return masked(data + added.view(-1, *[1] * (data.dim() - 1)), value.own_shapes)
         for place in (
