@@ -1,5 +1,8 @@
 """Image loading for PyTorch: JPEG decoding and augmentation on the GPU, with Pillow's pixels."""
 
+import importlib
+from types import ModuleType
+
 from torch_rocal import audio, detection, readers, transforms
 from torch_rocal._batch import ImageBatch
 from torch_rocal._decode import DecodeError, EncodedImage, collate, decode, read_image
@@ -13,6 +16,7 @@ __all__ = [
     "ImageBatch",
     "audio",
     "collate",
+    "compat",
     "decode",
     "detection",
     "preview",
@@ -20,3 +24,10 @@ __all__ = [
     "readers",
     "transforms",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`compat` is imported only by the programs that use it."""
+    if name != "compat":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("torch_rocal.compat")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 from pictures import jpeg, pillow_image, write_folder
+from videos import decode_all, write_video
 
 SIZES = [(37, 52), (48, 31), (40, 40), (33, 61)]
 # By image: x, y, width, height and category. The last image has none.
@@ -61,3 +62,11 @@ def speech(tmp_path_factory):
         soundfile.write(folder / f"{number}.wav", sounds[-1], rate, "FLOAT")
     (folder / "list.txt").write_text("0.wav 7\n1.wav 8\n2.wav 9\n")
     return folder, sounds
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    """A folder with two videos of different sizes, in the classes 12 and 3, and their frames as (T, H, W, C)."""
+    folder = tmp_path_factory.mktemp("videos")
+    paths = [write_video(folder / "12" / "a.mp4", 9, (32, 48)), write_video(folder / "3" / "b.mp4", 6, (40, 32))]
+    return folder, [decode_all(path)[0].permute(0, 2, 3, 1).numpy().astype(float) for path in paths]

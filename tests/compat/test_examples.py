@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks import compat, workloads
 from benchmarks.trial import Trial
-from examples.rocal import imagenet, ssd
+from examples.rocal import imagenet, ssd, video
 from examples.rocal import speech as speech_example
 from torch_rocal._plan.program import Program
 from torch_rocal._plan.resampling import Resampling
@@ -101,3 +101,13 @@ def test_speechs_bands_are_standardised_over_each_sounds_own_frames(speech, devi
         assert 0.85 * usual <= frames <= 1.15 * usual + 1
         np.testing.assert_allclose([own[:, :frames].mean(1), own[:, :frames].std(1, correction=0) - 1], 0, atol=1e-4)
         assert not own[:, frames:].any()
+
+
+def test_video_gives_each_clip_once_an_epoch(run, videos):
+    lines = run(video, videos[0], "--batch-size", 5, "--frames", 3, "--crop", 32, "--epochs", 2)
+    clips = np.concatenate([videos[1][0][:, :, 8:40], videos[1][1][:, 4:36]])
+    assert len(lines) == 2
+    for line in lines:
+        shape, labels = map(ast.literal_eval, re.findall(r"\[.*?\]", line))
+        assert (shape, sorted(labels)) == ([5, 3, 3, 32, 32], [3, 3, 12, 12, 12])
+        assert float(line.split()[-1]) == pytest.approx((clips.mean() - 114.75) / 57.375, abs=0.01)

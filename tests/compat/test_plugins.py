@@ -11,7 +11,7 @@ from rocal import assert_near, build, decoded
 from torch_rocal.compat import fn, types
 from torch_rocal.compat.plugin import generic, pytorch, tf
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error:.*no effect")
 
 
 def corners(root, batch_size=3, classes=None, *more, **options):

@@ -37,9 +37,9 @@ def member(value: object, name: str, kind: type[Member], allowed: Collection[Mem
 
 
 def means_gpu(device: object) -> bool:
-    if device != "cpu" and device not in _GPU_NAMES:
+    if (kind := str(device).partition(":")[0]) != "cpu" and kind not in _GPU_NAMES:
         raise ValueError(f'device must be "cpu", "gpu" or "cuda", not {device!r}')
-    return device != "cpu"
+    return kind != "cpu"
 
 
 def some_floats(value: Any, name: str) -> tuple[float, ...]:

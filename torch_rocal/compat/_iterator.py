@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from torch_rocal.compat._checks import means_gpu, warn, without_effect
+from torch_rocal.compat._checks import means_gpu, some_floats, warn, without_effect
 from torch_rocal.compat._enums import DataType, LastBatch, Layout, Status
 from torch_rocal.compat._pipeline import Pipeline
 from torch_rocal.transforms._arguments import integer
@@ -85,8 +85,9 @@ class Batches(Iterator[Any]):
     ) -> None:
         """Scripts repeat here what their graph does. Only what it does not do is worth a warning."""
         pipeline, node = self.loader, self.loader._graph.outputs[0]
-        if (list(multiplier or ()), list(offset or ())) != (pipeline._multiplier, pipeline._offset):
-            _check_no_conversion(multiplier or (), offset or (), "multiplier and offset")
+        factors, shifts = list(some_floats(multiplier, "multiplier")), list(some_floats(offset, "offset"))
+        if (factors, shifts) != (pipeline._multiplier, pipeline._offset):
+            _check_no_conversion(factors, shifts, "multiplier and offset")
         without_effect(
             _NO_CONVERSION,
             reverse_channels=(bool(reverse_channels), False),

@@ -64,12 +64,13 @@ class Pipeline(Getters):
     ) -> None:
         # Scripts read rocAL's private attributes, so these have its names.
         self._batch_size = integer(batch_size, "batch_size", 1)
-        self._device_id = integer(device_id, "device_id", -1 if rocal_cpu else 0)
+        self._device_id = max(integer(device_id, "device_id", -1 if rocal_cpu else 0), 0)
         self._num_threads, self._prefetch_queue_depth, self._rocal_cpu = num_threads, prefetch_queue_depth, rocal_cpu
         self._tensor_layout = member(tensor_layout, "tensor_layout", Layout)
         self._tensor_dtype = member(tensor_dtype, "tensor_dtype", DataType)
         self._reverse_channels = reverse_channels
-        means, stds = some_floats(mean, "mean"), some_floats(std, "std") and deviations(std or ())
+        means, stds = some_floats(mean, "mean"), some_floats(std, "std")
+        stds = stds and deviations(stds)
         means, stds = means or (0.0,) * (len(stds) or 3), stds or (1.0,) * (len(means) or 3)
         if len(means) != len(stds):
             raise ValueError(f"mean has {len(means)} values, but std has {len(stds)}")

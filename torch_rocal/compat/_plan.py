@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torch_rocal._batch import ImageBatch, Images
+from torch_rocal._batch import Images, as_clips, as_frames, as_ragged, frames_in
 from torch_rocal._decode.errors import naming_images
 from torch_rocal._plan.pending import Pending
 from torch_rocal.compat._enums import Layout
@@ -48,7 +48,7 @@ class Plan:
         self.outputs = outputs
         self.views: dict[Source, list[Chain]] = {}  # The first source is the first output's.
         self.routes: dict[ImageNode, Route] = {}
-        self._planar: set[Source] = set()  # Those with a view that is not an NHWC result.
+        self._planar: set[Source] = set()  # Those with a view that is not a result with its channels last.
         self._seen: set[Node] = set()
         self._chains: dict[ImageNode, tuple[ImageNode, Chain]] = {}
         for output in outputs:
@@ -91,7 +91,7 @@ class Plan:
         early = next((number for number, each in enumerate(chain) if each.is_late or has_boxes), len(chain))
         if chain[:early] not in views:
             views.append(chain[:early])
-        if early < len(chain) or node.layout is not Layout.NHWC:
+        if early < len(chain) or node.layout not in CHANNELS_LAST:
             self._planar.add(root.source)
         self.routes[node] = Route(root, views.index(chain[:early]), chain[early:])
 
@@ -168,8 +168,9 @@ def _laid_out(images: Images, layout: Layout) -> Padded:
     if isinstance(images, torch.Tensor):
         return Padded(images.movedim(-3, -1) if is_last else images)
     data, sizes = images.to_padded(), images.sizes.numpy()
-    shapes = np.insert(sizes, 2 if is_last else 0, data.shape[1], axis=1)
-    return Padded(data.movedim(1, -1) if is_last else data, shapes)
+    shapes = np.insert(sizes, 2 if is_last else 0, data.shape[-3], axis=1)
+    shapes = np.insert(shapes, 0, data.shape[1], axis=1) if data.dim() == 5 else shapes
+    return Padded(data.movedim(-3, -1) if is_last else data, shapes)
 
 
 def _as_images(arrays: Padded, layout: Layout) -> Images:
@@ -177,10 +178,12 @@ def _as_images(arrays: Padded, layout: Layout) -> Images:
     images = arrays.data.movedim(-1, -3) if is_last else arrays.data
     if arrays.own_shapes is None or (arrays.own_shapes == arrays.data.shape[1:]).all():
         return images
-    if images.dim() != 4 or (arrays.own_shapes[:, 2 if is_last else 0] != images.shape[1]).any():
-        raise ValueError("image steps need arrays with equally many channels, and clips of one size")
-    count, channels, height, width = images.shape
-    rows = np.tile(np.array([0, 0, 0, width, 1]), (count, 1))
-    rows[:, 0] = np.arange(count) * height * width
-    rows[:, 1:3] = arrays.own_shapes[:, :2] if is_last else arrays.own_shapes[:, 1:]
-    return ImageBatch(images.permute(0, 2, 3, 1).reshape(-1, channels), torch.from_numpy(rows))
+    sizes = arrays.own_shapes[:, -3:-1] if is_last else arrays.own_shapes[:, -2:]
+    others = np.delete(arrays.own_shapes, [-3, -2] if is_last else [-2, -1], axis=1)
+    if (others != images.shape[1:-2]).any():
+        raise ValueError("image steps need arrays with equally many channels, and equally many frames")
+    length, frames = frames_in(images), as_frames(images)
+    assert isinstance(frames, torch.Tensor)
+    ragged = as_ragged(frames)
+    ragged._layout[:, 1:3] = torch.from_numpy(sizes.repeat(length or 1, 0))
+    return as_clips(ragged, length)

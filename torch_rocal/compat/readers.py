@@ -11,6 +11,7 @@ from torch_rocal import readers as native
 from torch_rocal.compat import _stores as stores
 from torch_rocal.compat import types
 from torch_rocal.compat._checks import member
+from torch_rocal.compat._clip_readers import sequence_reader, video, video_resize
 from torch_rocal.compat._coco import Annotations
 from torch_rocal.compat._enums import Color, LastBatch, Layout, MissingComponent
 from torch_rocal.compat._graph import ArrayNode, Context, ImageNode, Padded, Placeholder, current_graph
@@ -18,7 +19,20 @@ from torch_rocal.compat._opening import Catalog, PathLike, file_catalog, image_s
 from torch_rocal.compat._order import Sharding
 from torch_rocal.compat._source import Source, Store
 
-__all__ = ["caffe", "caffe2", "cifar10", "coco", "file", "mxnet", "numpy", "tfrecord", "webdataset"]
+__all__ = [
+    "caffe",
+    "caffe2",
+    "cifar10",
+    "coco",
+    "file",
+    "mxnet",
+    "numpy",
+    "sequence_reader",
+    "tfrecord",
+    "video",
+    "video_resize",
+    "webdataset",
+]
 
 
 def file(

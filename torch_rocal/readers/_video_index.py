@@ -37,8 +37,9 @@ class VideoIndex:
         self._times, self._packets = Runs(index["times"]), Runs(index["packets"])
         self.firsts, self._first_keys = (np.append(0, self._videos[:, each].cumsum()) for each in (_FRAMES, _KEYFRAMES))
         self.is_bad = self._videos[:, _IS_BAD] != 0
-        good = self._videos[~self.is_bad]
-        sizes = np.where(good[:, [_TURN]] & TRANSPOSE, good[:, [_WIDTH, _HEIGHT]], good[:, [_HEIGHT, _WIDTH]])
+        stored = self._videos[:, [_HEIGHT, _WIDTH]] * ~self.is_bad[:, None]
+        self.sizes = np.where(self._videos[:, [_TURN]] & TRANSPOSE, stored[:, ::-1], stored)  # Upright.
+        sizes = self.sizes[~self.is_bad]
         self.size = (int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) and (sizes == sizes[0]).all() else None
 
     def fault(self, video: int) -> str:

@@ -132,6 +132,7 @@ def random_bbox_crop(
     0.9, sides from 0.3 to 1, and ratios from 0.5 to 2.
     """
     graph = current_graph()
+    graph.check_device(device)
     if threshold_type not in ("iou", "overlap") or shape_layout not in ("", "WH", "HW"):
         raise ValueError('threshold_type must be "iou" or "overlap", and shape_layout "WH" or "HW"')
     without_effect(

@@ -24,7 +24,7 @@ class _Tensors(_iterator.Batches):
     def __init__(self, pipeline: Pipeline, device: str = "cpu", device_id: int = 0) -> None:
         super().__init__(pipeline)
         self.device, self.device_id = device, device_id
-        self._device = resolve_device(device_id if means_gpu(device) else "cpu")
+        self._device = resolve_device("cpu" if not means_gpu(device) else device if ":" in str(device) else device_id)
         self._pins = self.loader._output_memory_type is types.PINNED_MEMORY and torch.cuda.is_available()
 
     def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
