@@ -5,7 +5,6 @@ import functools
 import json
 import statistics
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -39,6 +38,15 @@ ROWS = {
 }
 
 
+def dataset(work: Path, row: str) -> Path:
+    if not (work / row).exists():
+        work.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=work))
+        write_videos(draft, *ROWS[row])
+        draft.rename(work / row)
+    return work / row
+
+
 def median(measure: Callable[[], float]) -> float:
     return statistics.median(measure() for _ in range(REPEATS))
 
@@ -50,34 +58,41 @@ def rate_of(batches: Iterator[torch.Tensor], seconds: float, multiple_of: int) -
         return median(lambda: window(seconds))
 
 
-def random_clips(folder: Path, batch_size: int, seconds: float, on_threads: bool) -> Rates:
+def random_clips(folder: Path, batch_size: int, seconds: float, more_peers: bool) -> Rates:
     """Our windows are whole epochs, and the stock loader's are whole rounds of its workers."""
     device, transform = default_device(), training_transform(torch.float32)
     reader = readers.Video(folder, peers.CLIP_LENGTH, transform=transform, random_clip=True)
+
+    def stock(normalizes_on_device: bool) -> float:
+        batches = peers.stock_batches(reader.files, batch_size, device, normalizes_on_device=normalizes_on_device)
+        return rate_of(batches, seconds, usable_cores())
+
+    def threads(on_hardware: bool) -> float:
+        return median(lambda: peers.clips_on_threads(reader.files, seconds, on_hardware=on_hardware))
+
     with closing(DataLoader(reader, batch_size, shuffle=True, device=device, seed=0)) as loader:
         rates = {"torch_rocal": rate_of(endless_images(loader), seconds, len(loader))}
-    for name, on_device in (("PyAV + torchvision", False), ("the same, normalising on the device", True)):
-        batches = peers.stock_batches(reader.files, batch_size, device, normalizes_on_device=on_device)
-        rates[name] = rate_of(batches, seconds, usable_cores())
-    for name, on_hardware in (("PyAV on threads, decoding only", False), ("PyAV with NVDEC, decoding only", True)):
-        if on_threads and (device.type == "cuda" or not on_hardware):
-            rates[name] = median(
-                functools.partial(peers.clips_on_threads, reader.files, seconds, on_hardware=on_hardware)
-            )
+    rates["PyAV + torchvision"] = stock(False)
+    if more_peers:
+        rates["the same, normalising on the device"] = stock(True)
+        rates["PyAV on threads, decoding only"] = threads(False)
+    if more_peers and device.type == "cuda":
+        rates["the same with NVDEC"] = threads(True)
     return rates
 
 
-def in_order(path: Path) -> Rates:
+def in_order(folder: Path) -> Rates:
     """Each window is the whole file. Ours makes the reader too, and delivers RGB on the device."""
-    device = default_device()
+    [path] = folder.iterdir()
 
-    def ours() -> float:
+    def ours(device: torch.device) -> float:
         start = read_clock(device)
         return sum(1 for _ in DataLoader(readers.Video(path, 1), device=device)) / (read_clock(device) - start)
 
-    ours()
+    ours(default_device())
     return {
-        "torch_rocal": median(ours),
+        "torch_rocal": median(lambda: ours(default_device())),
+        "the same on the CPU": median(lambda: ours(torch.device("cpu"))),
         "PyAV, decoding only": median(lambda: peers.frames_a_second(str(path), None)),
         "the same on frame threads": median(lambda: peers.frames_a_second(str(path), "AUTO")),
     }
@@ -90,7 +105,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     source.add_argument("--folder", type=Path, help="time random clips of these MP4 files instead of generated ones")
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--seconds", type=float, default=1, help="the least time in each window")
-    parser.add_argument("--threads", action="store_true", help="also time PyAV on threads, and on NVIDIA's decoders")
+    parser.add_argument("--more-peers", action="store_true", help="also time other ways to use PyAV, such as NVDEC")
+    parser.add_argument("--work", type=Path, help="keep the generated files here, for the next run")
     parser.add_argument("--json", type=Path, help="write the results here")
     args = parser.parse_args(arguments)
 
@@ -99,17 +115,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(f"{name}, {usable_cores()} cores, PyAV {av.__version__}")
     for row in ["folder"] if args.folder else args.rows:
         with tempfile.TemporaryDirectory() as made:
-            folder, start = args.folder or Path(made), time.perf_counter()
-            paths = [] if args.folder else write_videos(folder, *ROWS[row])
-            if paths:
-                megabytes = statistics.mean(path.stat().st_size for path in paths) / 1e6
-                print(f"{row}: {megabytes:.2f} MB a file, made in {time.perf_counter() - start:.0f} s")
-            unit = "frames/s" if row == "in_order" else "clips/s"
-            rates = (
-                in_order(paths[0])
-                if row == "in_order"
-                else random_clips(folder, args.batch_size, args.seconds, args.threads)
-            )
+            folder = args.folder or dataset(args.work or Path(made), row)
+            if row == "in_order":
+                unit, rates = "frames/s", in_order(folder)
+            else:
+                unit, rates = "clips/s", random_clips(folder, args.batch_size, args.seconds, args.more_peers)
+            megabytes = statistics.mean(path.stat().st_size for path in folder.rglob("*.mp4")) / 1e6
+        print(f"{row}: {megabytes:.2f} MB a file")
         rows[row] = rates
         for contender, rate in rates.items():
             print(f"  {contender:38}{rate:8,.0f} {unit}   ours is {rates['torch_rocal'] / rate:.2f} x", flush=True)

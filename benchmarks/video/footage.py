@@ -44,11 +44,10 @@ def write_video(path: Path, seed: int, frames: int, size: tuple[int, int]) -> No
         output.mux(stream.encode())
 
 
-def write_videos(folder: Path, distinct: int, files: int, frames: int, size: tuple[int, int]) -> list[Path]:
+def write_videos(folder: Path, distinct: int, files: int, frames: int, size: tuple[int, int]) -> None:
     """A few distinct files, and links to them. Other processes make them, so that this one can fork safely."""
     paths = [folder / f"{number:05}.mp4" for number in range(files)]
     with ProcessPoolExecutor(min(distinct, usable_cores()), multiprocessing.get_context("fork")) as pool:
         list(pool.map(write_video, paths[:distinct], range(distinct), [frames] * distinct, [size] * distinct))
     for number in range(distinct, files):
         paths[number].hardlink_to(paths[number % distinct])
-    return paths

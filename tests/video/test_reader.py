@@ -229,3 +229,10 @@ def test_explain_and_stats(root):
     loader = load(readers.Video(root, 10))
     assert sum(len(labels) for _, labels in loader) == loader.stats()["decoded_on_host"] == 6
     assert "fast path" in loader.explain() and "FFmpeg" in loader.explain()
+
+
+def test_small_batches_of_random_clips_are_read_far_enough_ahead_for_all_threads(root, monkeypatch):
+    monkeypatch.setenv("TORCH_ROCAL_THREADS", "4")
+    batches = iter(load(readers.Video(root, 2, random_clip=True), 2, sampler=[0] * 60))
+    next(batches)
+    assert len(batches._reading) == 10

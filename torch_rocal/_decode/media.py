@@ -69,6 +69,7 @@ class MediaStaging(Tasks, abc.ABC):
     # If its samples are made of encoded images: their staging, and the latest try at decoding them.
     stills: Staging | None = None
     decoding: Decoding | None = None
+    batches_ahead = 0  # How many like it must be read at once to keep the threads busy, if the usual few will not.
 
     @abc.abstractmethod
     def run(self, rows: NDArray[np.int64], keys: torch.Tensor, memory: Memory) -> list[Any]:

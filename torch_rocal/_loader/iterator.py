@@ -53,6 +53,7 @@ class Epoch(Iterator[Any]):
         self._reading: collections.deque[Job | Exception] = collections.deque()
         self._running: collections.deque[tuple[Job, Lane[Outcome]]] = collections.deque()
         self._has_images = False  # Without any, there is nothing to gain by asking the dataset early.
+        self._ahead = READ_AHEAD
         self._has_delivered = False
         self._streak = Streak()
         self._last_good: Work | None = None
@@ -116,7 +117,7 @@ class Epoch(Iterator[Any]):
             self._read_ahead()
 
     def _read_ahead(self) -> None:
-        while len(self._reading) < READ_AHEAD and not (self._reading and isinstance(self._reading[-1], Exception)):
+        while len(self._reading) < self._ahead and not (self._reading and isinstance(self._reading[-1], Exception)):
             held = [job.staged_bytes for job in self._jobs()]
             if held and (not self._has_images or sum(held) + max(held) > self._settings.memory_limit):
                 break
@@ -133,7 +134,10 @@ class Epoch(Iterator[Any]):
             if fetched is None:
                 self._fetch = None
                 return False
-            self._reading.append(Job(*fetched, self._settings, self._history, pinnable))
+            self._reading.append(job := Job(*fetched, self._settings, self._history, pinnable))
+            self._ahead = max(
+                [READ_AHEAD, *(each.batches_ahead for each in job.stagings if isinstance(each, MediaStaging))]
+            )
             self._has_images = bool(fetched[1].groups)
         except Exception as error:
             self._reading.append(error)

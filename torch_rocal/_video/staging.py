@@ -16,6 +16,7 @@ from torch_rocal._decode.inputs import Options
 from torch_rocal._decode.media import Report
 from torch_rocal._ops import ops
 from torch_rocal._plan.pending import Size
+from torch_rocal._threads import thread_count
 from torch_rocal._video.clips import Clips, ClipStaging
 from torch_rocal._video.cursor import Cursor
 from torch_rocal._video.ffmpeg import new_stop_flag
@@ -24,6 +25,8 @@ from torch_rocal._video.formats import Picture
 Numbers = NDArray[np.int64]
 
 _ALIGNMENT = 16
+# A clip far from its keyframe takes many times the mean, and the other threads need work while its batch waits.
+_CLIPS_A_THREAD = 5
 
 
 @dataclasses.dataclass
@@ -75,6 +78,8 @@ class VideoStaging(ClipStaging):
         is_pinned = size > 0 and rounded <= pin_limit
         self.staged_bytes = rounded if is_pinned else size
         self.buffer = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=is_pinned)
+        if not any(each.goes_on for each in inputs.passes):
+            self.batches_ahead = -(-_CLIPS_A_THREAD * thread_count() // len(inputs))
         self._stop = new_stop_flag()
         self._futures = [self._submit(each) for each in inputs.passes]
 

@@ -1,0 +1,24 @@
+import json
+
+import torch
+from torchvision.transforms import v2
+
+from benchmarks.video import __main__ as benchmark
+from benchmarks.video import footage, peers
+from torch_rocal import readers
+
+
+def test_it_times_each_row_beside_its_peers(tmp_path, monkeypatch):
+    monkeypatch.setattr(benchmark, "ROWS", {name: benchmark.Row(1, 1, 17, (32, 48)) for name in ("256p", "in_order")})
+    for module in (benchmark, peers, footage):
+        monkeypatch.setattr(module, "usable_cores", lambda: 1)
+    benchmark.main(["--seconds=0", "--batch-size=1", f"--work={tmp_path}", f"--json={tmp_path / 'rates.json'}"])
+    rows = json.loads((tmp_path / "rates.json").read_text())["rows"]
+    assert [len(rates) for rates in rows.values()] == [2, 4] and min(min(each.values()) for each in rows.values()) > 0
+
+    # The peer does the same work.
+    reader = readers.Video(tmp_path / "256p", 16, 1)
+    monkeypatch.setattr(peers.random, "randrange", lambda count: 1)
+    theirs = peers.StockClips(reader.files, v2.Identity())[0].float()
+    errors = [(theirs - clip).abs().mean() for clip, _ in reader]
+    assert theirs.shape == torch.Size([16, 3, 32, 48]) and errors[1] < errors[0] * 0.8
