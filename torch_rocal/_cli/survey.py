@@ -78,7 +78,7 @@ class Survey:
         if isinstance(inputs, RawInputs):
             return None
         if isinstance(inputs, Media):
-            return inputs.stage(np.zeros(len(inputs), np.int64), self._options, 0)
+            return inputs.stage(self._options, 0)
         pin_limit = DEVICE_BYTES if self._device.type == "cuda" else 0
         return Staging(inputs, self._options, capacity=len(inputs) * TYPICAL_FILE_BYTES, pin_limit=pin_limit)
 

@@ -30,8 +30,8 @@ class Media(abc.ABC):
     def name(self, index: int) -> str: ...
 
     @abc.abstractmethod
-    def stage(self, keys: NDArray[np.int64], options: Options, pin_limit: int) -> "MediaStaging":
-        """`keys` are those of the samples' draws. A buffer is pinned if it takes at most `pin_limit` bytes."""
+    def stage(self, options: Options, pin_limit: int) -> "MediaStaging":
+        """A buffer is pinned if it takes at most `pin_limit` bytes."""
 
 
 class Tasks:

@@ -58,7 +58,7 @@ class Job:
             options = Options(group.mode, settings.options.apply_exif_orientation) if group.mode else settings.options
             pin_limit = pinnable - self.staged_bytes if settings.device.type == "cuda" else 0
             if isinstance(group.inputs, Media):
-                self.stagings.append(group.inputs.stage(self._keys[group.owners], options, pin_limit))
+                self.stagings.append(group.inputs.stage(options, pin_limit))
                 continue
             if isinstance(group.inputs, RawInputs):
                 self.stagings.append(RawStaging(group.inputs, options, pin_limit=pin_limit))

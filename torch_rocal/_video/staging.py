@@ -55,7 +55,7 @@ class VideoClips(Clips):
         super().__init__(names, frames.shape[1], transform)
         self.frames, self.stamps, self.passes, self.faults, self.size = frames, stamps, passes, faults, size
 
-    def stage(self, keys: Numbers, options: Options, pin_limit: int) -> "VideoStaging":
+    def stage(self, options: Options, pin_limit: int) -> "VideoStaging":
         if options.apply_exif_orientation:
             raise ValueError("apply_exif_orientation is for still images; a video is always turned upright")
         return VideoStaging(self, options, pin_limit)

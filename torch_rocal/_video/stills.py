@@ -25,7 +25,7 @@ class StillClips(Clips):
         super().__init__(names, len(images) // len(names), transform)
         self.images, self.sizes, self.shared = images, sizes, shared
 
-    def stage(self, keys: Numbers, options: Options, pin_limit: int) -> "StillStaging":
+    def stage(self, options: Options, pin_limit: int) -> "StillStaging":
         return StillStaging(self, options, pin_limit)
 
 

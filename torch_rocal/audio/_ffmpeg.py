@@ -50,7 +50,9 @@ def _decode(file: BinaryIO) -> tuple[NDArray[np.float32], int]:
         raise _RefusedError("the file is empty" if stat.S_ISREG(status.st_mode) else "it is not a regular file")
     # Not the file object: PyAV would keep an error of its methods, and could raise that for the next file.
     options = _OPTIONS | {"fd": str(file.fileno())}
-    with av.open("fd:", "r", container_options=options, metadata_errors="ignore") as container:
+    # Before version 19, PyAV refuses a file whose tags are not UTF-8.
+    leniency: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    with av.open("fd:", "r", container_options=options, **leniency) as container:
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
             raise _RefusedError("it has no audio stream that can be decoded")
         stream = container.streams.audio[0]

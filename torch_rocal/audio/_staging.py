@@ -39,7 +39,7 @@ class SoundFiles(Media):
     def name(self, index: int) -> str:
         return self.files.name(index)
 
-    def stage(self, keys: NDArray[np.int64], options: Options, pin_limit: int) -> "SoundStaging":
+    def stage(self, options: Options, pin_limit: int) -> "SoundStaging":
         if options.mode != "RGB" or options.apply_exif_orientation:
             raise ValueError("mode and apply_exif_orientation are for images, and this dataset has sounds")
         return SoundStaging(self, pin_limit)

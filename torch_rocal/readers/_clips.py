@@ -104,7 +104,7 @@ class ClipReader(Stored):
         """Decoded and transformed now, on the CPU."""
         keys = torch.randint(2**62, (1,), device="cpu")
         clips, targets = (read or self._new_reading())(np.array([index]), keys.numpy())
-        staging, rows = clips.stage(keys.numpy(), Options("RGB", False), 0), np.zeros(1, np.int64)
+        staging, rows = clips.stage(Options("RGB", False), 0), np.zeros(1, np.int64)
         try:
             while True:  # Each further turn leaves more of the frames to Pillow.
                 staging.wait()
