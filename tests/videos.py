@@ -51,13 +51,14 @@ def remux(source, target, change):
 def swscale(frame):
     """A graph that gives frames like this one the most exact colours that swscale has."""
     graph = av.filter.Graph()
-    graph.threads = 1
+    if hasattr(graph, "threads"):
+        graph.threads = 1  # Or a forked process could wait for them.
     size = {"width": frame.width, "height": frame.height}
-    is_full = frame.color_range == 2 or "yuvj" in frame.format.name or "yuv" not in frame.format.name
+    is_full = frame.color_range == 2 or frame.format.is_rgb or frame.format.name.startswith(("yuvj", "gray"))
     colours = f"in_color_matrix={MATRICES.get(frame.colorspace, 'bt601')}:in_range={'pc' if is_full else 'tv'}"
     graph.link_nodes(
         graph.add_buffer(**size, format=frame.format, time_base=Fraction(1)),
-        graph.add("scale", f"flags=bilinear+accurate_rnd+full_chroma_int:{colours}"),
+        graph.add("scale", f"flags=bilinear+accurate_rnd+full_chroma_int:in_chroma_loc=center:{colours}"),
         graph.add("format", "rgb24"),
         graph.add("buffersink"),
     ).configure()

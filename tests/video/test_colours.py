@@ -42,6 +42,12 @@ def test_formats_at_an_odd_size(tmp_path, device, format):
     check(path, decode_all(path)[0], device)
 
 
+@pytest.mark.parametrize("format", ["uyvy422", "nv12"])
+def test_packed_formats_keep_their_matrix(tmp_path, format):
+    path = write_video(tmp_path / "a.mkv", 2, (32, 48), "rawvideo", format=format, colorspace=1)
+    check(path, decode_all(path)[0], "cpu")
+
+
 @pytest.mark.parametrize("turn", [90, 180, -90])
 def test_a_turned_video_comes_upright(tmp_path, device, turn):
     path, stored = write_video(tmp_path / "a.mp4", 2, turn=turn), write_video(tmp_path / "b.mp4", 2)

@@ -1,5 +1,6 @@
 """Bad videos follow the loader's policy, and are named."""
 
+import errno
 import os
 import select
 import socket
@@ -10,6 +11,8 @@ import pytest
 from videos import assert_within_a_level, decode_all, write_video
 
 from torch_rocal import DataLoader, DecodeError, readers
+from torch_rocal._video.survey import BadVideoError
+from torch_rocal.readers import _video_index
 
 
 def load(reader, batch_size=4, **options):
@@ -32,7 +35,18 @@ def sound(path):
         output.mux([*stream.encode(frame), *stream.encode()])
 
 
+def changing(**options):
+    def write(path):
+        parts = [write_video(path.with_suffix(".ts"), 5, **each).read_bytes() for each in ({"colorspace": 1}, options)]
+        path.with_suffix(".ts").unlink()
+        path.write_bytes(b"".join(parts))
+
+    return write
+
+
 BAD = {
+    "change from 48 x 32 yuv420p with colour matrix 1 to 64 x 32": changing(size=(32, 64), colorspace=1),
+    "with colour matrix 1 to 48 x 32 yuv420p with colour matrix 6": changing(colorspace=6),
     "the file is empty": lambda path: path.touch(),
     "cannot be opened as a video": lambda path: path.write_bytes(b"no video" * 99),
     "header is cut short": cut_short(),
@@ -130,3 +144,18 @@ def test_random_damage_gives_clips_or_errors(tmp_path):
     with pytest.warns(UserWarning):
         count = sum(len(labels) for _, labels in loader)
     assert count > 100 and len(loader.errors) > 5 and count + len(loader.errors) == len(reader)
+
+
+def test_a_failure_of_the_system_while_indexing_is_raised(tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    def survey(*arguments):
+        raise BadVideoError(f"it cannot be read to its end: {os.strerror(errno.EIO)}")
+
+    path = write_video(tmp_path / "a.mp4", 2)
+    monkeypatch.setattr(_video_index, "survey", survey)
+    assert len(readers.Video(path, 1)) == 1  # The file can be read, so the fault is its own.
+    monkeypatch.setattr(_video_index, "open", fail, raising=False)
+    with pytest.raises(OSError, match=r"while indexing.*a\.mp4"):
+        readers.Video(path, 1)

@@ -52,6 +52,29 @@ def joined(folder):
     return folder / "a.ts"
 
 
+def spliced(folder):
+    """Only the second part's first packet has its parameter sets, which differ from the header's."""
+    parts = [write_video(folder / f"{crf}.mp4", 30, options={"crf": crf} | OPEN_GOP) for crf in ("18", "32")]
+
+    def change(packets):
+        with av.open(str(parts[1])) as second:
+            header, more = second.streams.video[0].codec_context.extradata, list(second.demux(video=0))[:-1]
+        end = 8 + int.from_bytes(header[6:8], "big")
+        sets = [header[8:end], header[end + 3 :][: int.from_bytes(header[end + 1 : end + 3], "big")]]
+        first = av.Packet(b"".join(len(each).to_bytes(4, "big") + each for each in sets) + bytes(more[0]))
+        first.pts, first.dts, first.time_base, first.is_keyframe = more[0].pts, more[0].dts, more[0].time_base, True
+        return packets + shifted(30)([first, *more[1:]])
+
+    return remux(parts[0], folder / "a.mp4", change)
+
+
+def overlapping(packets):
+    """The clock goes back a little at a keyframe."""
+    for packet in packets:
+        packet.pts += 512 * 8 - 1600 * (packet.pts >= 512 * 24)
+    return packets
+
+
 FILES = {
     "B-frames": plain("a.mp4"),
     "open GOPs": plain("a.mp4", "libx264", OPEN_GOP),
@@ -79,6 +102,9 @@ FILES = {
     "a start in an open GOP": changed("a.mp4", from_second_key, OPEN_GOP),
     "a start between keyframes": changed("a.ts", lambda packets: packets[5:]),
     "joined recordings": joined,
+    "parameters that change": spliced,
+    "pieces whose times overlap": changed("a.mp4", overlapping),
+    "1,000 frames a second": plain("a.mp4", rate=1000),
 }
 
 
@@ -179,3 +205,9 @@ def test_a_clip_starts_from_its_own_keyframe(made, decoded, kind):
 def test_frames_are_counted_as_pyav_does(made):
     with av.open(str(made("an edit list")[0])) as container:
         assert container.streams.video[0].frames == 40 > len(readers.Video(made("an edit list")[0], 1)) == 25
+
+
+def test_joined_readers_and_samplers_read_on_within_a_video(made, decoded):
+    reader = readers.Video(made("B-frames")[0], 4)
+    assert len(list(reader + reader)) == 20 and decoded() == 80
+    assert len(list(load(reader, 3, sampler=[6, 7, 8, 9, 0, 1, 2]))) == 3 and decoded() < 80 + 16 + 20

@@ -1,5 +1,6 @@
 """Which clips `Video` has, and how the loader delivers them."""
 
+import os
 import pickle
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torchvision.models.video import R3D_18_Weights
 from videos import assert_within_a_level, decode_all, write_video
 
 from torch_rocal import DataLoader, ImageBatch, readers
@@ -81,10 +83,10 @@ def test_views_a_collate_fn_and_joined_readers(root):
     views = T.Views([T.CenterCrop(8), T.Resize((4, 4))])
     [((crops, small), _)] = load(readers.Video(root, 10, transform=views), 6)
     assert crops.shape == (6, 10, 3, 8, 8) and small.shape == (6, 10, 3, 4, 4)
-    parts = [readers.Video(root / name, 10, transform=T.CenterCrop(8)) for name in ("run", "sit")]
+    parts = [readers.Video(root / name / "*", 10, transform=T.CenterCrop(8)) for name in ("run", "sit")]
     assert next(iter(load(parts[0] + parts[1], 6, sampler=[5, 0, 3])))[0].equal(crops[[5, 0, 3]])
     [samples] = load(parts[1], collate_fn=list)
-    assert samples[0][0].equal(crops[5]) and samples[0][1] == 0
+    assert samples[0][0].equal(crops[5]) and samples[0][1] == -1
     stock = torch.utils.data.DataLoader(pickle.loads(pickle.dumps(parts[0])), 5, num_workers=1)
     assert next(iter(stock))[0].equal(crops[:5]) and parts[0][-1][0].equal(crops[4])
 
@@ -104,6 +106,8 @@ def test_ranks_resuming_and_batch_sizes_give_the_same_random_clips(root, tmp_pat
     assert next(iter(resumed))[0].equal(whole[1:])
     with pytest.raises(ValueError, match="different dataset"):
         make(root / "run").load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="different dataset"):
+        load(readers.Video(root, 5, random_clip=True), shuffle=True).load_state_dict(loader.state_dict())
 
 
 @pytest.mark.parametrize(("step", "starts"), [(None, range(7)), (3, (0, 3, 6))])
@@ -142,6 +146,7 @@ def test_a_list_names_parts_of_videos(root, tmp_path):
         ("a.mp4 running", "is no file"),
         ("a.mp4 1 2 3 4", "is no file"),
         ("a.mp4 1 5 2", "not after the start"),
+        ("a.mp4 1 0 -1", "cannot be negative"),
         ("a.mp4 1 0.5", "whole numbers"),
         ("a.mp4", "others have none"),
     ],
@@ -171,6 +176,7 @@ def test_a_short_video_is_reported(root):
         ({"step": TRAIN}, "a transform goes in transform="),
         ({"stride": 1.5}, "stride must be a whole number"),
         ({"fps": 0}, "fps must be"),
+        ({"fps": "3"}, "fps must be"),
         ({"on_short": "drop"}, "on_short must be"),
         ({"list_unit": "frames"}, "for a text file"),
         ({"root": "."}, "for a text file"),
@@ -194,11 +200,14 @@ def test_what_cannot_be_honoured_is_refused(root, tmp_path):
 
 def test_the_index_is_kept_until_a_video_changes(tmp_path, keeps_indices, monkeypatch):
     path = write_video(tmp_path / "a.mp4", 5)
-    assert len(readers.Video(path, 1)) == 5
+    (tmp_path / "list.txt").write_text("a.mp4 0\nlate.mp4 1\n")
+    assert len(readers.Video(tmp_path / "list.txt", 1)) == 5 + 1
     with monkeypatch.context() as patch:
         patch.delattr(_video_index, "survey")
-        assert len(list(load(readers.Video(path, 2), 1))) == 2
-    assert len(readers.Video(write_video(path, 7), 1)) == 7
+        assert len(list(load(readers.Video(tmp_path / "list.txt", 2), 1, sampler=[0, 1]))) == 2
+    for changed, count in ((tmp_path / "late.mp4", 5 + 7), (path, 7 + 7)):
+        write_video(changed, 7)
+        assert len(readers.Video(tmp_path / "list.txt", 1)) == count
 
 
 def test_a_stored_index_of_version_1_opens(monkeypatch):
@@ -236,3 +245,32 @@ def test_small_batches_of_random_clips_are_read_far_enough_ahead_for_all_threads
     batches = iter(load(readers.Video(root, 2, random_clip=True), 2, sampler=[0] * 60))
     next(batches)
     assert len(batches._reading) == 10
+
+
+def test_joined_readers_of_two_sizes_give_ragged_batches_throughout(root):
+    parts = [readers.Video(root / name, 10) for name in ("run/a.mp4", "run/b c.MKV")]
+    assert [type(clips) for clips, _ in load(parts[0] + parts[1], 2)] == [ImageBatch] * 3
+    assert [type(clips) for clips, _ in load(parts[0] + parts[0], 4)] == [torch.Tensor] * 2
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_clip_that_is_done_holds_no_file(root, shuffle):
+    before = len(os.listdir("/proc/self/fd"))
+    batches = iter(load(readers.Video([root / name for name in SHAPES] * 5, 10), 10, shuffle=shuffle))
+    next(batches)
+    for job in batches._jobs():
+        job.prepare()
+    assert len(batches._jobs()) == 2 and len(os.listdir("/proc/self/fd")) <= before + 1
+
+
+def test_a_batch_that_fills_the_memory_is_still_read_during_the_step(tmp_path):
+    batches = iter(load(readers.Video(write_video(tmp_path / "a.mp4", 80, (96, 128)), 40), 1, memory_limit=1 << 20))
+    next(batches)
+    assert len(batches._jobs()) == 1 and len(list(batches)) == 1
+
+
+def test_a_pretrained_models_own_transform(root):
+    preset = R3D_18_Weights.DEFAULT.transforms()
+    [(plain, _)], [(clips, _)] = (load(readers.Video(root / "sit", 6, transform=each)) for each in (None, preset))
+    assert clips.shape == (2, 3, 6, 112, 112)
+    torch.testing.assert_close(clips, preset(plain), atol=1.01 / 255 / min(preset.std), rtol=0)

@@ -22,6 +22,7 @@ class Media(abc.ABC):
     """One store's samples in a batch, with the transform that they take. It is what `Inputs` is for images."""
 
     views = 0  # How many the transform makes of a sample, if it gives a tuple.
+    is_among_other_sizes = False  # Whether another store of the dataset has samples of another size than this one.
 
     @abc.abstractmethod
     def __len__(self) -> int: ...

@@ -61,6 +61,7 @@ class Index:
         self._dataset = dataset
         self._readings: dict[int, Reading] = {}
         self._kinds: set[str] = set()
+        self._common_sizes: set[object] = set()
         self._find = self._resolve(dataset)
         if len(self._kinds) > 1:
             raise ValueError(f"one dataset cannot hold {' and '.join(sorted(self._kinds))}")
@@ -107,7 +108,10 @@ class Index:
         ]
         raw = [piece for piece in pieces if isinstance(piece.inputs, RawInputs)]
         groups += [Group(piece.places, piece.inputs, _columns(piece.transform)) for piece in raw]
-        groups += [Group(piece.places, piece.inputs, []) for piece in pieces if isinstance(piece.inputs, Media)]
+        for piece in pieces:
+            if isinstance(piece.inputs, Media):
+                piece.inputs.is_among_other_sizes = len(self._common_sizes) > 1
+                groups.append(Group(piece.places, piece.inputs, []))
         views = {piece.views for piece in pieces} or {0}
         if len(views) > 1:
             raise ValueError("the parts of the dataset must all make the same number of views of an image")
@@ -156,6 +160,7 @@ class Index:
             raise NotIndexedError(reader._works_by_sample)
         self.ways.add(reader._way)
         self._kinds.add(reader._kind)
+        self._common_sizes.add(reader._common_size)
         if id(reader.transform) not in self.transforms:
             self.transforms[id(reader.transform)] = reader._translate()
         transform = self.transforms[id(reader.transform)][0]

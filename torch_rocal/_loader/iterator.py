@@ -85,6 +85,9 @@ class Epoch(Iterator[Any]):
         progress.sampler = selection.sampler or progress.sampler
         self._history.stats.batches += 1
         self._has_delivered = True
+        if self._has_images and not self._reading and not self._running:
+            del job  # Two batches did not fit in memory together, but the next can be read during the caller's step.
+            self._read_one(self._settings.memory_limit)
         return batch
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import threading
 import time
@@ -43,7 +44,7 @@ class Cursor:
             len(keyframes),
             planes.ctypes.data,
             picture.format.encode(),
-            picture.is_converted,
+            picture.planar_format.encode(),
             threads,
         )
         if not self._handle:
@@ -58,6 +59,11 @@ class Cursor:
         """`wants` point into `buffer`, and number their clips as `names` does."""
         self._latest = reading_threads().submit(self._read, self._latest, wants, goes_on, stop, buffer, names)
         return self._latest
+
+    def close(self) -> None:
+        """Gives up the file and the decoder, after the work that was submitted."""
+        if self._latest is not None:
+            self._latest.add_done_callback(functools.partial(_close, weakref.ref(self)))
 
     @property
     def packets_decoded(self) -> int:
@@ -82,6 +88,12 @@ class Cursor:
             raise MemoryError(f"no memory to read {self.track.path}")
         lines = [line.split(" ", 1) for line in faults.decode(errors="replace").splitlines()]
         return {int(clip): decode_error(names[int(clip)], cause) for clip, cause in lines}, time.perf_counter() - start
+
+
+def _close(reference: "weakref.ref[Cursor]", _done: object) -> None:
+    if (cursor := reference()) is not None:
+        with cursor._lock:
+            cursor._native.torch_rocal_video_close(cursor._handle)
 
 
 def _free(native: Any, handle: int, process: int) -> None:

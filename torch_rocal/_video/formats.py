@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 TRANSPOSE, FLIP_ACROSS, FLIP_DOWN = 1, 2, 4  # As in csrc/host/yuv/convert.h.
 
-_PLANAR = re.compile(r"yuv([aj]?)(4\d\d)p(?:(\d+)le)?")
+_PLANAR = re.compile(r"yuv([aj]?)(44[04]|42[02]|41[01])p(?:(\d+)le)?")
+_OTHER_YUV = re.compile(r"[ayuv]{3}|nv\d|[py][024]\d\d|x?v3\d|xv48")  # Packed, semi-planar or big-endian.
 _SUBSAMPLING = {
     "444": (1, 1),
     "440": (2, 1),
@@ -18,6 +19,7 @@ _SUBSAMPLING = {
     "411": (1, 4),
     "410": (4, 4),
 }  # Down, across.
+_SAMPLED_ALIKE = {"420": r"420|nv12|nv21|p01", "422": r"422|nv16|nv20|[py]21"}
 _FULL_RANGE = 2
 _BT601, _BT2020 = (0.299, 0.114), (0.2627, 0.0593)
 # The shares of red and blue in luma, by the codes of ITU-T H.273, table 4. Untagged video counts as BT.601.
@@ -37,7 +39,7 @@ class Picture:
     """What all frames of a video share."""
 
     format: str  # FFmpeg's name.
-    is_converted: bool  # To planar RGB, by FFmpeg.
+    planar_format: str  # What FFmpeg first turns that into, unless it is the same.
     planes: tuple[int, int, int, int, int]  # Bytes a sample; and the height and width of luma and of chroma.
     turn: int
     matrix: NDArray[np.float32]
@@ -58,13 +60,18 @@ class Picture:
 def picture(format: str, height: int, width: int, colorspace: int, color_range: int, turn: int) -> Picture:
     """Raises `ValueError` for colours that it cannot convert."""
     planar = _PLANAR.fullmatch(format)
-    if not planar or planar[2] not in _SUBSAMPLING:
-        return Picture(format, True, (1, height, width, height, width), turn, np.array(_FROM_GBR, np.float32))
+    if not planar and not _OTHER_YUV.match(format):
+        return Picture(format, "gbrp", (1, height, width, height, width), turn, np.array(_FROM_GBR, np.float32))
+    if not planar:
+        sampling = next((name for name, others in _SAMPLED_ALIKE.items() if re.search(others, format)), "444")
+        planar = _PLANAR.fullmatch(f"yuv{sampling}p" + "16le" * format.endswith(("le", "be")))
+        assert planar is not None
     if colorspace not in _WEIGHTS:
         raise ValueError(f"its colour matrix (number {colorspace} of H.273) is not BT.601, BT.709 or BT.2020")
     bits, (down, across) = int(planar[3] or 8), _SUBSAMPLING[planar[2]]
     matrix = _matrix(*_WEIGHTS[colorspace], bits, planar[1] == "j" or color_range == _FULL_RANGE)
-    return Picture(format, False, (-(-bits // 8), height, width, -(-height // down), -(-width // across)), turn, matrix)
+    planes = (-(-bits // 8), height, width, -(-height // down), -(-width // across))
+    return Picture(format, planar[0], planes, turn, matrix)
 
 
 def _matrix(red: float, blue: float, bits: int, is_full: bool) -> NDArray[np.float32]:

@@ -41,6 +41,8 @@ class Pass:
 
 
 class VideoClips(Clips):
+    is_in_order = False  # Then the decoders have threads of their own.
+
     def __init__(
         self,
         names: Sequence[str],
@@ -66,7 +68,7 @@ class VideoStaging(ClipStaging):
 
     def __init__(self, inputs: VideoClips, options: Options, pin_limit: int) -> None:
         super().__init__()
-        self.inputs, self.options, self.size = inputs, options, inputs.size
+        self.inputs, self.options, self.size = inputs, options, None if inputs.is_among_other_sizes else inputs.size
         self.errors = {row: decode_error(inputs.name(row), cause) for row, cause in inputs.faults.items()}
         self.pictures = {row: each.cursor.track.picture for each in inputs.passes for row in each.rows}
         self.frame_bytes = np.zeros(len(inputs), np.int64)
@@ -78,7 +80,7 @@ class VideoStaging(ClipStaging):
         is_pinned = size > 0 and rounded <= pin_limit
         self.staged_bytes = rounded if is_pinned else size
         self.buffer = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=is_pinned)
-        if not any(each.goes_on for each in inputs.passes):
+        if not inputs.is_in_order:
             self.batches_ahead = -(-_CLIPS_A_THREAD * thread_count() // len(inputs))
         self._stop = new_stop_flag()
         self._futures = [self._submit(each) for each in inputs.passes]

@@ -35,7 +35,10 @@ class StillStaging(ClipStaging):
 
     def __init__(self, inputs: StillClips, options: Options, pin_limit: int) -> None:
         super().__init__()
-        self.inputs, self.size = inputs, inputs.shared[options.apply_exif_orientation]
+        self.inputs, self.size = (
+            inputs,
+            None if inputs.is_among_other_sizes else inputs.shared[options.apply_exif_orientation],
+        )
         guess = len(inputs.images) * TYPICAL_FILE_BYTES // 2
         self.stills = Staging(inputs.images, options, capacity=min(guess, pin_limit // 2 or guess), pin_limit=pin_limit)
         self.staged_bytes = self.stills.staged_bytes

@@ -15,6 +15,8 @@ Numbers = NDArray[np.int64]
 
 NO_TIME = -(2**63)
 _KEY, _CORRUPT, _DISCARDED = 1, 2, 4
+_CHANGES_PARAMETERS, _HAS_ALL_PARAMETERS = 1 << 32, 1 << 33  # See csrc/host/video/parameters.h.
+_MOST_REORDERING = 32  # In packets.
 _PTS, _DTS, _POSITION, _FLAGS = range(4)
 _PROGRESSIVE = (0, 1)  # FFmpeg's unknown and progressive field orders.
 _FRAMES_TRIED, _ALL_FRAMES = 8, -1
@@ -61,7 +63,7 @@ def survey(path: str, threads: int, stop: Any) -> Survey:
         raise BadVideoError(str(error)) from None
     goes_by_pts = facts["container"].startswith(_STORES_PTS) and _rises(packets[frames, _PTS])
     tick, times = (_ratio(facts["tick"]), packets[frames, _PTS]) if goes_by_pts else _times(facts, packets[frames])
-    keys = np.flatnonzero(packets[frames, _FLAGS] & _KEY)
+    keys = np.flatnonzero(_are_starts(packets[:, _FLAGS])[frames])
     keys = keys[(keys > 0) | (frames[keys] > 0)]
     keyframes = np.column_stack([keys, frames[keys], packets[frames[keys], :_FLAGS]])
     start = np.zeros((1, keyframes.shape[1]), np.int64)
@@ -80,9 +82,26 @@ def _is_regular(facts: dict[str, str], packets: Numbers, frames: Numbers, decode
         and bool(packets[0, _FLAGS] & _KEY)
         and _rises(packets[frames, _PTS])
         and np.array_equal(decoded, frames[:_FRAMES_TRIED])
-        # A clock that jumps back, as in joined recordings, would shuffle the frames.
-        and int(np.abs(frames - np.sort(frames)).max()) <= 32
+        and not (packets[:, _FLAGS] & (_CORRUPT | _CHANGES_PARAMETERS)).any()
+        and _is_one_piece(packets, frames)
     )
+
+
+def _is_one_piece(packets: Numbers, frames: Numbers) -> bool:
+    """Where pieces were joined, by an edit list or by copying, a decoder may drop frames or order them otherwise."""
+    times, keys = packets[:, _PTS], np.flatnonzero(packets[1:, _FLAGS] & _KEY) + 1
+    hidden = times[packets[:, _FLAGS] & _DISCARDED != 0]
+    return bool(
+        np.abs(frames - np.sort(frames)).max() <= _MOST_REORDERING
+        and (times[keys] > np.maximum.accumulate(times)[keys - 1]).all()
+        and not ((hidden >= times[frames[0]]) & (hidden <= times[frames[-1]])).any()
+    )
+
+
+def _are_starts(flags: Numbers) -> NDArray[np.bool_]:
+    """Whether a new decoder can start at each packet. After a change of parameters it must bring them all."""
+    is_as_header = np.cumsum(flags & _CHANGES_PARAMETERS != 0) == 0
+    return (flags & _KEY != 0) & (is_as_header | (flags & _HAS_ALL_PARAMETERS != 0))
 
 
 def _rises(times: Numbers) -> bool:

@@ -1,6 +1,7 @@
 """What all readers share: serving the stock DataLoader, and joining."""
 
 import copy
+import itertools
 import operator
 import os
 import warnings
@@ -124,6 +125,7 @@ class Stored(Reader):
     # Why the loader must call `_sample` for each, in workers if it has any, and not `_read`.
     _works_by_sample: str | None = None
     _kind = "images"  # One batch has samples of one kind.
+    _common_size: object = None  # Of all its clips, if they have one.
     _way = READ_FILES  # How the loader gets its samples, for `explain`. It may ask for the count of `{threads}`.
     _translated: tuple[object, Transform | None] = (None, None)
 
@@ -206,6 +208,14 @@ class Joined(Reader):
 
     def _count(self) -> int:
         return int(self.cumulative_sizes[-1])
+
+    def _samples(self, indices: NDArray[np.int64]) -> Iterator[Any]:
+        """Each part is given its runs whole, since it may be faster at reading on."""
+        parts = self.cumulative_sizes.searchsorted(indices, "right")
+        ends = np.append(np.flatnonzero(np.diff(parts)) + 1, len(parts))
+        for start, end in itertools.pairwise(np.append(0, ends) if len(parts) else ()):
+            reader = self.datasets[parts[start]]
+            yield from reader._samples(indices[start:end] - (self.cumulative_sizes[parts[start]] - len(reader)))
 
     def _sample(self, index: int) -> Any:
         part = int(self.cumulative_sizes.searchsorted(index, "right"))

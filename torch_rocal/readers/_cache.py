@@ -34,7 +34,6 @@ class Scan:
     def __init__(self, title: str) -> None:
         self.paths: list[str] = []
         self.stamps: list[tuple[int, int, int]] = []
-        self.is_worth_keeping = True  # Not if it records a failure that may pass.
         self.bar = tqdm(desc=f"Indexing {title}", unit=" samples", unit_scale=True, delay=_QUIET_SECONDS, leave=False)
 
     def watch(self, path: str) -> None:
@@ -62,8 +61,7 @@ def cached(kind: str, paths: Sequence[str], options: tuple[object, ...], make: C
         scan = Scan(paths[0] if len(paths) == 1 else f"{len(paths)} paths")
         with scan.bar:
             index = make(scan)
-        was_slow = time.monotonic() - start >= WORTH_KEEPING_SECONDS
-        if was_slow and scan.is_worth_keeping and all(stamp[2] <= settled for stamp in scan.stamps):
+        if time.monotonic() - start >= WORTH_KEEPING_SECONDS and all(stamp[2] <= settled for stamp in scan.stamps):
             _save(file, index, scan)
     return index
 
@@ -83,7 +81,10 @@ def _folder() -> Path:
 
 
 def _stamp(path: str) -> tuple[int, int, int]:
-    status = os.stat(path)
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        return -1, error.errno or 0, 0  # An index may record that a file is missing.
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 

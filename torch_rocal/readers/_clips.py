@@ -69,9 +69,11 @@ class ClipReader(Stored):
             f"a clip spans {self._span} frames, which {len(short)} of the {len(lengths)} videos lack: "
             f"{named}{', ...' if len(short) > _NAMED else ''}"
         )
+        if self._on_short != "pad":  # Which leaves out only those with no frame at all.
+            message += '; on_short="pad" would repeat their last frames'
         if self._on_short == "raise" or not self._count():
-            raise ValueError(f'{message}; choose shorter clips, or pass on_short="pad" to repeat their last frames')
-        warnings.warn(f'{message}. They are left out, and listed in too_short; on_short="pad" keeps them', stacklevel=3)
+            raise ValueError(message)
+        warnings.warn(f"{message}. They are left out, and listed in too_short", stacklevel=3)
 
     def _count(self) -> int:
         return int(self._firsts[-1])
@@ -124,7 +126,8 @@ class ClipReader(Stored):
 
     def _identity(self, index: int) -> str:
         [sequence], [number] = self._locate(np.array([index]), None)
-        return f"{os.path.basename(self.files[sequence])} {self._labels[sequence]} {number * self._step}"
+        frames = f"{number * self._step} {self._length} {self._stride}"
+        return f"{os.path.basename(self.files[sequence])} {self._labels[sequence]} {frames}"
 
 
 def _positive(value: Any, name: str) -> int:

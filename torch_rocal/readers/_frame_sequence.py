@@ -1,5 +1,6 @@
 """Clips of folders that hold a video's frames as images."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -52,6 +53,7 @@ class FrameSequence(ClipReader):
         self._first_frames = counts.cumsum() - counts
         self.files = [os.path.dirname(self._paths[first]) for first in self._first_frames.tolist()]
         self._shared_sizes = [_shared(sizes) for sizes in self._sizes[self._sizes.all((1, 2))].swapaxes(0, 1)]
+        self._common_size = self._shared_sizes[0] if len(set(self._shared_sizes)) == 1 else tuple(self._shared_sizes)
         self._cut(counts, labels, np.zeros(len(counts), bool))
 
     def __repr__(self) -> str:
@@ -97,11 +99,8 @@ def _natural(path: str) -> list[Any]:
 def _sizes(frames: list[str], scan: Scan) -> tuple[Size, Size]:
     """Of the first frame that can be opened: as it is stored, and as its EXIF data turns it."""
     for frame in frames:
-        try:
-            with open_image(frame, frame) as image:
-                scan.watch(frame)
-                size = image.height, image.width
-                return size, (size[::-1] if is_turned_sideways(image) else size)
-        except DecodeError:
-            scan.is_worth_keeping = False
+        scan.watch(frame)
+        with contextlib.suppress(DecodeError), open_image(frame, frame) as image:
+            size = image.height, image.width
+            return size, (size[::-1] if is_turned_sideways(image) else size)
     return (0, 0), (0, 0)

@@ -4,6 +4,7 @@ import copy
 import math
 import os
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,15 +19,16 @@ from torch_rocal.readers._clips import ClipReader
 from torch_rocal.readers._columns import NO_LABEL, Columns
 from torch_rocal.readers._image_folder import class_folders
 from torch_rocal.readers._paths import PathLike, absolute, as_list, find_files
-from torch_rocal.readers._video_index import SLACK_SECONDS, VideoIndex
+from torch_rocal.readers._video_index import VideoIndex
 from torch_rocal.readers._video_list import Entry
 
 Numbers = NDArray[np.int64]
 
 EXTENSIONS = (
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts"),
     *(".flv", ".wmv", ".ogv", ".mxf", ".3gp", ".ivf", ".y4m"),
 )
+_MOST_FPS = 1_000_000
 _MOST_DECODER_THREADS = 16  # FFmpeg's own limit.
 
 
@@ -77,8 +79,8 @@ class Video(ClipReader):
         extensions: Sequence[str] | None = None,
     ) -> None:
         super().__init__(clip_length, step, stride, transform, random_clip, on_short, metadata)
-        if fps is not None and not 0 < fps < math.inf:
-            raise ValueError(f"fps must be a positive number, not {fps!r}")
+        if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) <= _MOST_FPS):
+            raise ValueError(f"fps must be a positive number up to {_MOST_FPS:,}, not {fps!r}")
         if list_unit not in ("seconds", "frames"):
             raise ValueError(f'list_unit must be "seconds" or "frames", not {list_unit!r}')
         self.path, self._fps = path, None if fps is None else float(fps)
@@ -98,12 +100,18 @@ class Video(ClipReader):
         lengths = np.maximum(end - first, 0)
         self._first_frames, self._last_frames = np.minimum(first, index.firsts[videos + 1] - 1), end - 1
         if self._fps is not None:
-            moments = np.ceil((index.seconds(videos, end) - index.seconds(videos, first) - SLACK_SECONDS) * self._fps)
+            moments = np.ceil(
+                (index.seconds(videos, end) - index.seconds(videos, first) - index.slacks[videos]) * self._fps
+            )
             lengths = np.where(lengths, np.maximum(moments, 1), 0).astype(np.int64)
+        self._common_size = index.size
         self._cut(lengths, np.array(labels, np.int64), index.is_bad[videos])
 
     def __repr__(self) -> str:
         return f"Video({self.path!r}: {len(self)} clips of {self._length} frames from {len(self.files)} videos)"
+
+    def _identity(self, index: int) -> str:
+        return f"{super()._identity(index)} {self._fps}"
 
     def _by_frame(self) -> "Video":
         """A copy whose clips are all the single frames of its sequences, with no transform."""
@@ -127,7 +135,7 @@ class Video(ClipReader):
 
 
 class _Reading:
-    """Gives each clip a decoder of its own. But while clips come in order, those of a video share one."""
+    """Gives each clip a decoder of its own. But a clip that follows an earlier one of its video shares that one's."""
 
     def __init__(self, reader: Video) -> None:
         self._reader = reader
@@ -151,6 +159,7 @@ class _Reading:
 
         names, stamps = Names(range(len(indices)), name), index.stamps(videos, frames)
         clips = VideoClips(names, own_frames, stamps, passes, faults, index.size, reader._own_transform())
+        clips.is_in_order = self._is_in_order
         metadata = {"frames": own_frames, "timestamps": index.seconds(videos, frames)} if reader._has_metadata else {}
         return clips, reader._targets(sequences, **metadata)
 
@@ -161,19 +170,20 @@ class _Reading:
         # With few videos on their way at a time, each decoder needs threads of its own to keep the cores busy.
         threads = min(max(thread_count() // len(set(videos)), 1), _MOST_DECODER_THREADS)
         for row, (sample, video) in enumerate(zip(indices, videos, strict=True)):
-            self._is_in_order &= sample > self._latest
-            self._latest = sample
+            follows, self._latest = sample > self._latest and not self._reader._is_random, sample
+            self._is_in_order &= follows
             if index.is_bad[video]:
                 faults[row] = index.fault(video)
-            elif not self._is_in_order:
-                self._open = None
-                passes.append(Pass(Cursor(index.track(video), 1), [row], goes_on=False))
-            else:
-                if self._open is None or self._open[0] != video:
-                    self._open = video, Cursor(index.track(video), threads)
-                if not passes or passes[-1].cursor is not self._open[1]:
-                    passes.append(Pass(self._open[1], [], goes_on=True))
-                passes[-1].rows.append(row)
+                continue
+            if not follows or self._open is None or self._open[0] != video:
+                if passes:
+                    passes[-1].goes_on = False
+                elif self._open is not None:
+                    self._open[1].close()
+                self._open = video, Cursor(index.track(video), threads if self._is_in_order else 1)
+            if not passes or passes[-1].cursor is not self._open[1]:
+                passes.append(Pass(self._open[1], [], goes_on=not self._reader._is_random))
+            passes[-1].rows.append(row)
         return passes, faults
 
     def _shared(self, sequence: int, number: int, last_frame: int) -> Numbers | None:

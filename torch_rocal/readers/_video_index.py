@@ -5,6 +5,7 @@ import errno
 import os
 from collections.abc import Iterator
 from concurrent.futures import Future
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +24,8 @@ Numbers = NDArray[np.int64]
 
 # The columns of a video's row. A bad one has a single frame, and its fault for a note; a good one, its pixel format.
 _FRAMES, _KEYFRAMES, _IS_BAD, _IS_NUMBERED, _IS_REGULAR, _HEIGHT, _WIDTH, _COLORSPACE, _RANGE, _TURN = range(10)
-_PASSING = (errno.EIO, errno.EACCES, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.ETIMEDOUT)
-SLACK_SECONDS = 1e-3  # Matroska rounds times to this.
+_PASSING = (errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.ETIMEDOUT)
+_SLACK_SECONDS = 1e-3  # Matroska rounds times to this.
 
 
 class VideoIndex:
@@ -36,6 +37,9 @@ class VideoIndex:
         self._files, self._notes = files, Texts(index["notes"])
         self._times, self._packets = Runs(index["times"]), Runs(index["packets"])
         self.firsts, self._first_keys = (np.append(0, self._videos[:, each].cumsum()) for each in (_FRAMES, _KEYFRAMES))
+        lasts, counts = self.firsts[1:] - 1, self._videos[:, _FRAMES]
+        self._mean_ticks = (self._times[lasts] - self._times[self.firsts[:-1]]) / np.maximum(counts - 1, 1)
+        self.slacks = np.minimum(self._mean_ticks * self._ticks / 4, _SLACK_SECONDS)  # Within which times are equal.
         self.is_bad = self._videos[:, _IS_BAD] != 0
         stored = self._videos[:, [_HEIGHT, _WIDTH]] * ~self.is_bad[:, None]
         self.sizes = np.where(self._videos[:, [_TURN]] & TRANSPOSE, stored[:, ::-1], stored)  # Upright.
@@ -60,20 +64,22 @@ class VideoIndex:
 
     def seconds(self, videos: Numbers, frames: Numbers) -> NDArray[np.float64]:
         """When each starts. The last frame of a video, which `frames` may go one beyond, lasts as long as the mean."""
-        first, last = self.firsts[videos], self.firsts[videos + 1] - 1
-        mean = (self._times[last] - self._times[first]) / np.maximum(last - first, 1)
-        return (self._times[np.minimum(frames, last)] + (frames > last) * mean) * self._ticks[videos]
+        last = self.firsts[videos + 1] - 1
+        return (self._times[np.minimum(frames, last)] + (frames > last) * self._mean_ticks[videos]) * self._ticks[
+            videos
+        ]
 
     def shown_at(self, videos: Numbers, seconds: NDArray[np.float64]) -> Numbers:
-        limits = (seconds + SLACK_SECONDS) / self._ticks[videos]
+        limits = (seconds + self.slacks[videos]) / self._ticks[videos]
         return self._times.last_up_to(limits, self.firsts[videos], self.firsts[videos + 1])
 
     def between(self, videos: Numbers, starts: NDArray[np.float64], ends: NDArray[np.float64]) -> tuple[Numbers, ...]:
         """The first and the end of the frames that lie whole within those seconds from their videos' first."""
         zero, beyond = self.seconds(videos, self.firsts[videos]), self.firsts[videos + 1]
-        first = self.shown_at(videos, zero + starts)
-        first = first + (self.seconds(videos, first) < zero + starts - SLACK_SECONDS)
-        is_whole = self.seconds(videos, beyond) <= zero + ends + SLACK_SECONDS
+        before = zero + starts - self.slacks[videos]
+        first = self.shown_at(videos, before - self.slacks[videos])
+        first = first + ((starts > 0) & (self.seconds(videos, first) < before))
+        is_whole = self.seconds(videos, beyond) <= zero + ends + self.slacks[videos]
         return first, np.where(is_whole, beyond, self.shown_at(videos, zero + ends))
 
 
@@ -106,21 +112,10 @@ def _surveys(files: list[str], scan: Scan) -> Iterator[Survey | str]:
     stop, threads = new_stop_flag(), thread_count()
     waiting: collections.deque[Future[Survey | str]] = collections.deque()
 
-    def look(file: str) -> Survey | str:
-        try:
-            return survey(file, max(threads // len(files), 1), stop)
-        except BadVideoError as error:
-            if any(os.strerror(code) in str(error) for code in _PASSING):
-                scan.is_worth_keeping = False
-            return str(error)
-
     try:
         for file in files:
-            try:
-                scan.watch(file)
-            except OSError:
-                scan.is_worth_keeping = False
-            waiting.append(reading_threads().submit(look, file))
+            scan.watch(file)
+            waiting.append(reading_threads().submit(_look, file, max(threads // len(files), 1), stop))
             if len(waiting) > 8 * threads:
                 yield waiting.popleft().result()
         while waiting:
@@ -129,3 +124,20 @@ def _surveys(files: list[str], scan: Scan) -> Iterator[Survey | str]:
         stop[0] = 1
         for future in waiting:
             future.cancel()
+
+
+def _look(file: str, threads: int, stop: Any, *, may_retry: bool = True) -> Survey | str:
+    """Raises for a failure of the system's, which would else be kept for good and give ranks different lengths."""
+    try:
+        return survey(file, threads, stop)
+    except BadVideoError as error:
+        cause = str(error)
+    if not may_retry or not any(os.strerror(code) in cause for code in _PASSING):
+        return cause
+    try:
+        with open(file, "rb") as stream:  # FFmpeg says the same of some damaged files.
+            while stream.read(1 << 20) and not stop[0]:
+                pass
+    except OSError as error:
+        raise OSError(error.errno, f"{error.strerror}, while indexing", file) from None
+    return _look(file, threads, stop, may_retry=False)

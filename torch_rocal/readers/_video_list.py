@@ -9,7 +9,7 @@ from torch_rocal.readers._list_parser import line_error, text_encoding
 
 ENDINGS = (".txt", ".csv", ".lst", ".list")
 
-_GAP, _TIME = r"(?:\s*,\s*|\s+)", r"(\d+\.?\d*|\.\d+)"
+_GAP, _TIME = r"(?:\s*,\s*|\s+)", r"(-?\d+\.?\d*|\.\d+)"
 _LINE = re.compile(rf"(\"[^\"]+\"|.+?)(?:{_GAP}([-+]?\d{{1,18}})(?:{_GAP}{_TIME}(?:{_GAP}{_TIME})?)?)?")
 _AFTER_A_FILE = re.compile(r"\.[A-Za-z]\w{1,3}[\s,]")
 _FORM = "lines must be `path label [start [end]]`, with a whole number for a label"
@@ -40,6 +40,10 @@ def read_list(file: str, root: str | None, in_frames: bool) -> list[Entry]:
             entry = Entry(
                 path, NO_LABEL if parts[2] is None else int(parts[2]), *(float(at or 0) for at in parts.group(3, 4))
             )
+            if min(entry.start, entry.end) < 0:
+                raise line_error(
+                    file, number, "the start and the end cannot be negative; an end of 0 is the video's own"
+                )
             if 0 < entry.end <= entry.start:
                 raise line_error(file, number, f"the end, {parts[4]}, is not after the start, {parts[3]}")
             if in_frames and (entry.start % 1 or entry.end % 1):

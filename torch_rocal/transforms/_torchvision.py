@@ -124,6 +124,8 @@ class Translation:
             raise TypeError(f"torchvision's {name} would not treat all crops of a FiveCrop or TenCrop alike")
         if name == "ImageClassification":
             return self._preset(step)
+        if name == "VideoClassification" and self._asked:
+            return self._video_preset(step)
         if name == "Lambda":
             return self._lambda(step)
         if name == "ConvertImageDtype":
@@ -215,6 +217,21 @@ class Translation:
             values.ToTensor(),
             values.Normalize(preset.mean, preset.std),
         ]
+
+    def _video_preset(self, preset: Any) -> list[Transform]:
+        self.gives_tensors, self._types = True, _TENSOR
+        return [
+            geometry.Resize(preset.resize_size, preset.interpolation, antialias=False),
+            geometry.CenterCrop(preset.crop_size),
+            values.ToTensor(),
+            values.Normalize(preset.mean, preset.std),
+            Compose([_channels_first]),
+        ]
+
+
+def _channels_first(clips: torch.Tensor) -> torch.Tensor:
+    """As (N, C, T, H, W), which torchvision's video models take."""
+    return clips.transpose(-4, -3)
 
 
 def _check_unchanged(step: object) -> None:

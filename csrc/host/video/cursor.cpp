@@ -7,6 +7,7 @@ namespace torch_rocal::video {
 namespace {
 
 constexpr int kIntraPicture = 1;
+constexpr size_t kMostAbsences = 2;
 constexpr int64_t kLongestReordering = 64;  // In packets.
 
 }  // namespace
@@ -29,23 +30,32 @@ const Picture& Cursor::find(const Want& want) {
     size_t key = std::upper_bound(keyframes_.begin(), keyframes_.end(), want.frame, is_before) - keyframes_.begin() - 1;
     const bool goes_on = frame_ < want.frame && keyframes_[key].packet <= next_packet_;
     frame_ = INT64_MAX;
-    Outcome outcome = goes_on ? decode_until(want) : Outcome::kMissed;
-    // A container may flag frames that are no place to start. Each try goes twice as far back.
-    for (size_t step = 1; outcome == Outcome::kMissed;) {
+    Outcome outcome = goes_on ? decode_until(want) : Outcome::kFalseStart;
+    // A container may flag frames that are no place to start, so each try goes twice as far back. A frame that is
+    // absent after a true start gets only a few.
+    for (size_t step = 1, absences = 0; outcome >= Outcome::kAbsent && absences < kMostAbsences;) {
       const int threads = threads_;
       restart(key);
       outcome = decode_until(want);
       if (threads != threads_) continue;
       if (key == 0) break;
+      absences += outcome == Outcome::kAbsent;
       key -= lesser(key, step), step *= 2;
     }
     const std::string frame = "frame " + std::to_string(want.frame);
     if (outcome == Outcome::kDamaged) throw Fault{frame + " is damaged: " + text_of(error_)};
-    if (outcome == Outcome::kMissed) throw Fault{frame + " is missing: the file is damaged, or changed after indexing"};
+    if (outcome != Outcome::kFound) throw Fault{frame + " is missing: the file is damaged, or changed after indexing"};
     frame_ = want.frame;
   }
   if (want.is_kept) kept_.emplace(want.frame, own(ff.av_frame_clone(picture_.get())));
   return *picture_;
+}
+
+void Cursor::close() {
+  source_.reset();
+  kept_.clear();
+  picture_ = own(ff.av_frame_alloc());
+  frame_ = INT64_MAX;
 }
 
 void Cursor::restart(size_t number) {
@@ -85,7 +95,9 @@ bool Cursor::seek(const Keyframe& key) {
 
 Cursor::Outcome Cursor::decode_until(const Want& want) {
   const int threads = threads_;
-  const auto miss = [&] { return damaged_.count(want.stamp) ? Outcome::kDamaged : Outcome::kMissed; };
+  const auto miss = [&] {
+    return damaged_.count(want.stamp) ? Outcome::kDamaged : awaited_ ? Outcome::kFalseStart : Outcome::kAbsent;
+  };
   for (int failures = 0; threads == threads_ && !damaged_.count(want.stamp);) {
     const int result = source_->receive(*picture_);
     if (result == kEndOfFile || failures > kLongestReordering) return miss();
@@ -98,7 +110,7 @@ Cursor::Outcome Cursor::decode_until(const Want& want) {
     } else {
       const int64_t stamp = picture_->pts;
       if (stamp == awaited_ && picture_->type <= kIntraPicture) awaited_.reset();
-      if (stamp == want.stamp) return awaited_ ? Outcome::kMissed : Outcome::kFound;
+      if (stamp == want.stamp) return awaited_ ? Outcome::kFalseStart : Outcome::kFound;
       if (stamp > awaited_.value_or(want.stamp) + (video_.is_numbered ? kLongestReordering : 0)) return miss();
     }
   }

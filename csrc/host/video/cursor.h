@@ -40,10 +40,11 @@ class Cursor {
   void expect(const Want* wants, int64_t count, bool goes_on, StopFlag stop);
   // Valid until the next call. Throws a `Fault`.
   const Picture& find(const Want& want);
+  void close();
   int64_t packets_decoded() const { return packets_decoded_; }
 
  private:
-  enum class Outcome { kFound, kMissed, kDamaged };
+  enum class Outcome { kFound, kDamaged, kAbsent, kFalseStart };
 
   int64_t stamp_of(const Keyframe& key) const { return video_.is_numbered ? key.packet : key.pts; }
   void restart(size_t key);

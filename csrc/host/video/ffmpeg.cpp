@@ -22,7 +22,8 @@ bool has_known_layout() {
   ff.avformat_new_stream(container, nullptr);
   const Track* track = ff.avformat_new_stream(container, nullptr);
   const bool tracks_agree = container->track_count == 2 && container->tracks[1] == track && track->index == 1 &&
-                            track->time_base.num == 0 && track->start_time == kNoTime && track->duration == kNoTime;
+                            track->time_base.num == 0 && track->start_time == kNoTime && track->duration == kNoTime &&
+                            track->parameters->type == -1;
   ff.avformat_free_context(container);
   return tracks_agree && packet->pts == kNoTime && packet->dts == kNoTime && packet->position == -1 &&
          picture->extended_data == picture->data && picture->format == -1 && picture->aspect.num == 0 &&

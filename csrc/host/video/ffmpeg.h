@@ -50,10 +50,18 @@ struct Named {  // AVCodec or AVInputFormat.
   const char* name;
 };
 
+struct Parameters {  // AVCodecParameters.
+  int type, codec;
+  uint32_t tag;
+  const char* header;
+  int header_size;
+};
+
 struct Track {  // AVStream.
   const void* options;
   int index, id;
-  void *parameters, *private_data;
+  const Parameters* parameters;
+  void* private_data;
   Rational time_base;
   int64_t start_time, duration;
 };
@@ -84,6 +92,7 @@ struct Scaler;
   F(void, av_frame_free, (Picture**))                                                                    \
   F(SideData*, av_frame_get_side_data, (const Picture*, int))                                            \
   F(Packet*, av_packet_alloc, ())                                                                        \
+  F(const char*, av_packet_get_side_data, (const Packet*, int, size_t*))                                 \
   F(void, av_packet_unref, (Packet*))                                                                    \
   F(void, av_packet_free, (Packet**))                                                                    \
   F(Container*, avformat_alloc_context, ())                                                              \

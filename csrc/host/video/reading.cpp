@@ -13,27 +13,23 @@ struct Planes {
 struct Reading {
   Cursor cursor;
   Planes planes;
-  std::string format;
-  bool is_converted;  // The kernel takes planar YUV. FFmpeg turns all else into planar RGB.
+  int format, planar_format;  // The kernel takes planes. FFmpeg makes those of any other format.
   Owned<Scaler> scaler;
   std::vector<uint8_t> converted;
   std::string faults;
 
+  void close() { cursor.close(), scaler.reset(), converted = std::vector<uint8_t>(); }
   void copy(const Picture& picture, uint8_t* out);
   Picture convert(const Picture& picture);
 };
 
-std::string form(int64_t width, int64_t height, const char* format) {
-  return std::to_string(width) + " x " + std::to_string(height) + " " + (format == nullptr ? "?" : format);
-}
-
 void Reading::copy(const Picture& picture, uint8_t* out) {
-  const char* name = ff.av_get_pix_fmt_name(picture.format);
-  if (picture.height != planes.height || picture.width != planes.width || name == nullptr || format != name) {
-    throw Fault{"its frames change from " + form(planes.width, planes.height, format.c_str()) + " to " +
-                form(picture.width, picture.height, name) + "; encode it again at one size"};
+  if (picture.height != planes.height || picture.width != planes.width || picture.format != format) {
+    Picture expected{};
+    expected.height = int(planes.height), expected.width = int(planes.width), expected.format = format;
+    throw change_of_form(size_and_format(expected), size_and_format(picture));
   }
-  const Picture source = is_converted ? convert(picture) : picture;
+  const Picture source = format == planar_format ? picture : convert(picture);
   for (int plane = 0; plane < 3; ++plane) {
     const int64_t bytes = (plane == 0 ? planes.width : planes.chroma_width) * planes.sample_bytes;
     for (int64_t y = 0; y < (plane == 0 ? planes.height : planes.chroma_height); ++y, out += bytes) {
@@ -45,11 +41,12 @@ void Reading::copy(const Picture& picture, uint8_t* out) {
 // Into rows with padding, since swscale may write whole vectors.
 Picture Reading::convert(const Picture& picture) {
   constexpr int kBilinear = 2, kFullChroma = 0x2000, kAccurate = 0x40000, kVector = 64;
-  const int height = picture.height, width = picture.width, pitch = round_up(width, kVector) + kVector;
+  const int height = picture.height, width = picture.width;
+  const int pitch = (round_up(width, kVector) + kVector) * int(planes.sample_bytes);
   if (!scaler) {
-    scaler.reset(ff.sws_getContext(width, height, picture.format, width, height, ff.av_get_pix_fmt("gbrp"),
+    scaler.reset(ff.sws_getContext(width, height, picture.format, width, height, planar_format,
                                    kBilinear | kFullChroma | kAccurate, nullptr, nullptr, nullptr));
-    if (!scaler) throw Fault{"FFmpeg cannot convert its pixel format, " + format};
+    if (!scaler) throw Fault{"FFmpeg cannot convert frames of " + size_and_format(picture)};
     converted.resize(size_t(3) * pitch * height + kVector);
   }
   Picture result{};
@@ -64,10 +61,16 @@ Picture Reading::convert(const Picture& picture) {
 
 // Opens nothing yet. Null if out of memory.
 TR_EXPORT void* torch_rocal_video_open(const char* path, const Video* video, const Keyframe* keyframes, int64_t count,
-                                       const Planes* planes, const char* format, bool is_converted, int threads) {
+                                       const Planes* planes, const char* format, const char* planar_format,
+                                       int threads) {
   try {
-    return new Reading{
-        {path, *video, {keyframes, keyframes + count}, threads}, *planes, format, is_converted, nullptr, {}, {}};
+    return new Reading{{path, *video, {keyframes, keyframes + count}, threads},
+                       *planes,
+                       ff.av_get_pix_fmt(format),
+                       ff.av_get_pix_fmt(planar_format),
+                       nullptr,
+                       {},
+                       {}};
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
@@ -92,11 +95,15 @@ TR_EXPORT const char* torch_rocal_video_read(void* handle, const Want* wants, in
         if (want->destination != 0) reading.faults += std::to_string(want->clip) + " " + fault.cause + "\n";
       }
     }
+    if (!goes_on) reading.close();
     return reading.faults.c_str();
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
 }
+
+// Gives up the file and the decoder, which a later read would open again.
+TR_EXPORT void torch_rocal_video_close(void* handle) { static_cast<Reading*>(handle)->close(); }
 
 TR_EXPORT int64_t torch_rocal_video_packets_decoded(void* handle) {
   return static_cast<Reading*>(handle)->cursor.packets_decoded();

@@ -34,6 +34,11 @@ Owned<Container> open_container(const char* path, bool makes_up_times) {
 
 }  // namespace
 
+std::string size_and_format(const Picture& picture) {
+  const char* format = ff.av_get_pix_fmt_name(picture.format);
+  return std::to_string(picture.width) + " x " + std::to_string(picture.height) + " " + (format ? format : "?");
+}
+
 Source::Source(const char* path, bool probes)
     : container_(open_container(path, probes)), packet_(own(ff.av_packet_alloc())) {
   if (probes || !is_mp4())

@@ -10,6 +10,12 @@ namespace torch_rocal::video {
 // Python sets it from another thread, to have a call return soon.
 using StopFlag = const volatile int32_t*;
 
+std::string size_and_format(const Picture& picture);
+
+inline Fault change_of_form(const std::string& from, const std::string& to) {
+  return {"its frames change from " + from + " to " + to + "; encode it again in one form"};
+}
+
 class Source {
  public:
   // An MP4's header says all that a regular file needs, and reading on would decode frames. `probes` does so anyway.

@@ -3,12 +3,12 @@
 #include <cstring>
 #include <vector>
 
-#include "host/video/source.h"
+#include "host/video/parameters.h"
 
 namespace torch_rocal::video {
 namespace {
 
-constexpr int kDisplayMatrix = 6;
+constexpr int kDisplayMatrix = 6, kFullRange = 2;
 
 struct Survey {
   std::string facts;  // Lines of `name=value`. After a fault, that is the only one.
@@ -21,6 +21,12 @@ struct Survey {
     note(name, std::to_string(value.num) + "/" + std::to_string(value.den));
   }
 };
+
+// What all frames must share, for one kernel launch to convert them.
+std::string form_of(const Source& source, const Picture& picture) {
+  return size_and_format(picture) + " with colour matrix " + std::to_string(source.decoder_option("colorspace")) +
+         (source.decoder_option("color_range") == kFullRange ? " in full range" : "");
+}
 
 void describe(const Source& source, const Picture& picture, Survey& survey) {
   const char* format = ff.av_get_pix_fmt_name(picture.format);
@@ -44,11 +50,13 @@ void run(const char* path, int64_t most_frames, int threads, StopFlag stop, Surv
   const auto is_decoding = [&, &frames = frames] { return int64_t(frames.size()) != most_frames; };
   int64_t count = 0;
   int error = 0;
+  std::string first_form;
   for (bool has_ended = false; !has_ended; ++count) {
     Packet* packet = source.read(stop);
     has_ended = packet == nullptr;
     if (packet != nullptr) {
-      packets.insert(packets.end(), {packet->pts, packet->dts, packet->position, packet->flags});
+      packets.insert(packets.end(),
+                     {packet->pts, packet->dts, packet->position, packet->flags | parameters_in(*packet, source)});
       packet->pts = count;
     }
     if (!is_decoding()) continue;
@@ -59,7 +67,9 @@ void run(const char* path, int64_t most_frames, int threads, StopFlag stop, Surv
       error = lesser(error, result);
       failures += result < 0;
       if (result < 0) continue;
-      if (frames.empty()) describe(source, *picture, survey);
+      const std::string form = form_of(source, *picture);
+      if (frames.empty()) describe(source, *picture, survey), first_form = form;
+      if (form != first_form) throw change_of_form(first_form, form);
       frames.push_back(picture->pts);
     }
   }
