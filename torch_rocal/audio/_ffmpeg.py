@@ -21,6 +21,8 @@ _OPTIONS = {
 # For the others FFmpeg may guess it from the size.
 _STATING_LENGTH = {"aiff", "au", "flac", "matroska", "mov", "nistsphere", "wv"}
 _SLACK_SECONDS = 0.25  # A stated length may count the encoder's delay and padding.
+_DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+_TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICSBEGIN")  # Between joined MP3 files, or after one.
 
 
 class _RefusedError(Exception):
@@ -61,7 +63,7 @@ def _decode(file: BinaryIO) -> tuple[NDArray[np.float32], int]:
         for packet in container.demux(stream):
             if packet.is_corrupt and "pcm" not in stream.codec_context.name:
                 raise _RefusedError("the file is cut short or damaged")
-            for frame in packet.decode():
+            for frame in _frames(packet):
                 _append(queue, frame)
         whole = queue.read()
         if whole is None:
@@ -69,6 +71,17 @@ def _decode(file: BinaryIO) -> tuple[NDArray[np.float32], int]:
         if _stated_seconds(container, stream) > whole.samples / whole.sample_rate + _SLACK_SECONDS:
             raise _RefusedError(CUT_SHORT)
     return _as_floats(whole), whole.sample_rate
+
+
+def _frames(packet: Any) -> list[Any]:
+    import av
+
+    try:
+        return packet.decode()
+    except av.InvalidDataError:
+        if packet.stream.container.format.name == "mp3" and bytes(packet).startswith(_TAGS):
+            return []
+        raise
 
 
 def _append(queue: Any, frame: Any) -> None:
@@ -91,9 +104,18 @@ def _stated_seconds(container: Any, stream: Any) -> float:
 
 
 def _as_floats(frame: Any) -> NDArray[np.float32]:
-    import av
+    """Not by PyAV's resampler: its threads live until it is collected, and a forked child hangs if it does that."""
+    from av.audio.plane import AudioPlane
 
-    packed: Any
-    [packed] = av.AudioResampler("flt").resample(frame)
-    count, channels = packed.samples, packed.layout.nb_channels
-    return np.frombuffer(packed.planes[0], np.float32, count * channels).reshape(count, channels)
+    dtype, channels = np.dtype(_DTYPES[frame.format.packed.name]), frame.layout.nb_channels
+    values = np.empty((frame.samples, channels), np.float32)
+    if frame.format.is_planar:
+        for channel in range(channels):  # From eight channels on, `frame.planes` may count too many.
+            values[:, channel] = np.frombuffer(AudioPlane(frame, channel), dtype, frame.samples)
+    else:
+        values[:] = np.frombuffer(frame.planes[0], dtype, values.size).reshape(values.shape)
+    if dtype.kind == "u":
+        values -= 128
+    if dtype.kind != "f":
+        values *= 2.0 ** (1 - 8 * dtype.itemsize)
+    return values

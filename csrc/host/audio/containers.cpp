@@ -1,5 +1,7 @@
 #include "host/audio/containers.h"
 
+#include <array>
+
 namespace torch_rocal::audio {
 namespace {
 
@@ -28,22 +30,52 @@ Verdict inspect_wav(Bytes file) {
   return Verdict::kForFfmpeg;
 }
 
-// RFC 3533, section 6: a page's header ends in the count of its segments, whose sizes follow.
+// RFC 3533, section 6.
+constexpr auto kOggCrcTable = [] {
+  std::array<uint32_t, 256> table{};
+  for (uint32_t byte = 0; byte < 256; ++byte) {
+    uint32_t crc = byte << 24;
+    for (int bit = 0; bit < 8; ++bit) crc = crc << 1 ^ (crc >> 31 ? 0x04C11DB7 : 0);
+    table[byte] = crc;
+  }
+  return table;
+}();
+
+// The checksum is of the whole page, with zeros in its own place.
+bool is_intact(Bytes page) {
+  constexpr size_t kCrcAt = 22;
+  uint32_t crc = 0;
+  for (size_t i = 0; i < page.size; ++i) crc = crc << 8 ^ kOggCrcTable[crc >> 24 ^ (i - kCrcAt < 4 ? 0 : page[i])];
+  return crc == little32(page, kCrcAt);
+}
+
+// A page's header ends in the count of its segments, whose sizes follow.
 Verdict inspect_ogg(Bytes file) {
   constexpr size_t kFlagsAt = 5, kSerialAt = 14, kHeaderBytes = 27;
   constexpr uint8_t kEndsStream = 4;
+  Verdict if_whole = Verdict::kWhole;
   bool has_ended = false;
-  for (size_t at = 0; at < file.size;) {
-    if (file.size - at < kHeaderBytes) return has_ended ? Verdict::kWhole : Verdict::kCutShort;
-    if (!file.from(at).starts_with("OggS")) return has_ended ? Verdict::kWhole : Verdict::kForFfmpeg;
-    if (has_ended || little32(file, at + kSerialAt) != little32(file, kSerialAt)) return Verdict::kForFfmpeg;
-    has_ended = file[at + kFlagsAt] & kEndsStream;
-    const size_t sizes = at + kHeaderBytes, body = sizes + file[sizes - 1];
-    at = body;
-    for (size_t i = sizes; i < lesser(body, file.size); ++i) at += file[i];
-    if (at > file.size) return Verdict::kCutShort;
+  for (Bytes rest = file; rest.size != 0;) {
+    if (rest.size < kHeaderBytes) return has_ended ? if_whole : Verdict::kCutShort;
+    if (!rest.starts_with("OggS")) return has_ended || rest.starts_with("TAG") ? if_whole : Verdict::kDamaged;
+    if (has_ended || little32(rest, kSerialAt) != little32(file, kSerialAt)) if_whole = Verdict::kForFfmpeg;
+    has_ended = rest[kFlagsAt] & kEndsStream;
+    const size_t body = kHeaderBytes + rest[kHeaderBytes - 1];
+    size_t end = body;
+    for (size_t i = kHeaderBytes; i < lesser(body, rest.size); ++i) end += rest[i];
+    if (end > rest.size) return Verdict::kCutShort;
+    if (!is_intact({rest.data, end})) return Verdict::kDamaged;
+    rest = rest.from(end);
   }
-  return Verdict::kWhole;
+  return if_whole;
+}
+
+// An MPEG frame starts with eleven ones.
+bool may_hold_frames(Bytes bytes) {
+  for (size_t at = 0; at + 2 <= bytes.size; ++at) {
+    if (bytes.big_endian16(at) >> 5 == 0x7FF) return true;
+  }
+  return false;
 }
 
 // Only a Xing header, in the first frame, gives an MP3 file's length: after its flags, the counts of frames and bytes.
@@ -53,9 +85,9 @@ Verdict inspect_mp3(Bytes file) {
   if (file.size < kLatestTag + kTagBytes || file.big_endian16(0) >> 5 != 0x7FF) return Verdict::kForFfmpeg;
   for (size_t at = 4; at <= kLatestTag; ++at) {
     if (!file.from(at).starts_with("Xing") && !file.from(at).starts_with("Info")) continue;
-    const bool counts_all = (big32(file, at + 4) & kHasCounts) == kHasCounts && big32(file, at + 8) != 0 &&
-                            file.size <= big32(file, at + 12) + kTrailerBytes;  // Not so where files were joined.
-    return counts_all ? Verdict::kWhole : Verdict::kForFfmpeg;
+    if ((big32(file, at + 4) & kHasCounts) != kHasCounts || big32(file, at + 8) == 0) return Verdict::kForFfmpeg;
+    const Bytes trailer = file.from(lesser<size_t>(big32(file, at + 12), file.size));  // Tags, or a joined file.
+    return trailer.size > kTrailerBytes && may_hold_frames(trailer) ? Verdict::kForFfmpeg : Verdict::kWhole;
   }
   return Verdict::kForFfmpeg;
 }

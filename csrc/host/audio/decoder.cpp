@@ -35,6 +35,7 @@ class Sound {
   Status open(const sndfile::Library& library, Row& row) {
     if (!read_file(reinterpret_cast<const char*>(row.path))) return kForFfmpeg;
     const Verdict verdict = inspect({bytes_.data(), bytes_.size()});
+    if (verdict == Verdict::kDamaged) return kDamaged;
     if (verdict != Verdict::kWhole) return verdict == Verdict::kCutShort ? kCutShort : kForFfmpeg;
     sndfile::Callbacks callbacks{size, seek, read, nullptr, tell};
     sndfile::Info info{};
