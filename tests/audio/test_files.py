@@ -1,8 +1,10 @@
 """Each format, whole and spoiled."""
 
+import gc
 import os
 import struct
 
+import av
 import pytest
 import torch
 from sounds import assert_sounds, read_with_ffmpeg, read_with_soundfile, wave, with_ffmpeg, with_soundfile, write_sounds
@@ -29,6 +31,9 @@ BY_FFMPEG = {
     "bare.mp3": {"format": "mp3", "codec": "libmp3lame", "write_xing": "0"},
     "mp3.wav": {"format": "wav", "codec": "libmp3lame"},
     "aiff": {"format": "aiff", "codec": "pcm_s16be"},
+    "u8.aiff": {"format": "aiff", "codec": "pcm_u8"},
+    "24.au": {"format": "au", "codec": "pcm_s24be"},
+    "double.au": {"format": "au", "codec": "pcm_f64be"},
 }
 LENGTH = 20_000
 
@@ -110,9 +115,20 @@ def test_rarer_formats_are_read_whole_or_refused(tmp_path, format):
     assert_refused(path, "cut short")
 
 
+@pytest.mark.parametrize("layout", ["7.1", "hexadecagonal"])
+def test_many_planar_channels_keep_their_order(tmp_path, layout):
+    sound = wave(3000, av.AudioLayout(layout).nb_channels)
+    with av.open(str(tmp_path / "a.wv"), "w") as container:
+        stream = container.add_stream("wavpack", 16000, layout=layout, format="fltp")
+        frame = av.AudioFrame.from_ndarray(sound.T.reshape(1, -1).numpy(), "flt", layout)
+        frame.sample_rate, frame.pts = 16000, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    assert_sounds(readers.Audio(tmp_path)[0][0], [sound])
+
+
 def test_a_videos_sound_is_read_and_its_lack_is_reported(data):
     def sound_of(name):
-        return readers.Audio(data / "video/torchcodec", extensions=name)[0][0]
+        return readers.Audio(data / "video/torchcodec" / name)[0][0]
 
     assert_sounds(sound_of("nasa_13013.mp4"), [read_with_ffmpeg(data / "video/torchcodec/nasa_13013.mp4")[0]])
     with pytest.raises(DecodeError, match="no audio stream"):
@@ -124,6 +140,35 @@ def test_damage_inside_a_flac_file_is_found(files, tmp_path):
     contents[len(contents) // 2] ^= 0x10
     (tmp_path / "a.flac").write_bytes(contents)
     assert_refused(tmp_path / "a.flac", "damaged")
+
+
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_no_spoiled_page_of_an_ogg_file_is_passed_over(tmp_path, subtype, is_joined):
+    whole = b"".join(with_soundfile(wave(60_000, 1, seed), 16000, "OGG", subtype) for seed in range(1 + is_joined))
+    start = whole.rindex(b"OggS", 0, whole.rindex(b"OggS"))  # Of the last page but one.
+    for contents in (whole[:start] + bytes(9) + whole[start + 9 :], whole[:-50] + bytes(50)):
+        (tmp_path / "a.ogg").write_bytes(contents)
+        assert_refused(tmp_path / "a.ogg", "damaged")
+
+
+def test_tags_after_and_between_mp3_files_are_passed_over(files, tmp_path):
+    tagged = with_ffmpeg(tmp_path / "a.mp3", wave(LENGTH), format="mp3", codec="libmp3lame")
+    lyrics = b"LYRICSBEGIN" + b"la " * 300
+    contents = [tagged + lyrics, tagged + b"TAG" + bytes(125) + tagged, files["bare.mp3"].read_bytes() + lyrics]
+    lengths = load(write_sounds(tmp_path, contents)).lengths.tolist()
+    assert tagged.startswith(b"ID3") and lengths[0] == LENGTH and lengths[1] >= 2 * LENGTH and lengths[2] >= LENGTH
+
+
+def test_ffmpeg_leaves_no_threads_that_a_forked_child_would_wait_for(files):
+    gc.collect()
+    gc.disable()
+    try:
+        before = set(os.listdir("/proc/self/task"))
+        _ffmpeg.decode(str(files["m4a"]))
+        assert set(os.listdir("/proc/self/task")) <= before
+    finally:
+        gc.enable()
 
 
 def test_a_header_cannot_ask_for_any_amount_of_memory(files, tmp_path):

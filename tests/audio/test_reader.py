@@ -166,6 +166,17 @@ def test_a_small_memory_limit_holds_back_the_next_batches(tmp_path):
         ("data/0001/sound.wav\ndata/0000/sound.wav\n", {}, [-1, -1]),
         ("data/0001/sound.wav IT'S LATE\ndata/0000/sound.wav É\n", {"transcripts": True}, ["IT'S LATE", "É"]),
         (
+            "data/0001/sound.wav \"Go to #5\ndata/0000/sound.wav 3 o'clock\n",
+            {"transcripts": True},
+            ['"Go to #5', "3 o'clock"],
+        ),
+        (
+            'id\tpath\tsentence\na\tdata/0001/sound.wav\t"No," I said\nb\tdata/0000/sound.wav\t"A ""B"""\n',
+            {"transcripts": True, "columns": ("path", "sentence")},
+            ['"No," I said', 'A "B"'],
+        ),
+        ("path text\ndata/0001/sound.wav a b\ndata/0000/sound.wav 1 c\n", {"transcripts": True}, ["a b", "1 c"]),
+        (
             'id,path,text\na,data/0001/sound.wav,"Yes, 2."\nb,data/0000/sound.wav,\n',
             {"transcripts": True, "columns": ("path", "text")},
             ["Yes, 2.", ""],

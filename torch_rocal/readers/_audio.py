@@ -18,9 +18,16 @@ from torch_rocal.readers._image_folder import class_folders
 from torch_rocal.readers._list_parser import Column, Kind, Syntax, line_error
 from torch_rocal.readers._paths import PathLike, Paths, Texts, as_list, pack
 
-EXTENSIONS = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".aif", ".aiff", ".sph", ".wma")
+EXTENSIONS = (
+    *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".m4b", ".aac", ".mka"),
+    *(".aif", ".aiff", ".aifc", ".sph", ".wma", ".au", ".rf64", ".wv"),
+)
+_IF_NAMED = (*EXTENSIONS, ".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".wmv", ".ogv")  # With videos.
 
-_SOUNDS = Kind("sounds", "|".join(ending[1:] for ending in EXTENSIONS), "audio|sound|wav|clip")
+_SOUNDS, _SPEECH = (
+    Kind("sounds", "|".join(ending[1:] for ending in _IF_NAMED), "audio|sound|wav|clip", has_prose=has_prose)
+    for has_prose in (False, True)
+)
 
 
 class Audio(Stored):
@@ -95,7 +102,8 @@ class Audio(Stored):
         folders, given = lists.list_folders(files, root), None if classes is None else lists.checked_classes(classes)
         targets = _Transcripts() if transcripts else lists.Labels(given, _SOUNDS)
         options = (tuple(syntax), given, transcripts)
-        index = cached("sounds", files, options, lambda scan: lists.index_lists(files, syntax, _SOUNDS, targets, scan))
+        kind = _SPEECH if transcripts else _SOUNDS
+        index = cached("sounds", files, options, lambda scan: lists.index_lists(files, syntax, kind, targets, scan))
         self.classes = list(Texts(index["classes"]))
         self.targets = Texts(index["targets"]) if transcripts else index["targets"]
         self._paths = lists.RootedPaths(index["paths"], folders, index["ends"])
@@ -145,4 +153,4 @@ def _kind_of(path: str) -> str:
         return "folders"
     if not os.path.isfile(path):
         raise FileNotFoundError(f"{path} is no folder and no file")
-    return "sound files" if path.lower().endswith(EXTENSIONS) else "lists"
+    return "sound files" if path.lower().endswith(_IF_NAMED) else "lists"

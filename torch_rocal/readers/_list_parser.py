@@ -31,10 +31,13 @@ _IF_A_TITLE = 'start it with "# " if it is a title or a note'
 
 
 class Kind:
-    """What a list names. The endings of such files, and the headings of their column, show where the paths are."""
+    """What a list names. The endings of such files, and the headings of their column, show where the paths are.
 
-    def __init__(self, plural: str, endings: str, headings: str) -> None:
-        self.plural = plural
+    With `has_prose`, its labels are sentences, in which numbers, `#` and stray quotes mean nothing.
+    """
+
+    def __init__(self, plural: str, endings: str, headings: str, *, has_prose: bool = False) -> None:
+        self.plural, self.has_prose = plural, has_prose
         self.ending = re.compile(rf"\.(?:{endings})\Z", re.IGNORECASE)
         self.before_delimiter = re.compile(rf"""\.(?:{endings})["']?(?: *([\t;,|])|\s)""", re.IGNORECASE)
         self.before_space = re.compile(rf"\.(?:{endings})\s", re.IGNORECASE)
@@ -127,6 +130,13 @@ class _Parser:
 
     def _records(self, delimiter: str) -> Iterator[list[str]]:
         """The fields of each row that has any."""
+        if self._kind.has_prose and delimiter in "\t|":  # Speech corpora divide so to need no quoting.
+            rows = ([_unquoted(field.strip()) for field in line.split(delimiter)] for line in self._lines())
+            yield from filter(any, rows)
+            return
+        if self._kind.has_prose and delimiter == _SPACES and self._syntax.columns is None:
+            yield from (list(filter(None, self._split(line.strip()))) for line in self._lines())
+            return
 
         def lines() -> Iterator[str]:
             for line in self._lines():
@@ -253,7 +263,7 @@ class _Parser:
             return words[0], _unquoted(words[1])
         else:
             self._fail(f"cannot tell where the path ends in {line!r}; put it in double quotes, or {_IF_A_TITLE}")
-        if _QUOTED.fullmatch(rest.strip()):
+        if self._kind.has_prose or _QUOTED.fullmatch(rest.strip()):
             return path, _unquoted(rest.strip())
         label = re.split(r"\s#", rest)[0].strip()
         words = label.split()
