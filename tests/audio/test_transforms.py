@@ -160,6 +160,23 @@ def test_other_steps_and_hooks_get_the_batch_and_may_spoil_its_padding():
     assert result.dtype == torch.half and calls == [1]
 
 
+def test_a_step_that_leaves_its_batch_at_odds_is_named():
+    def shorten(sounds):
+        sounds.data = sounds.data[..., :10]
+        return sounds
+
+    with pytest.raises(ValueError, match=r"shorten.* returned, lengths must be whole numbers from 0 to 10"):
+        audio.Compose([shorten])(batch_of([wave(50)]))
+
+
+def test_image_transforms_do_not_take_sounds_for_images():
+    sounds = batch_of([wave(50), wave(40, 2)])
+    with pytest.raises(TypeError, match="no tensor, ImageBatch or EncodedImage"):
+        T.Compose([audio.Downmix()])(sounds)
+    passed, image = T.CenterCrop(2)(sounds, torch.zeros(3, 4, 4))
+    assert passed is sounds and image.shape == (3, 2, 2)
+
+
 def test_autocast_and_compiling_change_nothing():
     step, sounds = FOR_WAVES[0], batch_of(WAVES)
     with torch.autocast("cpu"):

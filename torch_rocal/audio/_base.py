@@ -121,7 +121,7 @@ def run(steps: Sequence[Step], sounds: AudioBatch, random: Random, first: object
                 result = step._transform(sounds._with(sounds.data.float()), random)
                 scratch = step._scratch_bytes(sounds, result)
             elif isinstance(result := step(sounds), AudioBatch) and len(result) == len(sounds):
-                result, scratch = cleared(result), result.data.nbytes
+                result, scratch = cleared(_checked(result, step)), result.data.nbytes
             else:
                 kind = f"{len(result)} sounds" if isinstance(result, AudioBatch) else f"a {type(result).__name__}"
                 raise TypeError(f"the step {step!r} must return an AudioBatch of {len(sounds)} sounds, not {kind}")
@@ -140,6 +140,14 @@ def known_rates(sounds: AudioBatch, step: AudioTransform) -> NDArray[np.int64]:
 def draw(random: Random, count: int) -> NDArray[np.float64]:
     """A row for each sound, in [0, 1)."""
     return random.uniform(count).numpy()
+
+
+def _checked(sounds: AudioBatch, step: Step) -> AudioBatch:
+    """A user's step may have assigned to one attribute and forgotten the others."""
+    try:
+        return AudioBatch(sounds.data, sounds.lengths, sounds.sample_rates, sounds.channels)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"in the AudioBatch that the step {step!r} returned, {error}") from None
 
 
 def _has_hooks(module: torch.nn.Module) -> bool:

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 from torch.utils import _pytree as pytree
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from torch_rocal.transforms._nesting import HoldsNoImages
+
 Counts = int | Sequence[int] | NDArray[np.integer] | torch.Tensor
 
 MAX_RATE = 2**31 - 1
 _FIELDS = ("data", "lengths", "sample_rates", "channels")
 
 
-class AudioBatch:
+class AudioBatch(HoldsNoImages):
     """Waveforms or spectrograms, padded to the longest and to the most channels.
 
     `batch[i]` is a view of sound `i` without its padding. In what loaders and transforms give, the padding is zero.

@@ -14,8 +14,12 @@ from torch_rocal._targets.values import MASK, kind_of, unwrap, wrap_like
 Getter = Callable[[Any], Any]
 
 
+class HoldsNoImages:
+    """A pytree node whose tensors are not to be taken for images or labels."""
+
+
 def is_leaf(value: object) -> bool:
-    return isinstance(value, ImageBatch | EncodedImage | Placeholder)
+    return isinstance(value, ImageBatch | EncodedImage | Placeholder | HoldsNoImages)
 
 
 def flatten(sample: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
