@@ -197,3 +197,8 @@ def test_a_loader_is_shown_with_its_batch_transform_and_left_as_it_was(tmp_path,
 def test_what_cannot_be_shown_is_refused(source, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         preview(source, **options)
+
+
+def test_a_sheet_that_would_be_too_large_is_refused_before_it_is_drawn():
+    with pytest.raises(ValueError, match="lower count or size"):
+        preview(torch.zeros(2, 3, 4, 4), size=100_000)

@@ -187,6 +187,8 @@ def test_sounds_are_decoded_from_folders_and_lists(check, tmp_path, capsys):
     assert result["bad"] == [{"sample": str(tmp_path / "c.wav"), "cause": "the file is cut short"}]
     (tmp_path / "list.csv").write_text("a.wav,yes\nb.flac,no\nb.flac,no\n")
     assert check(tmp_path / "list.csv")["durations"] == {"min": 0.25, "median": 0.25, "max": 1, "total": 1.5}
+    (tmp_path / "list.txt").write_text("a.wav gate number 9\nb.flac 12\n")
+    assert check(tmp_path / "list.txt")["samples"] == 2
     assert main(["check", str(tmp_path / "a.wav")]) == 0
     assert "Durations: 1 to 1 s" in capsys.readouterr().out
     assert main(["preview", str(tmp_path), "-o", str(tmp_path / "grid.png")]) == 1
@@ -326,3 +328,9 @@ def test_an_interrupted_check_prints_what_it_has(tmp_path, monkeypatch, capsys):
     assert main(["check", str(tmp_path)]) == 130
     lines = capsys.readouterr().err.splitlines()
     assert lines[-2].startswith(f"{paths[2]}: ") and lines[-1] == "Interrupted after 3 samples, with 1 bad."
+
+
+def test_a_factory_sees_no_arguments_and_cannot_end_the_check_as_passed(own_module, capsys):
+    own_module("import sys\ndef make():\n    sys.exit(len(sys.argv) - 1)\n")
+    assert main(["check", "mine:make"]) == 1
+    assert capsys.readouterr().err.endswith("mine.py:3: 0\n")

@@ -1,5 +1,6 @@
 import ast
 import csv
+import gzip
 import json
 import math
 import os
@@ -326,3 +327,15 @@ def test_the_module_stands_alone():
     imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     imported += [name.name for node in nodes if isinstance(node, ast.Import) for name in node.names]
     assert "re" in imported and not any(name.startswith("torch") for name in imported)
+
+
+def test_a_compressed_log_is_read_or_refused(tmp_path, capsys):
+    whole, logs = gzip.compress(PROFILE.encode()), tmp_path / "logs"
+    arguments = ["gemm-sizes", str(logs), "-o", str(tmp_path / "sizes")]
+    logs.mkdir()
+    (logs / "a.gz").write_bytes(whole)
+    assert main(arguments) == 0 and "1 profile" in capsys.readouterr().out
+    assert main([*arguments, "--name", "."]) == 1 and "takes a pattern" in capsys.readouterr().err
+    for name, cause in (("c.xz", "is compressed"), ("b.gz", "is damaged")):
+        (logs / name).write_bytes(whole[:-9])
+        assert main(arguments) == 1 and f"{name} {cause}" in capsys.readouterr().err

@@ -24,7 +24,6 @@ def open_dataset(arguments: argparse.Namespace) -> Any:
     if arguments.root is not None:
         raise CommandError(f"--root is for a list or COCO's JSON file, and {arguments.dataset} is neither")
     found = user_code.load(arguments.dataset)
-    found = found() if user_code.is_factory(found) else found
     if not _is_dataset(found):
         kinds = "a dataset, a loader, or a function that makes one without arguments"
         raise CommandError(f"{arguments.dataset} must be {kinds}, but gives a {type(found).__name__}")

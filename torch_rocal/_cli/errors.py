@@ -29,5 +29,5 @@ def reported() -> Iterator[None]:
         yield
     except CommandError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise CommandError(explain(error)) from error

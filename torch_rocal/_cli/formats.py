@@ -74,7 +74,7 @@ def _listed_reader(file: str) -> Any:
     endings = collections.Counter(re.findall(r"\.\w+", start.lower()))
     kinds: dict[Any, tuple[str, ...]] = {
         readers.FileList: EXTENSIONS,
-        readers.Audio: _audio.EXTENSIONS,
+        _sounds: _audio.EXTENSIONS,
         _videos: _video.EXTENSIONS,
     }
     return max(kinds, key=lambda reader: sum(endings[each] for each in kinds[reader]))
@@ -91,6 +91,14 @@ def _images(path: str, first: str) -> Any:
 
 def _videos(path: str | list[str], root: Path | None = None) -> Any:
     return readers.Video(path, CLIP_LENGTH, stride=CLIP_STRIDE, on_short="pad", root=root)
+
+
+def _sounds(lists: list[str], root: Path | None) -> Any:
+    """What cannot be labels may be transcripts."""
+    try:
+        return readers.Audio(lists, root=root)
+    except ValueError:
+        return readers.Audio(lists, root=root, transcripts=True)
 
 
 def _webdataset(path: str, first: str) -> Any:

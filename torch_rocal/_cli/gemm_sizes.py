@@ -7,10 +7,12 @@ For each function, pair of transposes and set of types it writes the sizes, a sc
 import argparse
 import csv
 import dataclasses
+import gzip
 import json
 import math
 import re
 import sys
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -235,6 +237,17 @@ def parse(command: str) -> tuple[str, list[tuple[Gemm, int]]]:
     return kind if products else "passed_over", products
 
 
+def read_lines(log: Path) -> Iterator[str]:
+    if log.suffix in (".bz2", ".xz", ".zst", ".zip"):
+        raise LogError(f"{log} is compressed, and only .gz files are read so; unpack it, or leave it out with --name")
+    opener: Any = gzip.open if log.suffix == ".gz" else open
+    try:
+        with opener(log, "rt", encoding="utf-8", errors="replace", newline="\n") as file:
+            yield from tqdm(file, log.name, unit=" lines", leave=False, disable=None)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise LogError(f"{log} is damaged: {error}") from None
+
+
 @dataclasses.dataclass
 class Collection:
     calls: Counter[Gemm] = dataclasses.field(default_factory=Counter)
@@ -244,16 +257,15 @@ class Collection:
     def read(self, log: Path) -> None:
         counts: Counter[str] = Counter()  # A log repeats a few lines very often, so each is parsed once.
         first: dict[str, int] = {}
-        with log.open(encoding="utf-8", errors="replace", newline="\n") as file:
-            for number, line in enumerate(tqdm(file, log.name, unit=" lines", leave=False, disable=None), 1):
-                if ("MIOpenDriver" not in line and "rocblas" not in line) or line.lstrip().startswith("#"):
-                    continue
-                line = COLOURS.sub("", line)
-                starts = [match.start() for match in START.finditer(line)]  # Ranks may write into each other's lines.
-                for start, end in zip(starts, [*starts[1:], None], strict=False):
-                    command = line[start:end].partition("\r")[0].strip()
-                    counts[command] += 1
-                    first.setdefault(command, number)
+        for number, line in enumerate(read_lines(log), 1):
+            if ("MIOpenDriver" not in line and "rocblas" not in line) or line.lstrip().startswith("#"):
+                continue
+            line = COLOURS.sub("", line)
+            starts = [match.start() for match in START.finditer(line)]  # Ranks may write into each other's lines.
+            for start, end in zip(starts, [*starts[1:], None], strict=False):
+                command = line[start:end].partition("\r")[0].strip()
+                counts[command] += 1
+                first.setdefault(command, number)
         for command, count in counts.items():
             try:
                 kind, products = parse(command)
@@ -304,6 +316,8 @@ def as_yaml(value: object) -> str:
 def find_logs(paths: list[Path], name: str | None, output: Path) -> list[Path]:
     if name is not None and not any(path.is_dir() for path in paths):
         raise LogError("--name chooses among the files of a folder, and no folder was given")
+    if name is not None and not Path(name).parts:
+        raise LogError(f"--name takes a pattern such as '*.log', not {name!r}")
     logs: dict[Path, Path] = {}
     for path in paths:
         if path.resolve() == output.resolve():

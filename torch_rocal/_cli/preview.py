@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
         source = datasets.open_dataset(arguments)
         if not isinstance(source, torch.utils.data.DataLoader):
             source = DataLoader(source)
-        if isinstance(source.dataset, readers.Audio):
+        if isinstance(source.dataset, readers.Audio):  # Before it is given a recipe for images.
             raise CommandError(f"{arguments.dataset} has sounds, and only images and clips can be drawn")
         if arguments.device and not isinstance(source, DataLoader):
             raise CommandError(f"--device means nothing to {arguments.dataset}, which is a stock loader")
@@ -72,8 +72,7 @@ def make_transform(recipe: str) -> Any:
         return T.Compose(RECIPES[recipe]())
     if not user_code.is_reference(recipe):
         raise CommandError(f"there is no recipe {recipe!r}; choose from {', '.join(RECIPES)}, or pass module:attribute")
-    found = user_code.load(recipe)
-    transform = found() if user_code.is_factory(found) else found
+    transform = user_code.load(recipe)
     if not callable(transform):
         raise CommandError(f"{recipe} gives a {type(transform).__name__}, not a transform")
     return transform

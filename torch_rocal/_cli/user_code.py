@@ -1,11 +1,13 @@
 """Finds what `module:attribute` or `file.py:attribute` names."""
 
+import contextlib
 import functools
 import importlib
 import inspect
 import os
 import re
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from torch_rocal._cli.errors import CommandError
@@ -18,7 +20,10 @@ def is_reference(text: str) -> bool:
 
 
 def load(reference: str) -> Any:
-    """A module is looked for in the current folder first, and a file's neighbours in its own."""
+    """The attribute, or what it makes if it is a function or a class that needs no arguments.
+
+    A module is looked for in the current folder first, and a file's neighbours in its own.
+    """
     name, _, attribute = reference.rpartition(":")
     folder, file = os.getcwd(), None
     if name.endswith(".py"):
@@ -27,23 +32,32 @@ def load(reference: str) -> Any:
             raise CommandError(f"{name} does not exist")
         folder, name = os.path.split(file.removesuffix(".py"))
     sys.path.insert(0, folder)  # It stays, for workers and late imports.
-    arguments, sys.argv = sys.argv, [name]  # A script may parse them as it is imported.
     try:
-        module = importlib.import_module(name)
+        with _without_arguments(name):
+            module = importlib.import_module(name)
     except SystemExit as stop:
         raise CommandError(f"{name} exits when it is imported; guard its work with __name__ == '__main__'") from stop
-    finally:
-        sys.argv = arguments
     if file and os.path.realpath(getattr(module, "__file__", None) or "") != os.path.realpath(file):
         raise CommandError(f"another module is already called {name}; rename {file}")
     try:
-        return functools.reduce(getattr, attribute.split("."), module)
+        found = functools.reduce(getattr, attribute.split("."), module)
     except AttributeError:
         raise CommandError(f"{name} has no attribute {attribute!r}") from None
+    with _without_arguments(name):
+        return found() if _is_factory(found) else found
 
 
-def is_factory(value: object) -> bool:
-    """Whether it is a function or a class that needs no arguments."""
+@contextlib.contextmanager
+def _without_arguments(name: str) -> Iterator[None]:
+    """A script may parse the command line, which is ours."""
+    arguments, sys.argv = sys.argv, [name]
+    try:
+        yield
+    finally:
+        sys.argv = arguments
+
+
+def _is_factory(value: object) -> bool:
     if not (inspect.isroutine(value) or isinstance(value, type | functools.partial)):
         return False
     try:

@@ -12,6 +12,7 @@ from torch_rocal._preview.samples import Sample
 from torch_rocal.readers._columns import NO_LABEL
 
 SMALLEST_SIZE = 32
+MOST_PIXELS = 178_956_970  # Pillow would not open a larger sheet.
 GAP, CAPTION_HEIGHT, TAG_HEIGHT, FONT_SIZE = 6, 18, 16, 12
 BACKGROUND, TEXT = (32, 32, 32), (235, 235, 235)
 MASK_OPACITY = 0.45
@@ -23,6 +24,8 @@ Names = dict[int, str]
 
 
 def draw(samples: list[Sample], pictures: list[list[Image.Image]], names: Names, size: int) -> Image.Image:
+    if (count := sum(map(len, pictures))) * size**2 > MOST_PIXELS:
+        raise ValueError(f"{count} pictures of size {size} could take over {MOST_PIXELS:,} pixels; lower count or size")
     font = ImageFont.load_default(FONT_SIZE)
     rows = [
         [_tile(image, sample, names, size, font) for image in own]

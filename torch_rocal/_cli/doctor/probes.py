@@ -71,7 +71,7 @@ def _decode(progressive: bool, device: torch.device) -> Results:
     with contextlib.closing(DataLoader(readers.External(files), len(files), device=device)) as loader:
         [(images, _)] = loader
         if left := loader.stats()["decoded_on_host"]:  # Pillow would hide the fault.
-            raise RuntimeError(f"the decoder gave up on {left} of {len(files)} sound files")
+            raise RuntimeError(f"the decoder gave up on {left} of {len(files)} good files")
     return list(images)
 
 
