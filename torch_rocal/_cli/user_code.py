@@ -40,7 +40,7 @@ def load(reference: str) -> Any:
     if file and os.path.realpath(getattr(module, "__file__", None) or "") != os.path.realpath(file):
         raise CommandError(f"another module is already called {name}; rename {file}")
     try:
-        found = functools.reduce(getattr, attribute.split("."), module)
+        found: Any = functools.reduce(getattr, attribute.split("."), module)
     except AttributeError:
         raise CommandError(f"{name} has no attribute {attribute!r}") from None
     with _without_arguments(name):

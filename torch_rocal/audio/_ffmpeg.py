@@ -111,7 +111,8 @@ def _as_floats(frame: Any) -> NDArray[np.float32]:
     values = np.empty((frame.samples, channels), np.float32)
     if frame.format.is_planar:
         for channel in range(channels):  # From eight channels on, `frame.planes` may count too many.
-            values[:, channel] = np.frombuffer(AudioPlane(frame, channel), dtype, frame.samples)
+            plane: Any = AudioPlane(frame, channel)
+            values[:, channel] = np.frombuffer(plane, dtype, frame.samples)
     else:
         values[:] = np.frombuffer(frame.planes[0], dtype, values.size).reshape(values.shape)
     if dtype.kind == "u":
