@@ -1,5 +1,7 @@
 """The pass that takes crops and flips, a resize, more crops and flips, a padding, and pointwise steps on 8 bits."""
 
+from typing import Any
+
 import torch
 
 from torch_rocal._batch import ImageBatch, Images, parts_of
@@ -7,7 +9,7 @@ from torch_rocal._ops import ops
 from torch_rocal._plan.geometry import Choose
 from torch_rocal._plan.passes import Pass, copy
 from torch_rocal._plan.pointwise import Pointwise
-from torch_rocal._plan.tables import cached_when_eager
+from torch_rocal._plan.tables import cached_when_eager, repeat_row
 
 
 @cached_when_eager
@@ -17,6 +19,11 @@ def levels_after(steps: tuple[Pointwise, ...], channels: int, dtype: torch.dtype
     for function, arguments in steps:
         values = function(values, *arguments)
     return values[:, 0].contiguous()
+
+
+@cached_when_eager
+def _whole_views(size: Any, count: int) -> torch.Tensor:
+    return ops().whole_views(repeat_row(size, count))
 
 
 class Resampling(Pass):
@@ -44,7 +51,10 @@ class Resampling(Pass):
         return 0 if self.source_dtype in (torch.uint8, torch.float32) else 8 * self.channels
 
     def current_views(self) -> torch.Tensor:
-        return ops().whole_views(self.sizes) if self.views is None else self.views
+        if self.views is not None:
+            return self.views
+        is_dense = self.size is not None and not torch.compiler.is_compiling()
+        return _whole_views(self.size, self.sizes.shape[0]) if is_dense else ops().whole_views(self.sizes)
 
     def footprints(self) -> torch.Tensor:
         return ops().view_footprints(self.current_views(), self.filter or "nearest", self.padding or "constant")

@@ -34,11 +34,15 @@ def crop(images: Pending, boxes: torch.Tensor, size: tuple[int, int] | None) -> 
 
 
 def center_crop(images: Pending, size: tuple[int, int]) -> None:
+    if images.size is not None and images.where is None and not torch.compiler.is_compiling():
+        down, across = images.size[0] - size[0], images.size[1] - size[1]
+        if down >= 0 and across >= 0:  # One box serves all, with no work on tensors.
+            return images.crop(repeat_row((_centred(down), _centred(across), *size), len(images)), size)
     sizes = repeat_row(size, len(images))
     crop(images, torch.cat([_centred(images.sizes - sizes), sizes], dim=1), size)
 
 
-def _centred(margins: torch.Tensor) -> torch.Tensor:
+def _centred(margins: Length) -> Length:
     """Torchvision rounds half of a crop's margin to even, and half of a padding toward zero."""
     return (margins + ((margins < 0) | ((margins & 2) != 0))) >> 1
 

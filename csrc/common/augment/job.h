@@ -51,12 +51,13 @@ enum class Op : int32_t {
   kFog,
 };
 
-// How a stage gets its pixels. Each has a kernel.
-enum Family { kCopy, kPlain, kWarp, kFilter, kFamilies };
+// How a stage gets its pixels. Each has a kernel. A light stage is a plain one with only light steps, or none.
+enum Family { kLight, kPlain, kWarp, kFilter, kFamilies };
 
 TR_INLINE constexpr Family family_of(Op op) {
   return op <= Op::kJitter ? kWarp : op <= Op::kSharpen ? kFilter : kPlain;
 }
+TR_INLINE constexpr bool is_light(Op op) { return op == Op::kLinear || op == Op::kNormalize; }
 TR_INLINE constexpr bool needs_summary(Op op) { return op >= Op::kContrast && op <= Op::kEqualize; }
 TR_INLINE constexpr bool starts_stage(Op op) { return op <= Op::kEqualize; }
 

@@ -184,13 +184,14 @@ TR_INLINE void add_effect(const Step& step, Pixels<kCount>& pixels) {
 }
 
 // A warp or a filter has been done by now, but not yet rounded.
-template <int kCount>
+template <bool kOnlyLight = false, int kCount>
 TR_INLINE void run_steps(const Batch& batch, const Stage& stage, Pixels<kCount>& pixels) {
   const Step* steps = batch.steps + stage.first_step;
   const uint32_t count = stage.steps;
   TR_NO_UNROLL
   for (uint32_t number = 0; number < count; ++number) {
     const Step& step = steps[number];
+    if (kOnlyLight && !is_light(step.op)) continue;  // Which lets the compiler drop all the others.
     if (step.op <= Op::kPermute) {
       change_colors(step, batch.summaries + stage.first_summary, pixels);
     } else if (step.op >= Op::kErase && step.op <= Op::kBlend) {

@@ -10,9 +10,9 @@ TR_DEVICE Pixels<kQuad> quad_in_rows(const Image& image, uint32_t tile) {
   return {{}, int32_t(number / across), int32_t(number % across * kQuad)};
 }
 
-// Without steps it needs few registers, so that more loads are on their way at once.
-template <bool kHasSteps>
-__global__ void __launch_bounds__(kThreads, kHasSteps ? 5 : 6) plain_kernel(Batch batch, Tasks tasks) {
+// With only light steps it needs few registers, so that more loads are on their way at once.
+template <bool kOnlyLight>
+__global__ void __launch_bounds__(kThreads, kOnlyLight ? 6 : 5) plain_kernel(Batch batch, Tasks tasks) {
   const Task task = tasks.of(blockIdx.x);
   const Stage& stage = batch.stages[task.job];
   TR_NO_UNROLL
@@ -20,19 +20,19 @@ __global__ void __launch_bounds__(kThreads, kHasSteps ? 5 : 6) plain_kernel(Batc
     Pixels<kQuad> quad = quad_in_rows(stage.output, tile);
     if (!lies_in(stage.output, quad)) return;
     load(stage.source, quad);
-    if constexpr (kHasSteps) run_steps(batch, stage, quad);
+    run_steps<kOnlyLight>(batch, stage, quad);
     store(stage.output, quad);
   }
 }
 
 }  // namespace
 
-void run_copies(const Batch& batch, const Tasks& tasks, hipStream_t stream) {
-  launch(plain_kernel<false>, tasks.count, kThreads, 0, stream, batch, tasks);
+void run_light(const Batch& batch, const Tasks& tasks, hipStream_t stream) {
+  launch(plain_kernel<true>, tasks.count, kThreads, 0, stream, batch, tasks);
 }
 
 void run_plain(const Batch& batch, const Tasks& tasks, hipStream_t stream) {
-  launch(plain_kernel<true>, tasks.count, kThreads, 0, stream, batch, tasks);
+  launch(plain_kernel<false>, tasks.count, kThreads, 0, stream, batch, tasks);
 }
 
 }  // namespace torch_rocal::augment

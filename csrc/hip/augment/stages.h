@@ -7,7 +7,7 @@
 namespace torch_rocal::augment {
 
 void summarize(const Batch& batch, const Round& round, hipStream_t stream);
-void run_copies(const Batch& batch, const Tasks& tasks, hipStream_t stream);
+void run_light(const Batch& batch, const Tasks& tasks, hipStream_t stream);
 void run_plain(const Batch& batch, const Tasks& tasks, hipStream_t stream);
 void run_warps(const Batch& batch, const Tasks& tasks, hipStream_t stream);
 void run_filters(const Batch& batch, const Tasks& tasks, hipStream_t stream);

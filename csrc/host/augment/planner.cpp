@@ -49,6 +49,46 @@ Image image_in(const Operand& operand, int64_t index, int64_t sample, bool is_wr
           arrangement_of(operand, placement, whole, is_written)};
 }
 
+// Finds an operand's images. One that is laid out like the one before, as in a dense batch, needs few checks.
+class Finder {
+ public:
+  Finder(const Operand* operand, bool is_written) : operand_(operand), is_written_(is_written) {}
+
+  const Image& find(int64_t index, int64_t sample) {
+    const Images& images = operand_->images;
+    const Placement& placement = images.placements[index];
+    const bool is_alike = images.sizes[index] == size_ && placement.strides[kDown] == placement_.strides[kDown] &&
+                          placement.strides[kAcross] == placement_.strides[kAcross] &&
+                          placement.channel_stride == placement_.channel_stride;
+    if (is_alike && placement.offset >= placement_.offset && placement.offset <= last_offset_ &&
+        (placement.offset - placement_.offset) % kQuad == 0) {
+      image_.origin = operand_->buffer + placement.offset * bytes_in(image_.type);
+      return image_;
+    }
+    image_ = image_in(*operand_, index, sample, is_written_);
+    size_ = images.sizes[index], placement_ = placement;
+    // With a sample to spare, which four bytes a pixel may touch.
+    const int64_t reach = greater<int64_t>(image_.strides[kDown], 0) * (image_.height - 1) +
+                          greater<int64_t>(image_.strides[kAcross], 0) * (image_.width - 1) +
+                          greater<int64_t>(placement.channel_stride, 0) * (image_.channels - 1) + 1;
+    last_offset_ = images.extent - 1 - reach;
+    return image_;
+  }
+
+ private:
+  const Operand* operand_;
+  const bool is_written_;
+  Size size_{-1, -1};
+  Placement placement_{};
+  int64_t last_offset_ = 0;
+  Image image_{};
+};
+
+struct Finders {
+  Finder source, output, other;
+  int64_t back;  // How many images before its own an image's partner is.
+};
+
 // It has no memory yet.
 Image scratch_image(const Context& context) {
   const int64_t pitch = round_up(context.size.width, kQuad);
@@ -71,17 +111,17 @@ uint32_t parts_of(const Image& image) {
   return lesser(ceil_div(tiles_in(image), kTilesInPart), kMostParts);
 }
 
-Image other_image(const Request& request, int64_t index, const Context& context) {
+const Image& other_image(const Request& request, Finders& finders, int64_t index, const Context& context) {
   require(request.other != nullptr, "a step needs a second batch, and none was given");
   const int64_t count = int64_t(request.other->images.sizes.size());
-  const int64_t partner = (index - request.shift % count * request.frames % count + count) % count;
+  const int64_t partner = index - finders.back + (index < finders.back ? count : 0);
   const Size size = request.other->images.sizes[partner];
   if (size != context.size) {
     refuse_image(context.image, "has " + size_text(context.size.height, context.size.width) +
                                     " pixels, but the one to combine it with has " +
                                     size_text(size.height, size.width));
   }
-  return image_in(*request.other, partner, context.image);
+  return finders.other.find(partner, context.image);
 }
 
 // Returns false if the row changes nothing.
@@ -100,9 +140,9 @@ bool lower(const Table& table, int64_t index, Context& context, Step& step) {
   return table.choices[size_t(row[0]) - 1](arguments, context, step);
 }
 
-void plan_program(const Request& request, int64_t index, Plan& plan) {
+void plan_program(const Request& request, Finders& finders, int64_t index, Plan& plan) {
   const int64_t sample = index / request.frames;
-  const Image source = image_in(request.source, index, sample), output = image_in(request.output, index, sample, true);
+  const Image &source = finders.source.find(index, sample), &output = finders.output.find(index, sample);
   Context context{sample,
                   int32_t(index % request.frames),
                   request.source.images.sizes[index],
@@ -132,7 +172,7 @@ void plan_program(const Request& request, int64_t index, Plan& plan) {
       plan.summaries += stage.summaries = parts_of(stage.source);
     }
     if (step.op == Op::kDisplace || step.op == Op::kPaste || step.op == Op::kBlend) {
-      stage.other = other_image(request, index, context);
+      stage.other = other_image(request, finders, index, context);
     }
     plan.steps.push_back(step);
     ++stage.steps;
@@ -152,7 +192,10 @@ Plan make_plan(const Request& request) {
   plan.programs.reserve(count);
   plan.stages.reserve(2 * count);
   plan.steps.reserve(count * request.tables.size());
-  for (size_t index = 0; index < count; ++index) plan_program(request, int64_t(index), plan);
+  const auto images = int64_t(greater<size_t>(count, 1));
+  const int64_t back = (request.shift % images * request.frames % images + images) % images;
+  Finders finders{{&request.source, false}, {&request.output, true}, {request.other, false}, back};
+  for (size_t index = 0; index < count; ++index) plan_program(request, finders, int64_t(index), plan);
   return plan;
 }
 
@@ -176,11 +219,15 @@ Schedule::Schedule(Plan& plan, Buffer& lists) : plan_(plan), lists_(lists) {
   }
   for (uint32_t round = 0; round < depth; ++round) {
     Work parts, wholes, tiles[kFamilies];
+    for (Work& work : tiles) work.reserve(plan.programs.size());
     for (const Program& program : plan.programs) {
       if (round >= program.stages) continue;
       const uint32_t number = program.first_stage + round;
       const Stage& stage = plan.stages[number];
-      const Family family = stage.steps == 0 ? kCopy : family_of(plan.steps[stage.first_step].op);
+      const Step* steps = plan.steps.data() + stage.first_step;
+      const bool are_light =
+          std::all_of(steps, steps + stage.steps, [](const Step& step) { return is_light(step.op); });
+      const Family family = are_light ? kLight : family_of(steps->op);
       tiles[family].emplace_back(number, ceil_div(tiles_in(stage.output), kBlockTiles));
       if (stage.summaries == 0) continue;
       parts.emplace_back(number, stage.summaries);
