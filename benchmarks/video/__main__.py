@@ -59,7 +59,7 @@ def rate_of(batches: Iterator[torch.Tensor], seconds: float, multiple_of: int) -
 
 
 def random_clips(folder: Path, batch_size: int, seconds: float, more_peers: bool) -> Rates:
-    """Our windows are whole epochs, and the stock loader's are whole rounds of its workers."""
+    """Both have one long epoch. A window is whole rounds of the stock loader's workers, and twice that for ours."""
     device, transform = default_device(), training_transform(torch.float32)
     reader = readers.Video(folder, peers.CLIP_LENGTH, transform=transform, random_clip=True)
 
@@ -70,8 +70,8 @@ def random_clips(folder: Path, batch_size: int, seconds: float, more_peers: bool
     def threads(on_hardware: bool) -> float:
         return median(lambda: peers.clips_on_threads(reader.files, seconds, on_hardware=on_hardware))
 
-    with closing(DataLoader(reader, batch_size, shuffle=True, device=device, seed=0)) as loader:
-        rates = {"torch_rocal": rate_of(endless_images(loader), seconds, len(loader))}
+    with closing(DataLoader(reader, batch_size, sampler=peers.endless(reader), device=device, seed=0)) as loader:
+        rates = {"torch_rocal": rate_of(endless_images(loader), seconds, 2 * usable_cores())}
     rates["PyAV + torchvision"] = stock(False)
     if more_peers:
         rates["the same, normalising on the device"] = stock(True)

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -49,16 +49,19 @@ class StockClips(torch.utils.data.Dataset):
         return self.transform(torch.from_numpy(np.stack([frame.to_ndarray() for frame in frames])).permute(0, 3, 1, 2))
 
 
+def endless(dataset: Sized) -> torch.utils.data.Sampler:
+    """An epoch of a few hundred files would be mostly its start and its end."""
+    return torch.utils.data.RandomSampler(dataset, num_samples=2**40)
+
+
 def stock_batches(
     paths: Sequence[str], batch_size: int, device: torch.device, *, normalizes_on_device: bool
 ) -> Iterator[torch.Tensor]:
-    """One endless epoch, so that the workers never pause."""
     steps = [v2.RandomResizedCrop(CROP_SIZE), v2.RandomHorizontalFlip()]
     floats = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
     dataset = StockClips(paths, v2.Compose(steps if normalizes_on_device else steps + floats))
-    sampler = torch.utils.data.RandomSampler(dataset, num_samples=2**40)
     options: dict[str, Any] = {"num_workers": usable_cores(), "pin_memory": device.type == "cuda"}
-    for clips in torch.utils.data.DataLoader(dataset, batch_size, sampler=sampler, **options):
+    for clips in torch.utils.data.DataLoader(dataset, batch_size, sampler=endless(dataset), **options):
         clips = clips.to(device, non_blocking=True)
         yield v2.Compose(floats)(clips) if normalizes_on_device else clips
 
