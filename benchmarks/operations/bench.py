@@ -52,6 +52,9 @@ class Bench:
 
         images, *others = self._inputs(operation, dtype)
         transform = operation.torchvision(v2, Case(self.size, images.dtype))
+        if operation.torchvision_in_pairs:
+            pairs = itertools.cycle(zip(images.split(2), others[0].split(2), strict=True))
+            return self._peer(lambda: transform(*next(pairs)), operation, scale=-(-len(images) // 2))
         if operation.inputs == "labelled":
             return self._peer(partial(transform, images, *others), operation)
         samples = itertools.cycle((images.cpu() if operation.torchvision_on_host else images).unbind())

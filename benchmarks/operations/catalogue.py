@@ -50,6 +50,7 @@ class Operation:
     dtypes: tuple[str, ...] = ("uint8", "float32")  # Ours.
     torchvision_dtype: str = "uint8"
     torchvision_on_host: bool = False
+    torchvision_in_pairs: bool = False  # Of labelled samples. A call mixes two, and counts for both.
     inputs: Literal["images", "grey", "labelled", "pair"] = "images"
     reads: float = 1.0  # The share of the input that has to be read.
     uneven: bool = False  # The cost of a peer's call depends much on its draws.
@@ -179,6 +180,12 @@ COMBINATIONS = {
         lambda k, c: k.RandomCutMixV2(data_keys=["input", "class"], use_correct_lambda=True),
         inputs="labelled",
         note="torchvision draws once a batch",
+    ),
+    "CutMixEach": shared(
+        lambda t, c: t.CutMix(num_classes=CLASSES),
+        inputs="labelled",
+        torchvision_in_pairs=True,
+        note="torchvision draws for each pair of samples",
     ),
     "RandomApply": shared(lambda t, c: t.RandomApply(_choices(t), 1)),
     "RandomChoice": shared(lambda t, c: t.RandomChoice(_choices(t)), uneven=True),
