@@ -8,11 +8,13 @@ import torch
 from torch_rocal._ops import build, toolchain
 
 TINY = build.Recipe("tiny", ("*.cpp",), (".",), ())
-BUILD_TINY = """
-import ctypes, pathlib, sys
+BUILD_TINY_EIGHT_TIMES = """
+import ctypes, os, pathlib, sys
 from torch_rocal._ops import build
 build.SOURCES = pathlib.Path(sys.argv[1])
-print(ctypes.CDLL(build.build(build.Recipe("tiny", ("*.cpp",), (".",), ()))).answer())
+for _ in range(3):
+    os.fork()
+os.write(1, b"%d\\n" % ctypes.CDLL(build.build(build.Recipe("tiny", ("*.cpp",), (".",), ()))).answer())
 """
 
 
@@ -36,11 +38,10 @@ def test_importing_builds_nothing_and_touches_no_gpu(tmp_path):
 def test_eight_processes_build_once_even_after_a_killed_build(sources):
     (TINY.folder() / "work").mkdir(parents=True)
     (TINY.folder() / "work" / "lock").touch()
-    command = [sys.executable, "-c", BUILD_TINY, sources]
-    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) for _ in range(8)]
-    outputs, messages = zip(*(process.communicate(timeout=300) for process in processes), strict=True)
-    assert outputs == ("42\n",) * 8, messages
-    assert "".join(messages).count("torch_rocal: compiling the tiny library") == 1
+    command = [sys.executable, "-c", BUILD_TINY_EIGHT_TIMES, sources]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)  # Until all have closed the pipes.
+    assert result.stdout == "42\n" * 8, result.stderr
+    assert result.stderr.count("torch_rocal: compiling the tiny library") == 1
 
 
 def test_a_changed_header_or_torch_or_gpu_gets_its_own_build(sources, monkeypatch):
@@ -50,6 +51,15 @@ def test_a_changed_header_or_torch_or_gpu_gets_its_own_build(sources, monkeypatc
     monkeypatch.setattr(torch, "__version__", "9.9")
     folders |= {TINY.folder(), build.Recipe("tiny", TINY.sources, TINY.headers, (), ("gfx942",)).folder()}
     assert len(folders) == 4
+
+
+def test_each_source_is_in_one_unit_and_kernels_of_one_folder_are_apart():
+    for recipe in (build.host_recipe(), build.emulator_recipe()):
+        units = recipe.units()
+        assert sorted(file for unit in units for file in unit) == recipe.source_files()
+        assert len(units) < len(recipe.source_files())
+        assert all(len({file.suffix for file in unit}) == 1 for unit in units)
+        assert all(len({file.parent for file in unit}) == len(unit) for unit in units if unit[0].suffix == ".hip")
 
 
 def test_a_compiler_error_is_shown(sources):

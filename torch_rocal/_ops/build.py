@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import fcntl
 import hashlib
+import itertools
 import json
 import os
 import platform
@@ -12,7 +13,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -20,7 +21,7 @@ import torch
 from torch_rocal._ops import toolchain
 from torch_rocal._ops.toolchain import BuildError
 
-__all__ = ["BuildError", "build", "build_all", "emulator_recipe", "gpu_recipe", "host_recipe"]
+__all__ = ["BuildError", "build", "build_all", "emulator_recipe", "gpu_recipe", "host_recipe", "one_from_each_folder"]
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the sources inside the package; a checkout has them beside it.
@@ -33,6 +34,7 @@ _STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # These change no result. The first two let loops over floats use vectors; the last lets pixels move as whole words.
 _LOOP_FLAGS = ("-fno-trapping-math", "-fno-math-errno", "-fno-strict-aliasing")
 _AVX2_FLAGS = ("-mavx2", "-mbmi", "-mbmi2", "-mlzcnt", "-mfma")
+_OPERATOR_UNITS = 3  # Fewer would save more parsing, but keep a machine with many cores waiting for the longest.
 
 # In a process of its own, so that the user's environment is neither changed nor loaded with the build tools.
 _COMPILE = "import json, sys, torch.utils.cpp_extension as e; e.load(**json.loads(sys.argv[1]), is_python_module=False)"
@@ -51,6 +53,17 @@ class Recipe:
     def source_files(self) -> list[Path]:
         return sorted(file for pattern in self.sources for file in SOURCES.glob(pattern))
 
+    def units(self) -> list[list[Path]]:
+        """The files that are compiled as one. Most kernels and operators take less time than their headers do.
+
+        Host code is not joined: its headers are light, and what is inlined in it should not depend on a neighbour.
+        """
+        files = self.source_files()
+        kernels = [file for file in files if file.suffix == ".hip"]
+        operators = [file for file in files if file.parent == SOURCES / "ops"]
+        joined = [operators[first::_OPERATOR_UNITS] for first in range(min(_OPERATOR_UNITS, len(operators)))]
+        return [*joined, *one_from_each_folder(kernels), *([file] for file in files if file not in kernels + operators)]
+
     def folder(self) -> Path:
         digest = hashlib.sha256(repr((self, _NVCC_FLAGS, platform.machine(), platform.libc_ver())).encode())
         headers = sorted(file for folder in self.headers for file in (SOURCES / folder).rglob("*.h"))
@@ -58,6 +71,14 @@ class Recipe:
             digest.update(file.read_bytes())
         parts = (self.name, f"torch{torch.__version__}", toolchain.back_end(), *self.architectures)
         return _cache() / re.sub(r"[^\w.-]", "_", "-".join((*parts, digest.hexdigest()[:16])))
+
+
+def one_from_each_folder(files: Iterable[Path]) -> list[list[Path]]:
+    """Groups files whose private names cannot clash, given that each folder has a namespace of its own."""
+    folders: dict[Path, list[Path]] = {}
+    for file in sorted(files):
+        folders.setdefault(file.parent, []).append(file)
+    return [[file for file in group if file] for group in itertools.zip_longest(*folders.values())]
 
 
 def host_recipe() -> Recipe:
@@ -132,7 +153,7 @@ def _compile(recipe: Recipe, library: Path, environment: dict[str, str], lock: i
     include = shlex.quote(f"-I{SOURCES}")  # Not among torch's include paths, whose headers it would hipify.
     arguments = {
         "name": library.stem,
-        "sources": [str(_write_stub(source, work, bool(recipe.architectures))) for source in recipe.source_files()],
+        "sources": [str(_write_stub(unit, work, bool(recipe.architectures))) for unit in recipe.units()],
         "extra_cflags": [*recipe.flags, include],
         "extra_cuda_cflags": [] if torch.version.hip else [*_NVCC_FLAGS, include],
         "extra_ldflags": toolchain.link_flags(environment) if recipe.architectures else [],
@@ -156,9 +177,9 @@ def _compile(recipe: Recipe, library: Path, environment: dict[str, str], lock: i
     shutil.rmtree(work, ignore_errors=True)
 
 
-def _write_stub(source: Path, work: Path, for_gpu: bool) -> Path:
+def _write_stub(unit: list[Path], work: Path, for_gpu: bool) -> Path:
     """Torch picks the compiler by suffix, names objects by stem alone, and on ROCm rewrites the sources it is given."""
-    suffix = ".cu" if for_gpu and source.suffix == ".hip" else ".cpp"
-    stub = work / ("_".join(source.relative_to(SOURCES).with_suffix("").parts) + suffix)
-    stub.write_text(f'#include "{source}"\n')
+    suffix = ".cu" if for_gpu and unit[0].suffix == ".hip" else ".cpp"
+    stub = work / ("_".join(unit[0].relative_to(SOURCES).with_suffix("").parts) + suffix)
+    stub.write_text("".join(f'#include "{source}"\n' for source in unit))
     return stub
