@@ -12,11 +12,8 @@ from pictures import jpeg, pillow_image
 from torch_rocal._ops import build
 
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-PATTERNS = [
-    *(f"host/{name}/*.cpp" for name in ("augment", "compress", "jpeg", "resample")),
-    "hip/**/*.hip",
-    "emulator/*.cpp",
-]
+HOST_FOLDERS = ("augment", "compress", "jpeg", "resample", "yuv")
+PROGRAMS = ("decoding", "programs", "frames")
 
 DECODE_ON_GPU = """
 import sys, torch, torch_rocal
@@ -46,30 +43,51 @@ def corpus(count):
     return originals() * 10 + large * 2 + mutations(count, seed=99)
 
 
-def test_host_code_and_emulated_kernels_are_clean_under_asan_and_ubsan(tmp_path):
+@pytest.fixture(scope="module")
+def counts(tmp_path_factory):
+    """Runs one of PROGRAMS, built with the host code and the emulated kernels under ASan and UBSan."""
+    folder = tmp_path_factory.mktemp("sanitized")
     vector_flags = [flag for flag in build.host_recipe().flags if flag.startswith("-m")]
     flags = ["-std=c++17", "-O1", "-g1", "-ffp-contract=off", "-fno-strict-aliasing", "-DTORCH_ROCAL_EMULATOR"]
     flags += ["-Wall", "-Wextra", "-Werror", "-Wno-psabi", f"-I{build.SOURCES}", *vector_flags, *SANITIZE]
-    mains = [Path(__file__).with_name(name) for name in ("decoding.cpp", "programs.cpp")]
-    sources = [*mains, *(file for pattern in PATTERNS for file in build.SOURCES.glob(pattern))]
-    objects = [tmp_path / f"{number}.o" for number in range(len(sources))]
-    commands = [["g++", *flags, "-x", "c++", "-c", source, "-o", o] for source, o in zip(sources, objects, strict=True)]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(subprocess.check_call, commands))
+    host_code = (file for name in HOST_FOLDERS for file in build.SOURCES.glob(f"host/{name}/*.cpp"))
+    units = [[Path(__file__).with_name(f"{name}.cpp")] for name in (*PROGRAMS, "no_signal_stack")]
+    units += [*build.one_from_each_folder(host_code), *build.emulator_recipe().units()]
 
-    def counts(main, *arguments):
-        subprocess.check_call(["g++", *SANITIZE, main, *objects[len(mains) :], "-o", main.with_suffix("")])
+    def compile_unit(number, unit):
+        included = [f"-include{file}" for file in unit[:-1]]
+        subprocess.check_call(["g++", *flags, *included, "-x", "c++", "-c", unit[-1], "-o", folder / f"{number}.o"])
+        return folder / f"{number}.o"
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = list(pool.map(compile_unit, range(len(units)), units))
+
+    def counts(name, *arguments):
+        linked = [objects[PROGRAMS.index(name)], *objects[len(PROGRAMS) :]]
+        subprocess.check_call(["g++", *SANITIZE, *linked, "-o", folder / name])
         # The emulator keeps its fibres until the process ends.
-        environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
-        command = [main.with_suffix(""), *arguments]
+        environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0:use_sigaltstack=0"}
+        command = [folder / name, *arguments]
         result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=400)
         assert result.returncode == 0, result.stderr
         return map(int, result.stdout.split())
 
-    decoded, damaged, declined = counts(objects[0], *write_corpus(tmp_path / "corpus", corpus(800)))
+    return counts
+
+
+def test_decoding_and_resampling_are_clean_under_asan_and_ubsan(counts, tmp_path):
+    decoded, damaged, declined = counts("decoding", *write_corpus(tmp_path / "corpus", corpus(800)))
     assert min(decoded, damaged, declined) > 150
-    ran, refused = counts(objects[1])
+
+
+def test_programs_and_compression_are_clean_under_asan_and_ubsan(counts):
+    ran, refused = counts("programs")
     assert ran > 600 and refused > 100
+
+
+def test_the_conversion_of_frames_is_clean_under_asan_and_ubsan(counts):
+    converted, refused = counts("frames")
+    assert converted > 400 and refused > 50
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
