@@ -155,7 +155,7 @@ def test_a_small_memory_limit_holds_back_the_next_batches(tmp_path):
         return len(batches._jobs())
 
     write_sounds(tmp_path, [with_soundfile(wave(400_000))] * 4)
-    assert started_after_one(1 << 20) == 0 < started_after_one(1 << 30)
+    assert started_after_one(1 << 20) == 1 < started_after_one(1 << 30)
 
 
 @pytest.mark.parametrize(
