@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import shutil
@@ -63,6 +64,17 @@ def data():
 def cjpeg():
     if not shutil.which("cjpeg"):
         pytest.skip("needs libjpeg-turbo's cjpeg")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The imports leave many objects for good, which every full garbage collection would otherwise walk."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_itemcollected(item):

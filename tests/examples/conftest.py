@@ -12,6 +12,19 @@ NO_GPUS = {
     "TORCH_ROCAL_DEVICE_ID": "",
     "TORCH_ROCAL_PCI_BUS_ID": "",
 }
+# Torchrun, with ranks that are forked from it once it has made the slow imports. Each still has a seed of its own.
+FORKING_TORCHRUN = """
+import gc, importlib, os, sys
+gc.disable()
+import numpy, torch, torch.distributed.run as torchrun
+for name in sys.argv[1].split(","):
+    importlib.import_module(name)
+gc.freeze()
+gc.enable()
+launcher = os.getpid()
+os.register_at_fork(after_in_child=lambda: os.getppid() == launcher and (torch.seed(), numpy.random.seed()))
+torchrun.main(["--run-path", "--start-method=fork", *sys.argv[2:]])
+"""
 
 
 @pytest.fixture(scope="session")
@@ -25,12 +38,16 @@ def folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def launch(tmp_path_factory):
-    """Runs a script and returns what it prints. With `ranks`, it runs under torchrun, on the CPU."""
+    """Runs a script and returns what it prints. With `ranks`, it runs under torchrun, on the CPU.
 
-    def launch(script, *arguments, ranks=None):
+    Ranks that are given modules to `share` start much sooner, but skip the interpreter's shutdown.
+    """
+
+    def launch(script, *arguments, ranks=None, share=()):
         command, environment = [sys.executable], os.environ | {"OMP_NUM_THREADS": "1"}
         if ranks:
-            command += ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
+            command += ["-c", FORKING_TORCHRUN, ",".join(share)] if share else ["-m", "torch.distributed.run"]
+            command += [f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
             command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-conf=is_host=true"]
             environment |= NO_GPUS | {"GLOO_SOCKET_IFNAME": "lo"}
         process = subprocess.Popen(

@@ -5,6 +5,7 @@
 Before training step number STEP, the folder OUTPUT is copied to NOTES/killed: that is what a kill would have left.
 """
 
+import gc
 import hashlib
 import json
 import os
@@ -33,6 +34,7 @@ def record(epoch):
 
 
 Epoch.__next__ = record
+gc.set_threshold(100_000)  # The script's imports take most of its time, and collecting garbage slows them.
 sys.argv = sys.argv[4:]
 runpy.run_path(sys.argv[0], run_name="__main__")
 (notes / f"{rank}.json").write_text(json.dumps(batches))

@@ -9,7 +9,13 @@ import pytest
 @pytest.fixture(scope="module")
 def ranks(launch, folders, tmp_path_factory):
     notes = tmp_path_factory.mktemp("fits")
-    launch(Path(__file__).with_name("lightning_fits.py"), folders / "train", notes, ranks=2)
+    launch(
+        Path(__file__).with_name("lightning_fits.py"),
+        folders / "train",
+        notes,
+        ranks=2,
+        share=["torchvision", "lightning"],
+    )
     return [json.loads((notes / f"{rank}.json").read_text()) for rank in range(2)]
 
 

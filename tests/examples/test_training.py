@@ -15,6 +15,7 @@ EPOCHS, STEPS, SAVE_EVERY = 3, 3, 2  # An epoch is 24 files, in batches of 4 on 
 TINY = ["--model=shufflenet_v2_x0_5", "--size=32", "--batch-size=4", "--lr=0.001", f"--save-every={SAVE_EVERY}"]
 # Accelerate and Lightning count steps from the start of the run, and train_imagenet from that of the epoch.
 SAVED_IN_SECOND_EPOCH = {"train_imagenet": 5, "train_lightning": 4, "train_accelerate": 4}
+FRAMEWORKS = {"train_imagenet": [], "train_lightning": ["lightning"], "train_accelerate": ["accelerate"]}
 WEIGHTS = {
     "train_imagenet": lambda output: torch.load(output / "checkpoint.pt", weights_only=True)["model"],
     "train_lightning": lambda output: torch.load(output / "last.ckpt", weights_only=True)["state_dict"],
@@ -29,11 +30,12 @@ class Run:
     printed: str
 
 
-def run_example(launch, name, folders, notes, output, *, ranks, killed_at=-1):
+def run_example(launch, name, folders, notes, output, *, ranks, killed_at=-1, share=()):
     options = [*TINY, f"--epochs={EPOCHS}", f"--output={output}"]
     if name == "train_lightning":
         options.append(f"--devices={ranks or 1}")
-    printed = launch(RECORD, notes, output, killed_at, EXAMPLES / f"{name}.py", folders, *options, ranks=ranks)
+    script = EXAMPLES / f"{name}.py"
+    printed = launch(RECORD, notes, output, killed_at, script, folders, *options, ranks=ranks, share=share)
     batches = [json.loads((notes / f"{rank}.json").read_text()) for rank in range(ranks or 1)]
     return Run(batches, WEIGHTS[name](output), printed)
 
@@ -76,7 +78,7 @@ def test_validation_sees_each_image_once_though_the_ranks_take_unequal_steps(nam
 
 def test_a_run_resumed_in_mid_epoch_equals_an_unbroken_one(launch, name, folders, notes, unbroken, tmp_path):
     output = shutil.copytree(notes / "killed", tmp_path / "output")
-    resumed = run_example(launch, name, folders, tmp_path, output, ranks=2)
+    resumed = run_example(launch, name, folders, tmp_path, output, ranks=2, share=["torchvision", *FRAMEWORKS[name]])
     for rank, whole in zip(resumed.ranks, unbroken.ranks, strict=True):
         assert rank["train"] == whole["train"][SAVED_IN_SECOND_EPOCH[name] :]
     torch.testing.assert_close(resumed.weights, unbroken.weights, rtol=0, atol=0)

@@ -125,8 +125,11 @@ def distance(first, second):
 def test_iou_crops_are_distributed_as_torchvisions(monkeypatch, options):
     count, size = 1500, (60, 90)
     boxes, theirs = annotate(size, 3, 4, "XYWH")["boxes"], []
+    # Torchvision would convert the boxes anew for each of its many trials.
+    reference, corners = v2.RandomIoUCrop(**options), v2.ConvertBoundingBoxFormat("XYXY")(boxes)
     for _ in range(count):
-        crop = v2.RandomIoUCrop(**options).make_params([boxes]) or {"top": 0, "left": 0, "height": 60, "width": 90}
+        with torch.inference_mode():
+            crop = reference.make_params([corners]) or {"top": 0, "left": 0, "height": 60, "width": 90}
         kept = int(crop["is_within_crop_area"].sum()) if "is_within_crop_area" in crop else 3
         theirs.append([crop["top"], crop["left"], crop["height"], crop["width"], kept])
     calls = spy(monkeypatch, Targets, "crop")
