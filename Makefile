@@ -11,6 +11,7 @@ VENV ?= .venv
 # A tool that $(PYTHON) already has is not installed again, so its scripts go on the path too.
 PYTHON_SCRIPTS = $(shell "$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
 IN_VENV = PATH="$(abspath $(VENV))/bin:$$PATH:$(PYTHON_SCRIPTS)"
+COMMA = ,
 NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.hip')
 
 .PHONY: demo test lint format
@@ -36,6 +37,7 @@ $(VENV)/.installed: pyproject.toml
 	"$(PYTHON)" scripts/make_venv.py "$(VENV)"
 	@touch "$@"
 
+# The stem is an extra, or several with commas between them.
 $(VENV)/.installed-%: pyproject.toml
 	"$(PYTHON)" scripts/make_venv.py "$(VENV)" --extra $*
-	@touch "$@" "$(VENV)/.installed"
+	@touch "$@" "$(VENV)/.installed" $(foreach extra,$(subst $(COMMA), ,$*),"$(VENV)/.installed-$(extra)")

@@ -45,7 +45,7 @@ def install(python: Path, extra: str | None) -> None:
     if result.returncode != 0:
         kept = f" torch was held at {torch_version}; if that is the conflict, upgrade it." if torch_version else ""
         sys.exit(f"pip failed: see its message above.{kept}")
-    if extra == "test" and evaluate(python, "import torchvision") is None:
+    if extra and "test" in extra.split(",") and evaluate(python, "import torchvision") is None:
         sys.exit(
             "The tests need torchvision, and the installed one does not load with this torch. Install the matching "
             "build from where torch came from, then try again:\n"
@@ -56,7 +56,7 @@ def install(python: Path, extra: str | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the environment; made if it does not exist")
-    parser.add_argument("--extra", help="an optional-dependencies group of pyproject.toml to install as well")
+    parser.add_argument("--extra", help="optional-dependencies groups of pyproject.toml, separated by commas")
     arguments = parser.parse_args()
 
     python = arguments.folder / "bin" / "python"
