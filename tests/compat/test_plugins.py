@@ -79,14 +79,14 @@ def test_dynamic_shape_leaves_out_the_padding_that_no_sample_needs(root):
     assert [images.shape for [images], _ in iterator] == [(2, 48, 52, 3), (2, 40, 61, 3)]
 
 
-def test_one_hot(root):
+def test_one_hot_counts_from_1_and_puts_0_last(root):
     for kind in (pytorch.ROCALClassificationIterator, generic.ROCALClassificationIterator, tf.ROCALIterator):
-        assert next(kind(corners(root, classes=5)))[1].tolist() == [np.eye(3, 5).tolist()]
-    pipe, array = corners(root, classes=3), np.zeros((3, 3), np.int32)
+        assert next(kind(corners(root, classes=5)))[1].tolist() == [np.eye(5)[[4, 0, 1]].tolist()]
+    pipe, array = corners(root, classes=2), np.zeros((3, 2), np.int32)
     pipe.run()
     pipe.get_one_hot_encoded_labels(array.ctypes.data, pipe._output_memory_type)
-    assert (array.tolist(), pipe._one_hot_encoding, pipe._num_classes) == (np.eye(3).tolist(), True, 3)
-    with pytest.raises(ValueError, match=r"0003/image.jpg has the label 3, but fn.one_hot has the classes 0 to 2"):
+    assert (array.tolist(), pipe._one_hot_encoding, pipe._num_classes) == ([[0, 1], [1, 0], [0, 1]], True, 2)
+    with pytest.raises(ValueError, match=r"0003/image.jpg has the label 3, but fn.one_hot takes only 0 to 2"):
         next(generic.ROCALClassificationIterator(pipe))
 
 

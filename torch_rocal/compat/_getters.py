@@ -146,10 +146,10 @@ class Getters:
         labels = self.get_image_labels()
         if labels.ndim != 1 or labels.dtype != np.int32:
             raise ValueError("fn.one_hot needs one whole number as each sample's label")
-        for place in np.flatnonzero((labels < 0) | (labels >= count))[:1]:
+        for place in np.flatnonzero((labels < 0) | (labels > count))[:1]:
             name = self._store().paths(self._batch().indices)[place]
-            raise ValueError(f"{name} has the label {labels[place]}, but fn.one_hot has the classes 0 to {count - 1}")
-        return torch.from_numpy((labels[:, None] == np.arange(count)).astype(np.int32))
+            raise ValueError(f"{name} has the label {labels[place]}, but fn.one_hot takes only 0 to {count}")
+        return torch.from_numpy(((labels[:, None] - 1) % count == np.arange(count)).astype(np.int32))
 
     def _objects(self) -> Objects:
         if (objects := self._batch().objects) is None:

@@ -11,7 +11,10 @@ _LARGEST_SHARE = 2  # Anchors may reach beyond an image, but those in pixels do 
 
 
 def one_hot(*inputs: Any, num_classes: int = 0, device: str | None = None) -> Placeholder:
-    """Has the iterators give labels of (1, batch size, `num_classes`)."""
+    """Has the iterators give labels of (1, batch size, `num_classes`).
+
+    As in rocAL, labels count from 1: label `k` sets place `k - 1`, and label 0 the last.
+    """
     graph = current_graph()
     graph.check_device(device)
     graph.class_count = integer(num_classes, "num_classes", 1)
