@@ -86,7 +86,7 @@ def test_file_filters(coco, photos):
 @pytest.mark.parametrize("color", [types.BGR, types.GRAY, types.RGB_PLANAR])
 def test_the_colour_formats(color, root, files, photos):
     wanted = {types.BGR: photos[0][..., ::-1], types.RGB_PLANAR: photos[0].transpose(2, 0, 1)}
-    wanted[types.GRAY] = np.array(pillow_image(files[0], "L"))[..., None]
+    wanted[types.GRAY] = np.array(pillow_image(files[0], "L"))[None]
     assert_near(samples(build(lambda: decoded(root, output_type=color), 1).run()[0]), [wanted[color]])
 
 
@@ -145,7 +145,7 @@ def test_the_formats_with_boxes(read, tmp_path, files):
 
 
 @pytest.mark.parametrize(
-    ("color", "shape"), [(types.RGB, (4, 5, 3)), (types.GRAY, (4, 5, 1)), (types.RGB_PLANAR, (3, 4, 5))]
+    ("color", "shape"), [(types.RGB, (4, 5, 3)), (types.GRAY, (1, 4, 5)), (types.RGB_PLANAR, (3, 4, 5))]
 )
 def test_image_raw(color, shape, tmp_path):
     def make(width):

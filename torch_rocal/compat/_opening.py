@@ -92,9 +92,10 @@ def image_source(
     frames: int | None = None,
 ) -> ImageNode:
     """Without `find_sides`, a step that has those must follow."""
-    is_planar = member(color, "the colour format", Color) is Color.RGB_PLANAR
+    is_planar = member(color, "the colour format", Color) in (Color.RGB_PLANAR, Color.GRAY)
     layouts = (Layout.NHWC, Layout.NCHW) if frames is None else (Layout.NFHWC, Layout.NFCHW)
-    source, channels = Source(store, sharding, "RGB" if is_planar else color.name), 1 if color is Color.GRAY else 3
+    source = Source(store, sharding, color.name.removesuffix("_PLANAR"))
+    channels = 1 if color is Color.GRAY else 3
     sides = find_sides or (lambda: scanned_sides(store, SizePolicy.MAX_SIZE))
     return ImageNode(graph, (), layouts[is_planar], torch.uint8, source, channels, frames, sides)
 
