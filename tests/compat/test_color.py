@@ -78,6 +78,22 @@ def test_blend_mixes_two_branches_of_one_decoding(root, photos, device):
     assert_near(through(root, step, device), wanted, 0.501)
 
 
+def test_blend_takes_the_second_with_its_padding_if_the_dimensions_agree(root, photos, device):
+    def define(height):
+        images = decoded(root, max_decoded_height=48, max_decoded_width=61)
+        corners = fn.crop(fn.crop(images, crop=(35, 45)), crop=(height, 61))
+        return fn.blend(images, corners, ratio=0.25), fn.blend(corners, images, ratio=0.25)
+
+    first, second = build(lambda: define(48), 4, device).run()
+    wanted = [0.25 * each for each in photos]
+    for result, photo in zip(wanted, photos, strict=True):
+        result[:35, :45] = photo[:35, :45]
+    assert_near(samples(first), wanted, 0.501)
+    assert_near(samples(second), [each[:35, :45] for each in photos])
+    with pytest.raises(ValueError, match="the one to combine it with has 35 x 45"):
+        build(lambda: define(47), 4, device).run()
+
+
 def test_pixelate_shrinks_and_enlarges(tmp_path):
     [image] = through(coordinates(tmp_path), lambda x: fn.pixelate(x, pixelate_percent=75.0), batch_size=1)
     rows, columns = np.mgrid[:60, :80] // 4 * 4 + 1.5

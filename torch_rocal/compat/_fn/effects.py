@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from torch_rocal._batch import Images
+from torch_rocal._plan.geometry import Fills
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.program import Given
 from torch_rocal.compat._checks import without_effect
@@ -19,14 +20,20 @@ _STREAK = (1, 12)  # The width and height of `transforms.Rain`'s.
 
 @image_function
 def blend(node: ImageNode, other: ImageNode, *, ratio: Param = None) -> Step:
-    """Computes `ratio * first + (1 - ratio) * second`. By default the ratio is drawn from 0.1 to 0.9."""
+    """Computes `ratio * first + (1 - ratio) * second`. By default the ratio is drawn from 0.1 to 0.9.
+
+    The results have the first's sizes. If both have the same `dimensions`, the second is cut or padded to those.
+    """
     kinds = [(each.channels, each.frames, each.dtype) for each in (node, other)]
     if kinds[0] != kinds[1]:
         raise ValueError(f"blend needs the same channels, frames and dtype in both, not {kinds[0]} and {kinds[1]}")
     share = node.graph.streams.parameter(ratio, "ratio", (0.1, 0.9), low=0, high=1)
 
     def apply(images: Pending, keys: torch.Tensor, second: Images) -> None:
-        shares = share(keys)
+        shares, under = share(keys), Pending(second, torch.contiguous_format)
+        if not torch.equal(under.sizes, images.sizes) and node.sides == other.sides:
+            under.pad(torch.hstack([torch.zeros_like(images.sizes), images.sizes]), images.size, "constant", Fills())
+            second = under.finish()
         images.add("blend", shares, 1 - shares, other=Given(second, len(images)))
 
     return Step(apply, Scale.USED)
