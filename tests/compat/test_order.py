@@ -51,6 +51,11 @@ def test_a_shorter_shard_repeats_one_sample_rather_than_take_a_step_less(epochs)
     assert epochs(5, num_shards=2, **PARTIAL) == [[[0, 1, 2, 3, 4], [4]]]
 
 
+def test_an_epoch_with_no_batch_warns(epochs):
+    with pytest.warns(UserWarning, match="an epoch has no batch"):
+        assert epochs(12, **DROP) == [[]]
+
+
 def test_a_shard_moves_on_with_each_epoch_unless_it_sticks(epochs):
     assert [each[0][0] for each in epochs(4, 4, shard_id=1, num_shards=3, stick_to_shard=False)] == [3, 7, 0, 3]
     assert [each[0][0] for each in epochs(4, 2, shard_id=1, num_shards=3)] == [3, 3]

@@ -74,6 +74,22 @@ def test_the_epochs_end(options, wanted, root):
     ] * 2
 
 
+def test_a_device_in_the_place_of_size_only_warns(root):
+    with pytest.warns(UserWarning, match="size='cpu' has no effect"):
+        assert len(list(pytorch.ROCALClassificationIterator(corners(root), "cpu"))) == 2
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_the_iterator_follows_a_pipeline_that_found_no_gpu(root):
+    with pytest.warns(UserWarning, match="runs on the CPU"):
+        pipe = corners(root, 3, None, torch.device("cuda"))
+    with pytest.warns(UserWarning, match="device='cuda' has no effect: torch sees no GPU"):
+        [images], labels = next(pytorch.ROCALClassificationIterator(pipe, device="cuda"))
+    assert (images.is_cpu, labels.tolist()) == (True, [0, 1, 2])
+    with pytest.raises(ValueError, match="no device cuda:1"):
+        pytorch.ROCALClassificationIterator(corners(root), device="gpu:1")
+
+
 def test_dynamic_shape_leaves_out_the_padding_that_no_sample_needs(root):
     iterator = pytorch.ROCALClassificationIterator(build(lambda: decoded(root), 2), dynamic_shape=True)
     assert [images.shape for [images], _ in iterator] == [(2, 48, 52, 3), (2, 40, 61, 3)]

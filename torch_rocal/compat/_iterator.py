@@ -62,8 +62,10 @@ class Batches(Iterator[Any]):
         """The batch is the first `count` samples, which `tensors` are cut to."""
         raise NotImplementedError
 
-    def _limit(self, size: int) -> None:
-        if integer(size, "size") > 0:
+    def _limit(self, size: Any) -> None:
+        if isinstance(size, str):  # rocAL ignores `size`, so scripts get away with a device in its place.
+            warn(f"size={size!r} has no effect: it counts samples, and the device goes by keyword")
+        elif size is not None and integer(size, "size") > 0:
             self._size, self._steps = size, min(self._steps, -(-size // self.batch_size))
 
     def _take_epoch_options(

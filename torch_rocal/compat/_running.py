@@ -7,6 +7,7 @@ import torch
 from torch_rocal._keys import derive_key
 from torch_rocal._loader import DataLoader
 from torch_rocal._loader.iterator import Epoch
+from torch_rocal.compat._checks import warn
 from torch_rocal.compat._order import Order
 from torch_rocal.compat._plan import Batch, Chains, Plan
 
@@ -41,6 +42,8 @@ class Running:
             )
             self.loaders.append(loader)
         self.steps = len(self._orders[0])
+        if not self.steps:
+            warn(f"an epoch has no batch: LAST_BATCH_DROP leaves none of a shard with fewer than {batch_size} samples")
         if len(counts := {source.store.length() for source in plan.views}) > 1:
             raise ValueError(f"the readers of one pipeline must have equally many samples, not {sorted(counts)}")
         if any(len(order) != self.steps for order in self._orders):
