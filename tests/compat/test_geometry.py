@@ -271,6 +271,8 @@ def test_lens_correction(tmp_path):
         (lambda x: fn.rotate(x, dest_width=3), "together"),
         (lambda x: fn.crop_mirror_normalize(x, mean=[1, 2]), "mean has 2 values, but the images have 3"),
         (lambda x: fn.crop_mirror_normalize(x, crop=(4, 4), crop_w=5), "either crop, or"),
+        (lambda x: fn.center_crop(x, crop=4), r"crop must be \(height, width\)"),
+        (lambda x: fn.center_crop(x, crop=[4]), r"crop must be \(height, width\)"),
     ],
 )
 def test_bad_geometry_is_refused(step, message, root):
@@ -286,9 +288,26 @@ def test_bad_geometry_is_refused(step, message, root):
         (lambda x: fn.random_crop(x, allow_no_crop=False), "allow_no_crop=False has no effect"),
         (lambda x: fn.flip(x, device="gpu"), "device='gpu' has no effect"),
         (lambda x: fn.jitter(x, fill_value=1.0), "fill_value=1.0 has no effect"),
+        (lambda x: fn.crop_mirror_normalize(x, crop_pos_y=0.2), "crop_pos_y=0.2 has no effect: there is no crop"),
+        (
+            lambda x: fn.resize(x, resize_shorter=9, scaling_mode=types.SCALING_MODE_NOT_LARGER),
+            "NOT_LARGER has no effect: resize_shorter means types.SCALING_MODE_NOT_SMALLER",
+        ),
+        (
+            lambda x: fn.resize(
+                x, resize_width=9, interpolation_type=types.NEAREST_NEIGHBOR_INTERPOLATION, antialias=True
+            ),
+            "antialias=True has no effect",
+        ),
     ],
 )
 def test_an_argument_that_cannot_be_honoured_warns_at_the_scripts_line(step, message, root):
     with pytest.warns(UserWarning, match=message) as caught:
         through(root, step)
     assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.parametrize("crop", [[], [0], [0, 0]])
+def test_crop_h_and_crop_w_count_if_crop_names_no_size(crop, root, photos):
+    results = through(root, lambda x: fn.crop(x, crop=crop, crop_h=4, crop_w=5))
+    assert_near(results, [each[:4, :5] for each in photos])

@@ -159,6 +159,11 @@ def test_image_raw(color, shape, tmp_path):
         build(lambda: make(6)).run()
 
 
+def test_a_decoder_with_two_folders_warns(root, tmp_path):
+    with pytest.warns(UserWarning, match="the decoder's path has no effect"):
+        build(lambda: decoded(root, path=tmp_path))
+
+
 def test_cifar10(tmp_path):
     records = np.random.randint(10, size=(3, 2, 3073), dtype=np.uint8)
     for name, part in zip(("data_batch_1.bin", "data_batch_2.bin", "test_batch.bin"), records, strict=True):

@@ -1,7 +1,6 @@
 """Checks of arguments that many of rocAL's functions share."""
 
 import enum
-import os
 import sys
 import warnings
 from collections.abc import Collection
@@ -11,14 +10,14 @@ from torch_rocal.transforms._arguments import floats
 
 Member = TypeVar("Member", bound=enum.Enum)
 
-_FOLDER = os.path.dirname(__file__) + os.sep
+_PACKAGE = __name__.rpartition(".")[0] + "."
 _GPU_NAMES = ("gpu", "cuda", "mixed")
 
 
 def warn(message: str) -> None:
     """At the script's own line, however deep the call."""
     level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_FOLDER):
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, stacklevel=level)
 

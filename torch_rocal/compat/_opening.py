@@ -40,6 +40,8 @@ class Catalog(Placeholder):
         path = next((os.fspath(each) for each in given if each), self.path)
         if not path:
             raise ValueError("the decoder needs the data's folder, as file_root or path")
+        if any(each and os.path.realpath(each) != os.path.realpath(path) for each in given):
+            warn(f"the decoder's path has no effect: samples come from its file_root, {path}")
         if self.path and os.path.realpath(path) != os.path.realpath(self.path):
             warn(f"the reader's path, {self.path}, has no effect: samples and labels come from the decoder's, {path}")
         return path

@@ -213,7 +213,7 @@ class Pipeline(Getters):
             images = output._tensor() if layout in CHANNELS_LAST else output._tensor().movedim(-3, -1)
             images = images[..., : max_roi_height or None, : max_roi_width or None, :].float()
             factors, shifts = (
-                images.new_tensor(floats(values, name)[: images.shape[-1]])
+                images.new_tensor(_for_channels(values, name, images.shape[-1]))
                 for values, name in ((multiplier, "multiplier"), (offset, "offset"))
             )
             images = (images.flip(-1) if reverse_channels else images) * factors + shifts
@@ -290,6 +290,14 @@ class Pipeline(Getters):
     def _show(self, values: Sequence[Any] | None) -> None:
         for place, output in enumerate(self._outputs):
             output._value = values[place] if values else None
+
+
+def _for_channels(given: Sequence[float], name: str, channels: int) -> tuple[float, ...]:
+    """Scripts pass three values for grey images too."""
+    values = floats(given, name)
+    if 1 < len(values) < channels:
+        raise ValueError(f"{name} has {len(values)} values, but the images have {channels} channels")
+    return values[:channels]
 
 
 def _variable(param: object) -> Variable:

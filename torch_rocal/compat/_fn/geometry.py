@@ -78,6 +78,8 @@ def crop_mirror_normalize(
 ) -> Step:
     """Crops, flips unless `mirror` is 0, and computes `(x - mean) / std`. Positions are shares of the margins."""
     size = windows.crop_size(crop, crop_h, crop_w)
+    if not any(size):
+        without_effect("there is no crop", crop_pos_x=(crop_pos_x, 0.5), crop_pos_y=(crop_pos_y, 0.5))
     cropping = windows.placed_crop(node, size, crop_pos_x, crop_pos_y, "crop_pos_")
     apply = _in_turn(cropping, flipping(node, mirror), _normalizing(node, mean, std))
     return Step(apply, Scale.USED if any(size) else Scale.IGNORED, lambda: windows.cropped_sides(node, size))

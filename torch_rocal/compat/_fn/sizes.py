@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from torch_rocal._plan.pending import Pending, Size
 from torch_rocal._plan.tables import repeat_row
-from torch_rocal.compat._checks import member
+from torch_rocal.compat._checks import member, without_effect
 from torch_rocal.compat._enums import Interpolation, Scaling
 from torch_rocal.compat._graph import ImageNode, Scale, Step
 from torch_rocal.transforms._arguments import integer
@@ -70,6 +70,9 @@ class Resizing:
         elif shorter or longer:
             self._mode = Scaling.SCALING_MODE_NOT_SMALLER if shorter else Scaling.SCALING_MODE_NOT_LARGER
             height = width = shorter or longer
+            if self.scaling_mode is not Scaling.SCALING_MODE_DEFAULT:
+                reason = f"resize_{'shorter' if shorter else 'longer'} means {self._mode!r}"
+                without_effect(reason, scaling_mode=(self.scaling_mode, self._mode))
         self._wanted = np.array([height, width])
         self._is_exact = self._mode in (Scaling.SCALING_MODE_DEFAULT, Scaling.SCALING_MODE_STRETCH)
         self._size = self._bound(lambda: (0, 0)) if self._is_exact and height and width else None
@@ -116,6 +119,8 @@ class Resizing:
 
     def _choose_filter(self) -> str:
         name: str = member(self.interpolation_type, "interpolation_type", Interpolation).value
+        if name == "nearest":
+            without_effect("the nearest neighbour is no filter", antialias=(bool(self.antialias), False))
         if self.antialias is None or name == "nearest":
             return name
         if not self.antialias and name in ("lanczos", "gaussian"):

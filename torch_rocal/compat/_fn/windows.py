@@ -25,7 +25,9 @@ def cut(images: Pending, corners: Sizes, sizes: Sizes) -> None:
 
 def crop_size(crop: Sequence[int], height: int, width: int) -> Size:
     """Of three numbers the first is a depth, which images lack. A side of 0 stays whole."""
-    if len(crop) not in (0, 2, 3):
+    if np.ndim(crop) == 1 and len(crop) not in (2, 3) and not any(crop):
+        crop = ()  # Any other length is rocAL's way to ask for `height` and `width`.
+    elif np.ndim(crop) != 1 or len(crop) not in (2, 3):
         raise ValueError(f"crop must be (height, width) or (depth, height, width), not {crop!r}")
     if any(crop[-2:]) and (height or width) and tuple(crop[-2:]) != (height, width):
         raise ValueError("give either crop, or crop_h and crop_w")
