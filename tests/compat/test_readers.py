@@ -239,6 +239,15 @@ def test_external_source(mode, root, files, photos):
     assert (source.taken, pipe.get_last_batch_padded_size()) == (4, 2)
 
 
+def test_an_external_source_keeps_its_labels_through_many_bad_batches_and_then_lets_them_go(files):
+    source = Source([*files[:3], *[b"bad"] * 60, *files[:3], *[b"bad"] * 60])
+    pipe = build(lambda: fn.crop(fn.external_source(source, mode=types.EXTSOURCE_RAW_COMPRESSED)[0], crop=(2, 2)), 3)
+    with pytest.warns(UserWarning, match="replaced"):
+        labels = [pipe.get_image_labels().tolist() for _ in pytorch.ROCALClassificationIterator(pipe)]
+    assert (labels, source.taken) == ([[0, 1, 2]] + [[63, 64, 65]] * 41, 42)
+    assert min(pipe._store()._recent) == 21
+
+
 def test_an_external_source_that_breaks_its_word(files):
     class Batches(list):
         n = 3

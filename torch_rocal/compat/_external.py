@@ -15,7 +15,6 @@ from torch_rocal.compat._source import Store, no_labels
 from torch_rocal.transforms._arguments import integer
 
 _FORM = Form(np.dtype(np.uint8), None, is_interleaved=True)
-_KEPT_BATCHES = 16  # More than the loader ever has on their way.
 
 
 class Feed(Store):
@@ -35,6 +34,11 @@ class Feed(Store):
         if self._recent:
             self._batches, self._recent = iter(self._source), {}
 
+    def release(self, step: int, delivered: Indices) -> None:
+        first = min(step, int(delivered[0]) // self._batch_size)  # A batch of bad files borrows from another.
+        for old in [each for each in self._recent if each < first]:
+            del self._recent[old]
+
     def length(self) -> int:
         return self._length
 
@@ -45,7 +49,6 @@ class Feed(Store):
         step = int(indices[0]) // self._batch_size
         if step not in self._recent:
             self._recent[step] = self._take(step)
-            self._recent.pop(step - _KEPT_BATCHES, None)
         (sources, names), labels = self._recent[step]
         rows = np.minimum(indices % self._batch_size, len(labels) - 1).tolist()
         join = gather_raw if self._mode is ExternalMode.EXTSOURCE_RAW_UNCOMPRESSED else gather
@@ -59,7 +62,7 @@ class Feed(Store):
             raise TypeError(f"batch {step} of the source must be a tuple that starts with a list of images")
         fields: list[Any] = [*batch, *[None] * 5]
         images, labels, heights, widths, most_height, most_width = fields[:6]
-        labels = no_labels(images) if labels is None else np.array(labels)
+        labels = no_labels(images) if labels is None else np.asarray(labels).copy()
         if not min(self._batch_size, self._length - first) <= len(images) == len(labels) <= self._batch_size:
             raise ValueError(
                 f"batch {step} of the source has {len(images)} images and {len(labels)} labels, "

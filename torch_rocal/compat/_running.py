@@ -63,6 +63,9 @@ class Running:
             self._epochs = [iter(loader) for loader in self.loaders]
         self.step, self.batch = self.step + 1, None
         batches = self._next_of_each()
+        for source, epoch in zip(self.plan.views, self._epochs, strict=True):
+            assert epoch._latest is not None and epoch._latest.indices is not None
+            source.store.release(self.step - 1, epoch._latest.indices)
         start, latest = time.perf_counter(), self._epochs[0]._latest
         assert latest is not None and latest.indices is not None
         columns = {source: batch[0] for source, batch in zip(self.plan.views, batches, strict=True)}

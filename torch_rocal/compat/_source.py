@@ -36,6 +36,9 @@ class Store(Stored):
     def start_epoch(self) -> None:
         pass
 
+    def release(self, step: int, delivered: Indices) -> None:
+        """The epoch has come to that batch, which has those samples."""
+
     def length(self) -> int:
         """Of an epoch on all shards. Any samples after those only fill its last batch."""
         return self._count()
