@@ -8,7 +8,7 @@ import torch
 from torch_rocal._plan import pointwise
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.program import Branch
-from torch_rocal._plan.tables import Parameter, cached_when_eager, table
+from torch_rocal._plan.tables import Parameter, cached_when_eager, repeat_row, table
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import Fill, Interpolation
@@ -94,11 +94,11 @@ class _Policy(Warping):
             raise TypeError(f"{type(self).__name__} takes no boxes, masks or keypoints")
         choices = _all_rows(space, bins, images.warp_manner(self.interpolation.value, self.fill), steps.white(images))
         rows = choices.index_select(0, (operations * bins + magnitudes) * 2 + random.index(2))
-        shifts = rows[:, _SHIFT_X : _SHIFT_Y + 1 : _SHIFT_Y - _SHIFT_X]
-        is_share = space[2][2] < 1
+        columns = repeat_row((_SHIFT_X, _SHIFT_Y), 1)[0]
+        shifts, is_share = rows.index_select(1, columns), space[2][2] < 1
         # A product that should be whole may fall just short.
-        shifts.copy_(((shifts * images.sizes.flip(1) if is_share else shifts) * (1 + 1e-12)).trunc())
-        return rows
+        shifts = ((shifts * images.sizes.flip(1) if is_share else shifts) * (1 + 1e-12)).trunc()
+        return rows.index_copy_(1, columns, shifts)  # For an assigned slice, torch 2.11's inductor writes invalid C++.
 
 
 @cached_when_eager
