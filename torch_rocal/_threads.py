@@ -19,14 +19,15 @@ def thread_count() -> int:
         return int(text)
     allowed, everything = len(os.sched_getaffinity(0)), os.cpu_count() or 1
     # A launcher that gives each rank its own cores has done the splitting already.
-    share = min(everything, _container_cores()) / int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    share = min(everything, _container_cores(CGROUP)) / int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
     return max(1, min(allowed, math.ceil(share)))
 
 
-def _container_cores() -> float:
+@functools.cache  # Readers ask for each batch.
+def _container_cores(cgroup: Path) -> float:
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
-            quota, period = " ".join((CGROUP / file).read_text() for file in files).split()
+            quota, period = " ".join((cgroup / file).read_text() for file in files).split()
         except (OSError, ValueError):
             continue
         return int(quota) / int(period) if quota.isdecimal() else math.inf
