@@ -184,7 +184,7 @@ def test_other_files_and_a_missing_library_are_named(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"photo cannot be read as an LMDB database, at its start: .*not an LMDB file"):
         CaffeLMDB(tmp_path / "photo")
     monkeypatch.setitem(sys.modules, "lmdb", None)
-    with pytest.raises(ImportError, match=r"pip install 'torch-rocal\[lmdb\]'"):
+    with pytest.raises(ImportError, match=r"pip install 'lmdb>="):
         CaffeLMDB(tmp_path / "two")
 
 

@@ -1,7 +1,21 @@
 """The libraries that only some formats need."""
 
 import importlib
+import shlex
 from types import ModuleType
+
+# As in pyproject.toml. Advice names these, since no index has torch_rocal itself.
+REQUIREMENTS = {
+    "audio": ["soundfile>=0.12", "av>=14"],
+    "coco": ["pycocotools>=2.0.7", "torchvision>=0.23"],
+    "lmdb": ["lmdb>=1.4"],
+    "parquet": ["pyarrow>=16"],
+    "video": ["av>=16"],
+}
+
+
+def install_command(extra: str) -> str:
+    return shlex.join(["pip", "install", *REQUIREMENTS[extra]])
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -12,5 +26,5 @@ def require(module: str, extra: str) -> ModuleType:
         package = module.partition(".")[0]
         if (error.name or "").partition(".")[0] != package:  # It is there, and lacks something itself.
             raise
-        message = f"this reader needs the {package} package; install it with: pip install 'torch-rocal[{extra}]'"
+        message = f"this reader needs the {package} package, of the [{extra}] extra: {install_command(extra)}"
         raise ModuleNotFoundError(message, name=package) from None

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch_rocal._cli.doctor.facts import EXTRAS
 from torch_rocal._ops.libraries import EMULATE
+from torch_rocal.readers._extras import install_command
 
 
 def describe(result: dict[str, Any]) -> str:
@@ -23,7 +24,7 @@ def describe(result: dict[str, Any]) -> str:
             for name, each in result["compilers"].items()
         },
         "Codecs and extras": {
-            name: version or f"not installed; pip install 'torch-rocal[{EXTRAS[name]}]' if you need it"
+            name: version or f"not installed; if you need it: {install_command(EXTRAS[name])}"
             for name, version in result["packages"].items()
         },
         "Builds": {name: path or "FAILED" for name, path in result["builds"].items()},
