@@ -1,4 +1,4 @@
-"""Image loading for PyTorch: JPEG decoding and augmentation on the GPU, with Pillow's pixels."""
+"""Image, video and audio loading for PyTorch: JPEG decoding and augmentation on the GPU, with Pillow's pixels."""
 
 import importlib
 from types import ModuleType

@@ -36,7 +36,7 @@ examples:
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="torch-rocal",
-        description="Image loading for PyTorch, with decoding and augmentation on the GPU.",
+        description="Image, video and audio loading for PyTorch, with JPEG decoding and augmentation on the GPU.",
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

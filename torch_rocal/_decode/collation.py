@@ -5,7 +5,7 @@ import multiprocessing
 import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -164,3 +164,13 @@ def _collate_targets(column: list[Any], are_masks: bool) -> Any:
 def collate(samples: list[Any]) -> Any:
     """A `collate_fn` for the stock DataLoader. It reads the images' bytes, for `decode` to take in the main process."""
     return collate_with(samples, EncodedBatch, _collate_targets)
+
+
+def _refuse(samples: Sequence[EncodedImage], **_: object) -> NoReturn:
+    raise TypeError(
+        "default_collate cannot take an EncodedImage; use torch_rocal.DataLoader, or give the stock one "
+        "collate_fn=torch_rocal.collate and call torch_rocal.decode on each batch"
+    )
+
+
+stock.default_collate_fn_map[EncodedImage] = _refuse  # Torch's own error would name no remedy.

@@ -9,6 +9,7 @@ from torch_rocal._loader.engine import History, Settings
 from torch_rocal._loader.indexed import Index
 from torch_rocal._ops.libraries import EMULATE
 from torch_rocal._threads import thread_count
+from torch_rocal.transforms._containers import Compose
 
 
 def explain(
@@ -20,7 +21,7 @@ def explain(
         ways = [way.format(threads=thread_count()) for way in sorted(index.ways, reverse=True)]
         lines.append(f"Samples: fast path. {'. '.join(ways)}; no worker process is used.")
         for transform, inexact in index.transforms.values():
-            lines.append(f"Transform, on the device:\n{textwrap.indent(repr(transform), '    ')}")
+            lines.append(f"Transform, on the device:\n{textwrap.indent(_describe_transform(transform), '    ')}")
             lines += [f"Not exactly torchvision's pixels: {step}" for step in inexact]
     else:
         where = f"in {workers} worker processes" if workers else "in this process"
@@ -42,6 +43,13 @@ _IMAGES = {
     True: "Images: it returns them from torch_rocal.read_image, so they are decoded and transformed on the device.",
     False: "Images: it decodes and transforms them itself, in the stock way; batches are copied to the device.",
 }
+
+
+def _describe_transform(transform: object) -> str:
+    """Without the `Compose` that a reader puts around the user's."""
+    if isinstance(transform, Compose) and len(transform.transforms) == 1:
+        return repr(transform.transforms[0])
+    return repr(transform)
 
 
 def _describe_device(device: torch.device) -> str:
