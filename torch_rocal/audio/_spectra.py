@@ -53,11 +53,9 @@ class Spectrogram(AudioTransform):
             raise ValueError(f"window must have win_length weights, and at most n_fft, not {len(self.window)}")
         self.power = arguments.number(power, "power", arguments.POSITIVE)
         self.center = bool(center)
-        if pad_mode not in _PAD_MODES:
-            raise ValueError(f"pad_mode must be one of {', '.join(map(repr, _PAD_MODES))}, not {pad_mode!r}")
+        self.pad_mode = arguments.one_of(pad_mode, "pad_mode", _PAD_MODES)
         if not center and pad_mode != "reflect":
             raise ValueError("frames that are not centred stay inside the sound, so there is no pad_mode to choose")
-        self.pad_mode = pad_mode
 
     def _transform(self, sounds: AudioBatch, random: Random) -> AudioBatch:
         data, lengths, size, window = sounds.data, sounds.lengths.numpy(), self.n_fft, self._window()
@@ -133,11 +131,10 @@ class MelFilterBank(AudioTransform):
         self.f_max = None if f_max is None else arguments.number(f_max, "f_max", 0)
         if self.f_max is not None and self.f_max <= self.f_min:
             raise ValueError(f"f_max must be above f_min, which is {f_min!r}, not {f_max!r}")
-        if mel_scale not in mel.SCALES:
-            raise ValueError(f"mel_scale must be one of {', '.join(map(repr, mel.SCALES))}, not {mel_scale!r}")
+        self.mel_scale = arguments.one_of(mel_scale, "mel_scale", mel.SCALES)
         if norm not in (None, "slaney"):
             raise ValueError(f"norm must be None or 'slaney', not {norm!r}")
-        self.mel_scale, self.norm = mel_scale, norm
+        self.norm = norm
 
     def _transform(self, sounds: AudioBatch, random: Random) -> AudioBatch:
         data, rates = sounds.data, known_rates(sounds, self)

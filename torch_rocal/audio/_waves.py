@@ -44,9 +44,7 @@ class PreEmphasis(AudioTransform):
     def __init__(self, coefficient: float = 0.97, *, border: str = "zero") -> None:
         super().__init__()
         self.coefficient = arguments.number(coefficient, "coefficient", 0, 1)
-        if border not in _BORDERS:
-            raise ValueError(f"border must be one of {', '.join(map(repr, _BORDERS))}, not {border!r}")
-        self.border = border
+        self.border = arguments.one_of(border, "border", _BORDERS)
 
     def _transform(self, sounds: AudioBatch, random: Random) -> AudioBatch:
         data = sounds.data

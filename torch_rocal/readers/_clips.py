@@ -16,6 +16,7 @@ from torch_rocal._ops import ops
 from torch_rocal._video.clips import Clips
 from torch_rocal.readers._base import Reading, Stored
 from torch_rocal.readers._columns import Columns, row
+from torch_rocal.transforms._arguments import one_of
 
 Numbers = NDArray[np.int64]
 
@@ -43,9 +44,8 @@ class ClipReader(Stored):
         self._length, self._stride = _positive(clip_length, "clip_length"), _positive(stride, "stride")
         self._span = (self._length - 1) * self._stride + 1
         self._step = (1 if random_clip else self._length * self._stride) if step is None else _positive(step, "step")
-        if on_short not in _ON_SHORT:
-            raise ValueError(f"on_short must be one of {', '.join(map(repr, _ON_SHORT))}, not {on_short!r}")
-        self._is_random, self._on_short, self._has_metadata = bool(random_clip), on_short, bool(metadata)
+        self._on_short = one_of(on_short, "on_short", _ON_SHORT)
+        self._is_random, self._has_metadata = bool(random_clip), bool(metadata)
         self.transform = transform
 
     @property

@@ -29,12 +29,6 @@ class _OnTargets(Transform):
         raise NotImplementedError
 
 
-def _one_of(value: Any, name: str, choices: tuple[str | None, ...]) -> Any:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-    return value
-
-
 class ConvertBoundingBoxFormat(_OnTargets):
     """Converts boxes to `format`: a member of `tv_tensors.BoundingBoxFormat`, or its name."""
 
@@ -43,7 +37,7 @@ class ConvertBoundingBoxFormat(_OnTargets):
     def __init__(self, format: str | enum.Enum) -> None:
         super().__init__()
         name = format.name if isinstance(format, enum.Enum) else format.upper() if isinstance(format, str) else format
-        self.format = _one_of(name, "format", UPRIGHT_FORMATS + ROTATED_FORMATS)
+        self.format = arguments.one_of(name, "format", UPRIGHT_FORMATS + ROTATED_FORMATS)
 
     def _change(self, targets: Targets, chosen: Flags) -> None:
         for boxes in targets.boxes():
@@ -55,7 +49,7 @@ class ClampBoundingBoxes(_OnTargets):
 
     def __init__(self, clamping_mode: str | None = "auto") -> None:
         super().__init__()
-        self.clamping_mode = _one_of(clamping_mode, "clamping_mode", ("auto", "soft", "hard", None))
+        self.clamping_mode = arguments.one_of(clamping_mode, "clamping_mode", ("auto", "soft", "hard", None))
 
     def _change(self, targets: Targets, chosen: Flags) -> None:
         for boxes in targets.boxes() if self.clamping_mode else ():
@@ -67,7 +61,7 @@ class SetClampingMode(_OnTargets):
 
     def __init__(self, clamping_mode: str | None) -> None:
         super().__init__()
-        self.clamping_mode = _one_of(clamping_mode, "clamping_mode", ("soft", "hard", None))
+        self.clamping_mode = arguments.one_of(clamping_mode, "clamping_mode", ("soft", "hard", None))
 
     def _change(self, targets: Targets, chosen: Flags) -> None:
         for boxes in targets.boxes():

@@ -3,7 +3,7 @@
 import enum
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -98,10 +98,14 @@ def antialiased(antialias: bool | None, interpolation: InterpolationMode) -> boo
     return None if antialias is None else bool(antialias)
 
 
+def one_of(value: Any, name: str, choices: Collection[Any]) -> Any:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
 def padding_mode(mode: str) -> str:
-    if mode not in _PADDING_MODES:
-        raise ValueError(f"padding_mode must be one of {', '.join(map(repr, _PADDING_MODES))}, not {mode!r}")
-    return mode
+    return one_of(mode, "padding_mode", _PADDING_MODES)
 
 
 def for_images(value: Any, name: str) -> Any:
