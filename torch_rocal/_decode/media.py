@@ -44,6 +44,13 @@ class Tasks:
         self.staged_bytes = 0
         self._futures: list[futures.Future[Report]] = []
 
+    def _reserve(self, size: int, pin_limit: int) -> bool:
+        """Counts a buffer of `size` bytes, and tells whether to pin it. Torch rounds pinned ones up."""
+        rounded = 1 << max(size - 1, 0).bit_length()
+        pins = size > 0 and rounded <= pin_limit
+        self.staged_bytes = rounded if pins else size
+        return pins
+
     def poll(self) -> bool:
         """Whether `wait` would return at once."""
         return all(future.done() for future in self._futures)

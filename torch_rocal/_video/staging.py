@@ -76,10 +76,7 @@ class VideoStaging(ClipStaging):
             self.frame_bytes[row] = -(-picture.bytes // _ALIGNMENT) * _ALIGNMENT
         self.starts = (self.frame_bytes.cumsum() - self.frame_bytes) * inputs.length
         size = int(self.frame_bytes.sum()) * inputs.length
-        rounded = 1 << max(size - 1, 0).bit_length()  # As torch's allocator of pinned memory does.
-        is_pinned = size > 0 and rounded <= pin_limit
-        self.staged_bytes = rounded if is_pinned else size
-        self.buffer = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=is_pinned)
+        self.buffer = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._reserve(size, pin_limit))
         if not inputs.is_in_order:
             self.batches_ahead = -(-_CLIPS_A_THREAD * thread_count() // len(inputs))
         self._stop = new_stop_flag()

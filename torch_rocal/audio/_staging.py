@@ -100,9 +100,7 @@ class SoundStaging(MediaStaging):
         return self._decoded.errors, self._decoded.seconds
 
     def _allocate(self, size: int) -> torch.Tensor:
-        taken = 1 << max(size - 1, 0).bit_length()  # Torch's allocator of pinned memory rounds up so.
-        pin = size > 0 and taken <= self._pin_limit
-        self.staged_bytes = taken if pin else size
+        pin = self._reserve(size, self._pin_limit)
         self.inputs.sizes.sound_bytes = self.staged_bytes // len(self.inputs) + 1
         with torch.cuda.device(self._gpu) if pin else contextlib.nullcontext():  # A new thread starts on GPU 0.
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=pin)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch_rocal._decode.decoding import Memory
 from torch_rocal._decode.inputs import Options
 from torch_rocal._ops import ops
+from torch_rocal._plan.pending import Size
 from torch_rocal._video.clips import Clips
 from torch_rocal.readers._base import Reading, Stored
 from torch_rocal.readers._columns import Columns, row
@@ -128,6 +129,11 @@ class ClipReader(Stored):
         [sequence], [number] = self._locate(np.array([index]), None)
         frames = f"{number * self._step} {self._length} {self._stride}"
         return f"{os.path.basename(self.files[sequence])} {self._labels[sequence]} {frames}"
+
+
+def common_size(sizes: Numbers) -> Size | None:
+    """Takes rows of a height and a width."""
+    return (int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) and (sizes == sizes[0]).all() else None
 
 
 def _positive(value: Any, name: str) -> int:

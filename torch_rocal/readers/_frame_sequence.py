@@ -15,7 +15,7 @@ from torch_rocal._decode.pillow import is_turned_sideways, open_image
 from torch_rocal._plan.pending import Size
 from torch_rocal._video.stills import StillClips
 from torch_rocal.readers._cache import Arrays, Scan, cached
-from torch_rocal.readers._clips import ClipReader
+from torch_rocal.readers._clips import ClipReader, common_size
 from torch_rocal.readers._columns import Columns
 from torch_rocal.readers._image_folder import EXTENSIONS, classes_of, endings_of, index_folders
 from torch_rocal.readers._paths import PathLike, Paths, Texts, as_list, pack
@@ -52,7 +52,7 @@ class FrameSequence(ClipReader):
         counts, self._sizes, self._paths = index["counts"], index["sizes"], Paths(index["paths"])
         self._first_frames = counts.cumsum() - counts
         self.files = [os.path.dirname(self._paths[first]) for first in self._first_frames.tolist()]
-        self._shared_sizes = [_shared(sizes) for sizes in self._sizes[self._sizes.all((1, 2))].swapaxes(0, 1)]
+        self._shared_sizes = [common_size(sizes) for sizes in self._sizes[self._sizes.all((1, 2))].swapaxes(0, 1)]
         self._common_size = self._shared_sizes[0] if len(set(self._shared_sizes)) == 1 else tuple(self._shared_sizes)
         self._cut(counts, labels, np.zeros(len(counts), bool))
 
@@ -71,10 +71,6 @@ class FrameSequence(ClipReader):
         names = Names(range(len(indices)), lambda row: f"the clip from {images.name(row * self._length)}")
         clips = StillClips(names, images, self._sizes[sequences], self._shared_sizes, self._own_transform())
         return clips, self._targets(sequences, frames=frames)
-
-
-def _shared(sizes: Numbers) -> Size | None:
-    return (int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) and (sizes == sizes[0]).all() else None
 
 
 def _index(roots: list[str], endings: tuple[str, ...], scan: Scan) -> Arrays:

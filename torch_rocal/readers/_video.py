@@ -11,14 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._decode.inputs import Names
+from torch_rocal._plan.pending import Size
 from torch_rocal._threads import thread_count
 from torch_rocal._video.cursor import Cursor
 from torch_rocal._video.staging import Pass, VideoClips
 from torch_rocal.readers import _video_list
-from torch_rocal.readers._clips import ClipReader
+from torch_rocal.readers._clips import ClipReader, common_size
 from torch_rocal.readers._columns import NO_LABEL, Columns
+from torch_rocal.readers._file_list import list_folders
 from torch_rocal.readers._image_folder import class_folders
-from torch_rocal.readers._paths import PathLike, absolute, as_list, find_files
+from torch_rocal.readers._paths import PathLike, as_list, find_files
 from torch_rocal.readers._video_index import VideoIndex
 from torch_rocal.readers._video_list import Entry
 
@@ -104,7 +106,7 @@ class Video(ClipReader):
                 (index.seconds(videos, end) - index.seconds(videos, first) - index.slacks[videos]) * self._fps
             )
             lengths = np.where(lengths, np.maximum(moments, 1), 0).astype(np.int64)
-        self._common_size = index.size
+        self._common_size: Size | None = common_size(index.sizes[~index.is_bad])
         self._cut(lengths, np.array(labels, np.int64), index.is_bad[videos])
 
     def __repr__(self) -> str:
@@ -158,7 +160,7 @@ class _Reading:
             return reader.files[sequences[row]] + part
 
         names, stamps = Names(range(len(indices)), name), index.stamps(videos, frames)
-        clips = VideoClips(names, own_frames, stamps, passes, faults, index.size, reader._own_transform())
+        clips = VideoClips(names, own_frames, stamps, passes, faults, reader._common_size, reader._own_transform())
         clips.is_in_order = self._is_in_order
         metadata = {"frames": own_frames, "timestamps": index.seconds(videos, frames)} if reader._has_metadata else {}
         return clips, reader._targets(sequences, **metadata)
@@ -220,7 +222,5 @@ def _find(
     files = find_files(paths, "|".join(rf".*\{ending}" for ending in EXTENSIONS), "videos", are_shards=False)
     if kinds == {"videos"}:
         return [Entry(file, NO_LABEL) for file in files], []
-    folder = None if root is None else absolute(root)
-    if folder is not None and not os.path.isdir(folder):
-        raise FileNotFoundError(f"the root {folder} is not a folder")
-    return [entry for file in files for entry in _video_list.read_list(file, folder, list_unit == "frames")], []
+    lists = zip(files, list_folders(files, root), strict=True)
+    return [entry for file, folder in lists for entry in _video_list.read_list(file, folder, list_unit == "frames")], []

@@ -43,8 +43,6 @@ class VideoIndex:
         self.is_bad = self._videos[:, _IS_BAD] != 0
         stored = self._videos[:, [_HEIGHT, _WIDTH]] * ~self.is_bad[:, None]
         self.sizes = np.where(self._videos[:, [_TURN]] & TRANSPOSE, stored[:, ::-1], stored)  # Upright.
-        sizes = self.sizes[~self.is_bad]
-        self.size = (int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) and (sizes == sizes[0]).all() else None
 
     def fault(self, video: int) -> str:
         return self._notes[video]

@@ -22,8 +22,9 @@ class Entry(NamedTuple):
     end: float = 0  # Zero is the video's own.
 
 
-def read_list(file: str, root: str | None, in_frames: bool) -> list[Entry]:
-    entries, folder = [], root or os.path.dirname(file)
+def read_list(file: str, folder: str, in_frames: bool) -> list[Entry]:
+    """Relative paths start from `folder`."""
+    entries = []
     kinds = set()  # Whether a line lacks its label.
     with open(file, encoding=text_encoding(file, None), errors="surrogateescape") as lines:
         for number, line in enumerate(lines, 1):
