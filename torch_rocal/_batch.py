@@ -45,13 +45,15 @@ class ImageBatch:
         return self._layout.shape[0] // (self._frames or 1)
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        rows = self._layout.unflatten(0, (len(self), self._frames or 1))[operator.index(index)][:2].tolist()
-        offset, height, width, down, across = rows[0]
+        row = operator.index(index) * (self._frames or 1)
+        offset, height, width, down, across = self._layout[row].tolist()
         pixel, channel = self._data.stride()
-        shape = (self._frames or 1, self._data.shape[1], height, width)
-        strides = ((rows[-1][0] - offset) * pixel, channel, down * pixel, across * pixel)
-        skipped = 0 if self._frames else 1
-        return self._data.as_strided(shape[skipped:], strides[skipped:], self._data.storage_offset() + offset * pixel)
+        start = self._data.storage_offset() + offset * pixel
+        shape, strides = (self._data.shape[1], height, width), (channel, down * pixel, across * pixel)
+        if not self._frames:
+            return self._data.as_strided(shape, strides, start)
+        spacing = int(self._layout[row + 1, 0]) - offset if self._frames > 1 else 0
+        return self._data.as_strided((self._frames, *shape), (spacing * pixel, *strides), start)
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         return (self[index] for index in range(len(self)))

@@ -83,10 +83,10 @@ class Index:
         elif (reading := self._readings.get(id(dataset))) and reading.expect:
             reading.expect(indices)
 
-    def work(self, indices: Indices | Sequence[Any], keys: Indices | None = None) -> Work:
+    def work(self, indices: Indices | Sequence[Any], keys: Indices) -> Work:
         """`keys` are those of the samples' draws, which a reader of random clips needs."""
         found = np.asarray(indices, np.int64)
-        work = self._work(found, found if keys is None else keys)
+        work = self._work(found, keys)
         work.indices = found
         return work
 
