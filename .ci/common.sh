@@ -3,7 +3,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 python=$(realpath "${VENV:-.venv}")/bin/python
-rocm_libs=${ROCM_LIBS:-${XDG_CACHE_HOME:-$HOME/.cache}/torch_rocal-ci/rocm-device-libs}
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/torch_rocal-ci
+rocm_libs=${ROCM_LIBS:-$tools/rocm-device-libs}
 cuda_arch=9.0
 
 scratch_dir=$(mktemp -d)

@@ -17,7 +17,7 @@ from benchmarks import (
     training,
     unchanged,
 )
-from benchmarks.peers import nvimagecodec, nvjpeg, stock, stock_coco, torchvision_gpu
+from benchmarks.peers import nvimagecodec, nvjpeg, pyturbojpeg, stock, stock_coco, torchvision_gpu
 from benchmarks.stores import FORMATS
 from benchmarks.trial import Result, Trial
 
@@ -30,6 +30,7 @@ PEERS: dict[str, Measure] = {
     f"{NVJPEG}, batch 32": partial(nvjpeg.hardware_decode, batch_size=32),
     "nvImageCodec": nvimagecodec.decode,
     "torchvision GPU decode": torchvision_gpu.decode,
+    "PyTurboJPEG": pyturbojpeg.decode,
     "stock DataLoader": stock.to_default_device,
     "stock DataLoader, CPU": stock.to_cpu,
     "stock DataLoader, boxes": partial(stock_coco.load, task=detection.BOXES),
@@ -129,7 +130,7 @@ ROWS = {
         min_ratio=12,
     ),
     "cold": Row("Files not in the page cache", cold.beside_a_plain_read, min_ratio=0.85),
-    "cpu": Row("CPU back end", throughput.cpu_back_end, peers=("stock DataLoader, CPU",), min_ratio=1.5),
+    "cpu": Row("CPU back end", throughput.cpu_back_end, peers=("stock DataLoader, CPU", "PyTurboJPEG"), min_ratio=2.2),
     "first_batch": Row("First batch", overheads.first_batch, max_value=1),
     "memory": Row(f"Memory over {overheads.EPOCHS} epochs", overheads.memory_growth),
     "indexing": Row("Indexing ten times the files", overheads.indexing, max_value=10),

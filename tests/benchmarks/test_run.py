@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from benchmarks.peers import pyturbojpeg
+
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -65,6 +67,17 @@ def test_the_coco_rows_run_beside_their_peers(run):
         (peer,) = row["peers"].values()
         assert len(row["ours"]["runs"]) == len(peer["runs"]) == 3
         assert set(peer["sweep"]) == {"Pillow", "tensors"}
+
+
+def test_the_cpu_row_runs_beside_its_peers(run):
+    try:
+        pyturbojpeg.open_decoder()
+    except (ImportError, RuntimeError) as error:
+        pytest.skip(f"needs PyTurboJPEG and its library: {error}")
+    process, rows = run("--rows", "cpu")
+    assert process.returncode == 0, process.stderr
+    assert list(rows["cpu"]["peers"]) == ["stock DataLoader, CPU", "PyTurboJPEG"]
+    assert all(len(peer["runs"]) == 3 and peer["value"] > 0 for peer in rows["cpu"]["peers"].values())
 
 
 def test_cold_files_are_timed_beside_the_best_plain_read(run):
