@@ -6,6 +6,7 @@
 #include "common/compress/job.h"
 #include "common/jpeg/job.h"
 #include "common/matching/job.h"
+#include "common/png/job.h"
 #include "common/resample/job.h"
 #include "common/yuv/job.h"
 
@@ -13,8 +14,9 @@ namespace torch_rocal {
 
 struct Kernels {
   void (*augment)(const augment::Batch& batch, const augment::Round& round, void* stream);
-  // Sets `damaged[i]`, which must be zero, for each sample whose pixels may differ from Pillow's.
+  // These two set `damaged[i]`, which must be zero, for each sample whose pixels may differ from Pillow's.
   void (*decode_jpeg)(const jpeg::Plan& plan, uint8_t* workspace, uint8_t* pixels, int32_t* damaged, void* stream);
+  void (*decode_png)(const png::Plan& plan, uint8_t* workspace, uint8_t* pixels, int32_t* damaged, void* stream);
   void (*resample)(const resample::Plan& plan, uint8_t* workspace, const void* source, void* output, void* stream);
   void (*compress_jpeg)(const compress::Plan& plan, uint8_t* workspace, const uint8_t* source, uint8_t* output,
                         void* stream);

@@ -66,6 +66,16 @@ inline uint32_t __funnelshift_l(uint32_t low, uint32_t high, uint32_t shift) {
   return uint32_t((uint64_t{high} << 32 | low) << (shift & 31) >> 32);
 }
 
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t shift) {
+  return uint32_t((uint64_t{high} << 32 | low) >> (shift & 31));
+}
+
+inline uint32_t __brev(uint32_t bits) {
+  bits = (bits & 0x55555555) << 1 | (bits >> 1 & 0x55555555);
+  bits = (bits & 0x33333333) << 2 | (bits >> 2 & 0x33333333);
+  return __builtin_bswap32((bits & 0x0F0F0F0F) << 4 | (bits >> 4 & 0x0F0F0F0F));
+}
+
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t picks) {
   const uint64_t bytes = uint64_t{high} << 32 | low;
   uint32_t result = 0;

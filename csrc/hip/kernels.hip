@@ -5,6 +5,7 @@
 #include "hip/compress/stages.h"
 #include "hip/jpeg/stages.h"
 #include "hip/matching/stages.h"
+#include "hip/png/stages.h"
 #include "hip/resample/stages.h"
 #include "hip/yuv/stages.h"
 
@@ -32,6 +33,14 @@ void decode_jpeg(const jpeg::Plan& plan, uint8_t* workspace, uint8_t* pixels, in
   jpeg::index_refinements(plan, batch, stream);
   jpeg::reconstruct_planes(plan, batch, stream);
   jpeg::convert_pixels(plan, batch, stream);
+}
+
+void decode_png(const png::Plan& plan, uint8_t* workspace, uint8_t* pixels, int32_t* damaged, void* handle) {
+  const auto stream = static_cast<hipStream_t>(handle);
+  const png::Batch batch{workspace, pixels, damaged, plan.images.items};
+  png::inflate_streams(plan, batch, stream);
+  png::unfilter_rows(plan, batch, stream);
+  png::convert_pixels(plan, batch, stream);
 }
 
 void resample_images(const resample::Plan& plan, uint8_t* workspace, const void* source, void* output, void* handle) {
@@ -83,9 +92,9 @@ void ignore_graph_capture() {
 }  // namespace
 
 const Kernels* torch_rocal_kernels() {
-  static const Kernels kernels{augment_images, decode_jpeg,   resample_images, compress_jpeg,
-                               match_anchors,  audio::unpack, audio::resample, audio::make_noise,
-                               convert_yuv,    copy,          wait_for,        ignore_graph_capture};
+  static const Kernels kernels{augment_images, decode_jpeg,   decode_png,          resample_images,   compress_jpeg,
+                               match_anchors,  audio::unpack, audio::resample,     audio::make_noise, convert_yuv,
+                               copy,           wait_for,      ignore_graph_capture};
   return &kernels;
 }
 

@@ -10,6 +10,7 @@
 
 #include "host/formats/crc32c.h"
 #include "host/jpeg/parser.h"
+#include "host/png/parser.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -29,7 +30,7 @@ struct Guard {
 // For an aligned record. An ordinary copy would first read the destination from memory, only to overwrite it.
 void copy_past_cache(uint8_t* to, const uint8_t* from, size_t bytes) {
 #ifdef __SSE2__
-  static_assert(jpeg::kRecordAlignment % sizeof(__m128i) == 0);
+  static_assert(kRecordAlignment % sizeof(__m128i) == 0);
   for (size_t i = 0; i < bytes / sizeof(__m128i); ++i) {
     _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, _mm_load_si128(reinterpret_cast<const __m128i*>(from) + i));
   }
@@ -37,6 +38,29 @@ void copy_past_cache(uint8_t* to, const uint8_t* from, size_t bytes) {
 #else
   std::memcpy(to, from, bytes);
 #endif
+}
+
+bool may_be_ours(Bytes start) { return jpeg::has_signature(start) || png::has_signature(start); }
+
+const char* parse_any(Bytes file, const ParseOptions& options, Buffer& record) {
+  if (!may_be_ours(file)) return "not a JPEG or a PNG";
+  return png::has_signature(file) ? png::parse(file, options, record) : jpeg::parse(file, options, record);
+}
+
+void describe(Sample& sample, const png::Frame& frame) {
+  sample.height = frame.height, sample.width = frame.width, sample.coding = Coding::kPng;
+  sample.details[0] = int64_t(frame.color_type), sample.details[1] = frame.depth;
+}
+
+void describe(Sample& sample, jpeg::Frame& frame) {
+  const bool is_as_stated = frame.height == sample.stated_height && frame.width == sample.stated_width;
+  if (frame.transposed() && is_as_stated && frame.height != frame.width) frame.orientation = 1;
+  sample.height = frame.transposed() ? frame.width : frame.height;
+  sample.width = frame.transposed() ? frame.height : frame.width;
+  sample.coding = frame.progressive ? Coding::kProgressiveJpeg : Coding::kSequentialJpeg;
+  const jpeg::Component& chroma = frame.components[frame.component_count > 1];
+  sample.details[0] = int64_t(frame.color_space);
+  sample.details[1] = chroma.stretch_across, sample.details[2] = chroma.stretch_down;
 }
 
 class File {
@@ -52,10 +76,10 @@ class File {
   bool read_into(Buffer& buffer) const {
     buffer.reset();
     if (descriptor_ < 0 || !read_up_to(buffer, kFirstRead)) return false;
-    if (buffer.size() < kFirstRead || !jpeg::has_signature({buffer.data(), buffer.size()})) return true;
+    if (buffer.size() < kFirstRead || !may_be_ours({buffer.data(), buffer.size()})) return true;
     struct stat status;
     return fstat(descriptor_, &status) == 0 &&
-           read_up_to(buffer, clamp<size_t>(status.st_size, kFirstRead, jpeg::kMaxFileBytes));
+           read_up_to(buffer, clamp<size_t>(status.st_size, kFirstRead, kMaxFileBytes));
   }
 
   // A part that this declines goes to Pillow, on whose way the cause is found again and reported.
@@ -65,10 +89,10 @@ class File {
     const size_t skipped = part.offset - whole.offset;
     const auto rest = [&] { return Bytes{buffer.data(), buffer.size()}.from(lesser(skipped, buffer.size())); };
     buffer.reset();
-    if (descriptor_ < 0 || size_t(whole.size) > jpeg::kMaxFileBytes) return {};
-    // What is not a JPEG is read in vain, so of a long range only the start is read at first.
+    if (descriptor_ < 0 || size_t(whole.size) > kMaxFileBytes) return {};
+    // What our decoders do not take is read in vain, so of a long range only the start is read at first.
     if (!read_up_to(buffer, lesser<size_t>(whole.size, skipped + kFirstRead), whole.offset)) return {};
-    if (!jpeg::has_signature(rest())) return rest();
+    if (!may_be_ours(rest())) return rest();
     if (int64_t(buffer.size()) < whole.size && !read_up_to(buffer, whole.size, whole.offset)) return {};
     if (int64_t(buffer.size()) < whole.size || !has_stamp(guard)) return {};
     if (has_checksum && !formats::ends_in_its_checksum(Bytes{buffer.data(), buffer.size()}.text())) return {};
@@ -125,7 +149,7 @@ Staging::Staging(Sample* samples, int64_t count, uint8_t* records, int64_t capac
 
 bool Staging::finish() {
   loop_->finish();
-  return used_ <= capacity_ && std::all_of(samples_, samples_ + spilled_.size(), std::mem_fn(&Sample::has_record));
+  return used_ <= capacity_ && std::all_of(begin(), end(), std::mem_fn(&Sample::has_record));
 }
 
 void Staging::move_to(uint8_t* records) {
@@ -133,7 +157,9 @@ void Staging::move_to(uint8_t* records) {
     if (!samples_[index].has_record()) return;
     const int64_t at = samples_[index].record;
     const uint8_t* record = spilled_[index].size() != 0 ? spilled_[index].data() : records_ + at;
-    std::memcpy(records + at, record, jpeg::frame_of(record).record_bytes);
+    const bool is_png = samples_[index].coding == Coding::kPng;
+    std::memcpy(records + at, record,
+                is_png ? png::frame_of(record).record_bytes : jpeg::frame_of(record).record_bytes);
     spilled_[index] = {};
   });
   records_ = records, capacity_ = used_;
@@ -158,10 +184,12 @@ void Staging::stage(int64_t index) {
 const char* Staging::parse(int64_t index, Bytes file) {
   thread_local Buffer record;
   Sample& sample = samples_[index];
-  if (const char* reason = jpeg::parse(file, {max_pixels_, sample.upright != 0}, record)) return reason;
-  auto& frame = *reinterpret_cast<jpeg::Frame*>(record.data());
-  const bool is_as_stated = frame.height == sample.stated_height && frame.width == sample.stated_width;
-  if (frame.transposed() && is_as_stated && frame.height != frame.width) frame.orientation = 1;
+  if (const char* reason = parse_any(file, {max_pixels_, sample.upright != 0}, record)) return reason;
+  if (png::has_signature(file)) {
+    describe(sample, png::frame_of(record.data()));
+  } else {
+    describe(sample, *reinterpret_cast<jpeg::Frame*>(record.data()));
+  }
 
   // Records lie in the order in which they are finished, so that no thread waits for another's size.
   const int64_t bytes = record.size(), at = used_.fetch_add(bytes);
@@ -171,13 +199,6 @@ const char* Staging::parse(int64_t index, Bytes file) {
     spilled_[index].append(record.data(), bytes);
   }
   sample.record = at;
-  sample.height = frame.transposed() ? frame.width : frame.height;
-  sample.width = frame.transposed() ? frame.height : frame.width;
-  sample.progressive = frame.progressive;
-  sample.color_space = int64_t(frame.color_space);
-  const jpeg::Component& chroma = frame.components[frame.component_count > 1];
-  sample.stretch_across = chroma.stretch_across;
-  sample.stretch_down = chroma.stretch_down;
   return nullptr;
 }
 
@@ -191,11 +212,12 @@ TR_EXPORT Staging* torch_rocal_stage(Sample* samples, int64_t count, uint8_t* re
   }
 }
 
-// Why our decoder would leave that file to Pillow, or null. Pillow refuses none of those that it would take.
+// Why our decoders would leave that file to Pillow, or null. Pillow refuses none of those that they would take, unless
+// the compressed data of a PNG was wrong before its checksums were made.
 TR_EXPORT const char* torch_rocal_objection(const uint8_t* file, int64_t length) {
   thread_local Buffer record;
   try {
-    return jpeg::parse({file, size_t(length)}, {kMaxPixels, false}, record);
+    return parse_any({file, size_t(length)}, {kMaxPixels, false}, record);
   } catch (const std::bad_alloc&) {
     return "no memory to parse it in";
   }

@@ -8,6 +8,8 @@
 
 namespace torch_rocal {
 
+enum class Coding : int64_t { kSequentialJpeg, kProgressiveJpeg, kPng };
+
 // An image as a job sees it: one row of an int64 array. The caller fills in the columns before `record`.
 struct Sample {
   static constexpr int64_t kIsPath = -1, kNoOffset = -1, kNoRecord = -1;
@@ -22,8 +24,9 @@ struct Sample {
   int64_t height, width;
   int64_t cost;    // The bytes that loading it takes, beside those of its region.
   int64_t reason;  // The address of a string that says why it has no record.
-  int64_t progressive, color_space;
-  int64_t stretch_across, stretch_down;  // Of the second component, or 1.
+  Coding coding;
+  // A JPEG's colour space, and how its second component is stretched across and down. A PNG's colour type and depth.
+  int64_t details[3];
 
   bool has_record() const { return record != kNoRecord; }
   void decline(const char* why) { record = kNoRecord, reason = reinterpret_cast<intptr_t>(why); }
@@ -39,6 +42,8 @@ class Staging {
   // The reads that have not begun are dropped.
   void stop() { loop_->stop(); }
 
+  Sample* begin() const { return samples_; }
+  Sample* end() const { return samples_ + spilled_.size(); }
   const uint8_t* records() const { return records_; }
   // If it is more than the capacity, the records must be moved to a larger buffer.
   int64_t record_bytes() const { return used_; }

@@ -52,6 +52,11 @@ void Backend::upload(Tensor& to, int64_t offset, const Buffer& from) const {
   upload(to, offset, pinned);
 }
 
+void Backend::upload(Tensor& to, const uint8_t* records, const Uploads& uploads) const {
+  uint8_t* const memory = bytes_of(to);
+  for (const auto& run : uploads.runs()) kernels_->copy(memory + run.to, records + run.from, run.bytes, stream_);
+}
+
 void Backend::wait() const {
   if (!on_cpu()) kernels_->wait(stream_);
 }

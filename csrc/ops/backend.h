@@ -5,6 +5,7 @@
 
 #include "common/kernels.h"
 #include "host/bytes.h"
+#include "host/uploads.h"
 #include "ops/tensors.h"
 
 namespace torch_rocal {
@@ -33,6 +34,8 @@ class Backend {
   // These queue a copy into the byte tensor `to`, at `offset`. Torch keeps pinned memory alive until it is done.
   void upload(Tensor& to, int64_t offset, const Tensor& from) const;
   void upload(Tensor& to, int64_t offset, const Buffer& from) const;
+  // The caller keeps `records` alive.
+  void upload(Tensor& to, const uint8_t* records, const Uploads& uploads) const;
   // Sleeps until the stream's work is done.
   void wait() const;
 

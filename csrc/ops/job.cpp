@@ -79,7 +79,7 @@ class Job::Attempt {
 
  private:
   struct Part {
-    jpeg::Decoding decoding;
+    Decoding decoding;
     int64_t decoding_bytes, bytes;
   };
 
@@ -90,7 +90,7 @@ class Job::Attempt {
 
   void plan() {
     plan::Samples samples{{},
-                          int32_t(group_.channels),
+                          group_.form.channels,
                           group_.type,
                           group_.keys.data(),
                           int64_t(group_.keys.size()) / count_,
@@ -142,17 +142,19 @@ class Job::Attempt {
   // The decoder turns an image by giving it negative strides, which a tensor cannot have.
   bool can_alias() const {
     for (int64_t i = 0; i < count_; ++i) {
-      if (!image(i).has_record() || jpeg::frame_of(group_.staging->records() + image(i).record).orientation != 1)
-        return false;
+      if (!image(i).has_record()) return false;
+      const uint8_t* record = group_.staging->records() + image(i).record;
+      if (image(i).coding != Coding::kPng && jpeg::frame_of(record).orientation != 1) return false;
     }
     return columns_[0].is_idle();
   }
 
   void decode_in_place() {
     const Part part = measure(0, count_);
-    const int64_t step = jpeg::pixel_bytes(group_.mode), bytes = part.decoding.pixel_bytes();
+    const int64_t bytes = part.decoding.pixel_bytes();
     Tensor workspace = backend_.bytes(part.decoding_bytes - bytes);
-    const Tensor pixels = backend_.empty({bytes / step, step}, ScalarType::Byte);
+    const Tensor pixels =
+        backend_.empty({bytes / group_.form.pixel_bytes(), group_.form.lanes()}, plan::scalar_type_of(group_.type));
     part.decoding.run(backend_, workspace, bytes_of(pixels), flags());
     const PerImage<Layout> layout(count_);
     for (int64_t i = 0; i < count_; ++i) layout[i] = part.decoding.layout(i);
@@ -160,20 +162,19 @@ class Job::Attempt {
   }
 
   Part measure(int64_t first, int64_t end) const {
-    Part part{{group_.staging == nullptr ? nullptr : group_.staging->records(), group_.mode}, 0, 0};
-    const int64_t pixel_bytes = (group_.channels + 1) * augment::bytes_in(group_.type);
+    Part part{{group_.staging == nullptr ? nullptr : group_.staging->records(), group_.form}, 0, 0};
+    const int64_t pixel_bytes = (group_.form.channels + 1) * augment::bytes_in(group_.type);
     for (int64_t i = first * group_.frames; i < end * group_.frames; ++i) {
       const int64_t sample = i / group_.frames;
       const Rect& region = regions_[sample];
       part.bytes += working_bytes_[sample];
       if (image(i).has_record()) {
-        part.decoding.add(image(i).record, uint32_t(i), region);
+        part.decoding.add(image(i), uint32_t(i), region);
       } else {
         part.bytes += image(i).cost + int64_t{region.height} * region.width * pixel_bytes;
       }
     }
-    if (part.decoding.pixel_bytes() != 0) part.decoding_bytes = part.decoding.measure(backend_.kernels() == nullptr);
-    part.bytes += part.decoding_bytes;
+    part.bytes += part.decoding_bytes = part.decoding.measure(backend_);
     return part;
   }
 
@@ -200,7 +201,7 @@ class Job::Attempt {
   }
 
   bool run_part(const Part& part, int64_t first, int64_t end, Block& block, int64_t budget) {
-    const int64_t frames = group_.frames, step = jpeg::pixel_bytes(group_.mode);
+    const int64_t frames = group_.frames, step = group_.form.lanes();
     std::vector<int64_t> missing;
     std::vector<Rect> regions;
     for (int64_t i = first * frames; i < end * frames; ++i) {
@@ -213,14 +214,15 @@ class Job::Attempt {
       if (!job_.ask(Question::kLoad, number_, missing.data(), regions.data(), int64_t(missing.size()))) return false;
       const std::vector<Tensor>& given = job_.loaded;
       loaded = plan::operand_of(given.at(0), given.size() > 1 ? std::optional(given[1]) : std::nullopt);
-      require(loaded.images.sizes.size() == missing.size() && loaded.channels == group_.channels &&
+      require(loaded.images.sizes.size() == missing.size() && loaded.channels == group_.form.channels &&
                   loaded.type == group_.type,
               "a codec gave other images than it was asked for");
     }
-    Pixels decoded{nullptr, part.decoding.pixel_bytes(), {}, {{}, int32_t(group_.channels), plan::Type::kUint8}, true};
-    if (decoded.extent != 0) {
-      const int64_t start = round_up(part.decoding_bytes - decoded.extent, kBlockAlignment);
-      Tensor& memory = take(block, start + decoded.extent, budget);
+    const int64_t pixel_bytes = part.decoding.pixel_bytes();
+    Pixels decoded{nullptr, pixel_bytes / group_.form.sample_bytes, {}, {{}, group_.form.channels, group_.type}, true};
+    if (pixel_bytes != 0) {
+      const int64_t start = round_up(part.decoding_bytes - pixel_bytes, kBlockAlignment);
+      Tensor& memory = take(block, start + pixel_bytes, budget);
       decoded.buffer = bytes_of(memory) + start;
       part.decoding.run(backend_, memory, decoded.buffer, flags());
     }
@@ -316,6 +318,7 @@ bool Job::try_once(const Backend& backend, Block& block) {
   bool must_ask = false;
   for (Group& group : groups) {
     must_ask |= group.must_ask || (group.staging != nullptr && !group.staging->finish());
+    if (group.staging != nullptr) must_ask |= decline_misfits(backend, *group.staging, group.form);
   }
   if (must_ask) ask(Question::kPrepare);
   stopwatch.lap(report.host_seconds);

@@ -5,13 +5,12 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "host/stager.h"
 #include "ops/column.h"
-#include "ops/jpeg.h"
+#include "ops/decoding.h"
 
 namespace torch_rocal::engine {
 
-// What a job asks of Python, which is only for samples that our own decoder does not take.
+// What a job asks of Python, which is only for samples that our own decoders do not take.
 enum class Question : int32_t {
   kPrepare,  // Find the missing sizes, and choose the samples if some are bad.
   kLoad,     // Put the regions of those images of a group on the device, and `give` them.
@@ -43,9 +42,9 @@ struct Output {
 struct Group {
   Sample* images;    // `frames` for each sample.
   Staging* staging;  // Of the images that have records. Without one, Python loads them all.
-  int64_t frames, channels;
+  int64_t frames;
   plan::Type type;
-  jpeg::Mode mode;
+  Form form;
   bool must_ask;
   std::vector<int64_t> rows, keys;  // The samples to deliver, in order, and a row of keys for each.
   std::vector<Output> outputs;

@@ -36,12 +36,9 @@ void Decoding::run(const Backend& backend, Tensor& workspace, uint8_t* pixels, i
   thread_local Buffer lists;
   const Plan plan = planner.finish(mode_, lists);
   require(plan.workspace_bytes() <= workspace.numel(), "the workspace is too small");
-  uint8_t* memory = bytes_of(workspace);
-  for (const auto& [from, to, bytes] : planner.uploads()) {
-    backend.kernels()->copy(memory + to, records_ + from, bytes, backend.stream());
-  }
+  backend.upload(workspace, records_, planner.uploads());
   backend.upload(workspace, plan.lists.items.bytes, lists);
-  backend.kernels()->decode_jpeg(plan, memory, pixels, damaged, backend.stream());
+  backend.kernels()->decode_jpeg(plan, bytes_of(workspace), pixels, damaged, backend.stream());
 }
 
 Layout Decoding::layout(size_t index) const {

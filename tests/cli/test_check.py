@@ -56,7 +56,7 @@ def test_it_reports_formats_sizes_damage_and_bad_files(check, mixed, tmp_path, d
     assert result["sizes"]["width"] == {"min": 8, "median": 24, "max": 64}
     assert result["sizes"]["common"][0] == {"height": 16, "width": 24, "count": 3}
     assert (result["decoded_on_device"], result["decoded_on_host"], result["host_share"]) == (3, 2, 0.4)
-    assert result["host_reasons"] == {"not a JPEG": 1, "damaged data": 1}
+    assert result["host_reasons"] == {"not a JPEG or a PNG": 1, "damaged data": 1}
     assert result["damaged"] == [str(mixed[4])]
     assert [each["sample"] for each in result["bad"]] == [str(mixed[5]), str(mixed[6])]
     assert "truncated" in result["bad"][0]["cause"] and result["bad"][1]["cause"] == "the file is empty"

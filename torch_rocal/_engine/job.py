@@ -164,10 +164,15 @@ class Job:
             raise ValueError(f"{group.inputs.name(error.number)} {error.cause}") from None
         self._outputs.append(outputs)
         if source is None:
-            return native.torch_rocal_job_add_group(self._handle, None, None, 1, 0, 0, 0, True)
+            return native.torch_rocal_job_add_group(self._handle, None, None, 1, 0, 0, 0, False, True)
         form = codec.frames or 1, source.channels, NATIVE_DTYPES.index(source.dtype), MODES.index(mode)
         native.torch_rocal_job_add_group(
-            self._handle, codec.table.ctypes.data, codec.staging, *form, codec.needs_measuring
+            self._handle,
+            codec.table.ctypes.data,
+            codec.staging,
+            *form,
+            codec.options.clips_16_bits,
+            codec.needs_measuring,
         )
         for output in outputs:
             assert output.compiled is not None

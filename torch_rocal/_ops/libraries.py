@@ -34,7 +34,7 @@ _HOST_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "torch_rocal_ops_new": (c_void_p, [c_char_p, *[c_void_p, c_int64] * 3]),
     "torch_rocal_ops_free": (None, [c_void_p]),
     "torch_rocal_job_new": (c_void_p, [c_int, c_int64, c_void_p, c_void_p]),
-    "torch_rocal_job_add_group": (None, [c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_int, c_int, c_bool]),
+    "torch_rocal_job_add_group": (None, [c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_int, c_int, c_bool, c_bool]),
     "torch_rocal_job_add_output": (None, [c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p]),
     "torch_rocal_job_select": (None, [c_void_p, c_int64, *[c_void_p, c_int64] * 2]),
     "torch_rocal_job_run": (None, [c_void_p]),

@@ -15,7 +15,6 @@ constexpr int kMaxCodeBits = 16;   // B.2.4.2
 constexpr int kMaxSymbols = 256;
 constexpr int kMaxScanTables = 6;  // As many as fit in shared memory beside a chunk of spans.
 constexpr int kMaxScans = 64;
-constexpr int kRecordAlignment = 16;
 // Readable bytes after a record's last scan: more than the longest block, so a reader needs no check inside one.
 constexpr int kScanSlack = 320;
 

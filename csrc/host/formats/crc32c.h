@@ -15,18 +15,29 @@ namespace torch_rocal::formats {
 namespace crc {
 
 // Table n gives the effect of a byte that has n more after it.
-inline constexpr auto kTables = [] {
-  constexpr uint32_t kReversedPolynomial = 0x82F63B78;
-  std::array<std::array<uint32_t, 256>, 8> tables{};
+using Tables = std::array<std::array<uint32_t, 256>, 8>;
+
+constexpr Tables tables_for(uint32_t reversed_polynomial) {
+  Tables tables{};
   for (uint32_t byte = 0; byte < 256; ++byte) {
     uint32_t crc = byte;
     for (auto& table : tables) {
-      for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1 ? kReversedPolynomial : 0);
+      for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1 ? reversed_polynomial : 0);
       table[byte] = crc;
     }
   }
   return tables;
-}();
+}
+
+inline uint32_t look_up(const Tables& tables, uint32_t crc, uint64_t word) {
+  word ^= crc;
+  crc = 0;
+#pragma GCC unroll 8
+  for (int place = 0; place < 8; ++place) crc ^= tables[7 - place][word >> 8 * place & 255];
+  return crc;
+}
+
+inline constexpr Tables kTables = tables_for(0x82F63B78);
 
 constexpr uint32_t add_byte(uint32_t crc, uint8_t byte) { return crc >> 8 ^ kTables[0][(crc ^ byte) & 255]; }
 
@@ -36,11 +47,7 @@ inline uint32_t add_word(uint32_t crc, uint64_t word) {
 #elif defined(__ARM_FEATURE_CRC32)
   return __crc32cd(crc, word);
 #else
-  word ^= crc;
-  crc = 0;
-#pragma GCC unroll 8
-  for (int place = 0; place < 8; ++place) crc ^= kTables[7 - place][word >> 8 * place & 255];
-  return crc;
+  return look_up(kTables, crc, word);
 #endif
 }
 

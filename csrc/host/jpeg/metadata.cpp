@@ -1,6 +1,6 @@
 #include "host/jpeg/metadata.h"
 
-#include "host/jpeg/declined.h"
+#include "host/parsing.h"
 
 namespace torch_rocal::jpeg {
 namespace {

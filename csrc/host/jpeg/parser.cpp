@@ -4,7 +4,6 @@
 #include <numeric>
 #include <vector>
 
-#include "host/jpeg/declined.h"
 #include "host/jpeg/metadata.h"
 #include "host/jpeg/standard_tables.h"
 #include "host/jpeg/unstuff.h"

@@ -5,17 +5,9 @@
 #pragma once
 
 #include "common/jpeg/record.h"
-#include "host/bytes.h"
+#include "host/parsing.h"
 
 namespace torch_rocal::jpeg {
-
-// Bit positions, doubled, must fit in 32 bits.
-constexpr size_t kMaxFileBytes = 128 << 20;
-
-struct ParseOptions {
-  int64_t max_pixels;
-  bool read_orientation;
-};
 
 inline bool has_signature(Bytes file) { return file.starts_with("\xFF\xD8\xFF"); }
 

@@ -14,16 +14,6 @@ Offset<T> Planner::reserve(int64_t count) {
   return place;
 }
 
-int64_t Planner::place_record(const Request& request) {
-  const int64_t place = record_bytes_;
-  if (uploads_.empty() || uploads_.back().from + uploads_.back().bytes != request.record_offset) {
-    uploads_.push_back({request.record_offset, place, 0});
-  }
-  uploads_.back().bytes += request.frame.record_bytes;
-  record_bytes_ += request.frame.record_bytes;
-  return place;
-}
-
 void Planner::add_scan(const Request& request, const Scan& scan, int64_t record) {
   const auto number = uint32_t(scans_.size());
   ScanJob job{
@@ -51,7 +41,7 @@ void Planner::add_scan(const Request& request, const Scan& scan, int64_t record)
 
 void Planner::add(const Request& request) {
   const auto number = uint32_t(images_.size());
-  const int64_t record = place_record(request);
+  const int64_t record = uploads_.add(request.record_offset, request.frame.record_bytes);
   ImageJob image = request.image;
   image.frame = {record};
   image.first_scan = uint32_t(scans_.size());
@@ -78,20 +68,20 @@ void Planner::clear() {
   images_.clear();
   scans_.clear();
   for (auto& tasks : tasks_) tasks.clear();
-  record_bytes_ = scratch_bytes_ = index_bytes_ = 0;
+  scratch_bytes_ = index_bytes_ = 0;
   max_scan_tables_ = 1;
 }
 
 int64_t Planner::workspace_bound() const {
   constexpr int kParts = 3 + 2 + kKinds;
-  int64_t bytes = record_bytes_ + scratch_bytes_ + index_bytes_ + kParts * kAlignment;
+  int64_t bytes = uploads_.bytes() + scratch_bytes_ + index_bytes_ + kParts * kAlignment;
   bytes += images_.size() * sizeof(ImageJob) + scans_.size() * sizeof(ScanJob);
   for (const auto& tasks : tasks_) bytes += tasks.count() * sizeof(Task);
   return round_up(bytes, kAlignment);
 }
 
 Plan Planner::finish(Mode mode, Buffer& lists) {
-  const int64_t scratch = round_up(record_bytes_, kAlignment), indices = scratch + scratch_bytes_;
+  const int64_t scratch = round_up(uploads_.bytes(), kAlignment), indices = scratch + scratch_bytes_;
   const int64_t start = round_up(indices + index_bytes_, kAlignment);
   for (ScanJob& job : scans_) {
     job.tables.bytes += scratch;

@@ -5,16 +5,12 @@
 
 #include "host/jpeg/request.h"
 #include "host/tasks.h"
+#include "host/uploads.h"
 
 namespace torch_rocal::jpeg {
 
 class Planner {
  public:
-  // A run of records that goes into the workspace in one copy.
-  struct Upload {
-    int64_t from, to, bytes;
-  };
-
   // Requests in the order of their records need the fewest uploads.
   void add(const Request& request);
   void clear();
@@ -22,7 +18,7 @@ class Planner {
   // No less than the workspace takes. The figures of several batches add up to no less than that of their union.
   int64_t workspace_bound() const;
 
-  const std::vector<Upload>& uploads() const { return uploads_; }
+  const Uploads& uploads() const { return uploads_; }
 
   // Writes the lists that go to `Plan::lists` in the workspace. Call it once.
   Plan finish(Mode mode, Buffer& lists);
@@ -32,15 +28,14 @@ class Planner {
 
   template <class T>
   Offset<T> reserve(int64_t count);
-  int64_t place_record(const Request& request);
   void add_scan(const Request& request, const Scan& scan, int64_t record);
 
-  std::vector<Upload> uploads_;
+  Uploads uploads_;
   std::vector<ImageJob> images_;
   std::vector<ScanJob> scans_;
   TaskList tasks_[kKinds];
-  // The workspace's three sections. Offsets count from their own section until `finish`.
-  int64_t record_bytes_ = 0, scratch_bytes_ = 0, index_bytes_ = 0;
+  // The workspace's sections after the records. Offsets count from their own section until `finish`.
+  int64_t scratch_bytes_ = 0, index_bytes_ = 0;
   int32_t max_scan_tables_ = 1;
 };
 
