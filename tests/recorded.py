@@ -62,6 +62,6 @@ def assert_on_device(loader, count, but_for=None):
     """That so many files or arrays were the kernels', and that Pillow made no pixels but for that cause."""
     stats, explained = loader.stats(), loader.explain()
     assert stats["decoded_on_device"] + stats["raw_samples"] == count, explained
-    assert "Not recorded" not in explained, explained
+    assert "the installed library" not in explained, explained
     forced = [line for line in explained.splitlines() if line.startswith("Pillow makes")]
     assert all(but_for is not None and but_for in line for line in forced), explained

@@ -108,6 +108,11 @@ KNOWN = [
     lambda image, r: r.choice([F1, F2]).pad(
         image, [1, 2, 3, 0], 7, r.choice(["constant", "edge", "reflect", "symmetric"])
     ),
+    lambda image, r: r.choice([F1.adjust_brightness, F1.adjust_contrast, F1.adjust_saturation])(image, r.uniform(0, 2)),
+    lambda image, r: F1.resized_crop(
+        F1.hflip(image), r.randint(-3, 3), r.randint(-3, 3), *size(r), size(r), r.choice(list(F1.pil_modes_mapping))
+    ),
+    lambda image, r: image.point([r.randrange(256) for _ in range(256 * len(image.getbands()))]),
     lambda image, r: F1.to_pil_image(F1.pil_to_tensor(image).flip(-1)),
 ]
 
@@ -247,6 +252,7 @@ KNOWN_FOR_TENSORS = [
     lambda x, r: F2.erase(x, 1, 2, 5, 6, torch.rand(len(x), 5, 6) * 99),
     changed(lambda x, r: F1.erase(x, 3, 1, 4, 9, torch.tensor([7]), inplace=True)),
     changed(lambda x, r: x[:, 2:5].fill_(9)),
+    changed(lambda x, r: x.__setitem__((..., slice(-4, 99), slice(2)), torch.rand(2, 4, len(x)).permute(2, 1, 0) * 99)),
     changed(lambda x, r: x.permute(2, 1, 0).__setitem__(slice(1, 3), torch.rand(x.shape[1], 1) * 99)),
 ]
 UNKNOWN_FOR_TENSORS = [

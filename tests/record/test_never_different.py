@@ -23,7 +23,7 @@ from torchvision.transforms import functional as F
 import torch_rocal
 from torch_rocal._loader import starting
 from torch_rocal._ops.toolchain import BuildError
-from torch_rocal._record import checks, cores, parcels, pictures, session
+from torch_rocal._record import checks, cores, pictures, session
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{STOCK_WAY}")
 CPU = torch.device("cpu")
@@ -449,14 +449,6 @@ def test_without_a_compiler_a_dataset_runs_as_before(paths, monkeypatch):
 def test_without_the_devices_kernels_the_cpu_does_their_work(paths, hardware, monkeypatch):
     monkeypatch.setattr(starting, "builds_for", lambda _: False)
     compare(opened(paths), hardware)
-
-
-def test_workers_use_their_shared_memory_again_but_not_too_soon(hardware):
-    files = [jpeg(200, 200, seed, quality=100, subsampling=0) for seed in range(11)]
-    dataset = Samples(480, lambda n: (small(Image.open(io.BytesIO(files[n % 11]))), len(parcels._buffers)))
-    batches = list(torch_rocal.DataLoader(dataset, 6, num_workers=2, device=hardware))
-    assert_alike([images for images, _ in batches], [images for images, _ in data.DataLoader(dataset, 6)], hardware)
-    assert 1 < batches[-1][1].max() < 16
 
 
 def test_a_batch_leaves_nothing_to_the_garbage_collector(paths):

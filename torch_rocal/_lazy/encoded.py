@@ -143,6 +143,9 @@ class EncodedImage(RecordedImage):
     def _new(self, im: Any) -> Image.Image:
         return self._derived(super()._new(im))
 
+    def _with(self, core: Any, *, keeps_info: bool = True) -> Image.Image:
+        return self._derived(super()._with(core, keeps_info=keeps_info))
+
     def _shell(self) -> Image.Image:
         self._core()
         return super()._shell()

@@ -9,7 +9,7 @@ import torch
 from torch_rocal._loader.indexed import Index
 from torch_rocal._loader.settings import History, Settings
 from torch_rocal._ops.libraries import EMULATE
-from torch_rocal._record.checks import verdicts
+from torch_rocal._record.checks import SHORTCUT, verdicts
 from torch_rocal._record.recorder import Site
 from torch_rocal._threads import thread_count
 from torch_rocal.transforms._base import Transform
@@ -70,7 +70,9 @@ def _describe_recording(history: History) -> list[str]:
         )
         lines += [f"    {code}"] if (code := linecache.getline(site.file, site.line).strip()) else []
     lines += [
-        f"Not recorded, since the installed library gives other pixels: {kind}"
+        f"Not taken, since the installed library does otherwise: the {kind}"
+        if kind.startswith(SHORTCUT)
+        else f"Not recorded, since the installed library gives other pixels: {kind}"
         for kind, agrees in verdicts.items()
         if not agrees
     ]

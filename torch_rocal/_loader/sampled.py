@@ -27,6 +27,7 @@ from torch_rocal._loader.selections import Selection
 from torch_rocal._loader.targets import with_size_check
 from torch_rocal._loader.watch import Watch
 from torch_rocal._loader.work import Rows, Slot, Work, is_text_column, map_leaves
+from torch_rocal._record.parcels import Parcel
 from torch_rocal._record.recorder import Recorder, recording, state
 from torch_rocal._record.recordings import forced, take_recording
 from torch_rocal._record.session import Session
@@ -61,7 +62,8 @@ class Packer:
         if Recorder.has_recorded and work.groups:
             work.skeleton = forced(work.skeleton)
         elif Recorder.has_recorded:
-            work.skeleton, work.recording = take_recording(work.skeleton, travels=os.getpid() != self.receiver)
+            parcel = Parcel(self.session.post) if state.recorder is None else state.recorder.parcel
+            work.skeleton, work.recording = take_recording(work.skeleton, parcel)
         if state.recorder is not None:
             work.report = dataclasses.replace(state.recorder.report, samples=len(samples))
         self.session.note(len(samples), has_gained=bool(work.groups or work.recording))

@@ -150,7 +150,6 @@ class FromWorkers(Source):
         self._is_fixed = selections.foresee() is not None
         self._taken = 0  # Of the batches that are still to be handed over.
         self._owed = 0
-        self._buffers: dict[object, object] = {}
 
     def confirm(self) -> bool:
         if self._owed and self._owed == self._taken:
@@ -176,7 +175,7 @@ class FromWorkers(Source):
         if work is None:
             return None
         self._taken, self._owed = self._taken + 1, self._owed + holds
-        return asked.popleft(), self._seen(_unpacked(work, self._buffers))
+        return asked.popleft(), self._seen(_unpacked(work))
 
     def advance(self) -> None:
         self._taken -= 1
@@ -188,7 +187,6 @@ class FromStream(Source):
     ) -> None:
         self._may_run_early = workers.loader.num_workers > 0 or isinstance(workers.loader.dataset, _Share)
         self._seen, self._batches, self._first_key, self._position = seen, workers.start(generator), first_key, 0
-        self._buffers: dict[object, object] = {}
 
     def fetch(self, *, is_needed: bool) -> Fetched | None:
         work = next(self._batches, None) if is_needed or self._may_run_early else None
@@ -201,7 +199,7 @@ class FromStream(Source):
                 names = [name or f"sample {start + owner} of the stream" for name, owner in found]
                 group.inputs = dataclasses.replace(group.inputs, names=names)
         keys = self._first_key + np.arange(start, self._position)
-        return Selection((), keys, self._position), self._seen(_unpacked(work, self._buffers))
+        return Selection((), keys, self._position), self._seen(_unpacked(work))
 
 
 def _start_worker(user_function: Callable[[int], None] | None, worker: int) -> None:
@@ -222,10 +220,7 @@ def _is_timeout(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and str(error).startswith("DataLoader timed out")
 
 
-def _unpacked(work: Work, buffers: dict[object, object]) -> Work:
-    """`buffers` keeps the workers' shared memory mapped from one batch to the next."""
-    if work.recording is not None and work.recording.parcel.shared is not None:
-        buffers.update([work.recording.parcel.shared])
+def _unpacked(work: Work) -> Work:
     unpack = functools.cache(shipping.unpack)  # Views share their transform.
     for column in (column for group in work.groups for column in group.columns):
         for turn, step in enumerate(column.steps):

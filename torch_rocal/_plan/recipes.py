@@ -1,8 +1,8 @@
 """Recipes: ops that are written for one image, with constants for all their arguments."""
 
-import array
 import dataclasses
 import math
+import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,6 +40,11 @@ class Recipe(NamedTuple):
         numbers = self.numbers + (kind, len(start) + len(arguments)) + start + arguments  # noqa: RUF005
         return tuple.__new__(Recipe, (numbers, self.data if data is None else (*self.data, data)))  # It is faster.
 
+    def followed_by(self, other: "Recipe") -> "Recipe":
+        if len(self.numbers) > _LONGEST:
+            raise ValueError("the kernels cannot take so many steps")
+        return tuple.__new__(Recipe, (self.numbers + other.numbers, self.data + other.data))
+
 
 @dataclasses.dataclass
 class Recipes:
@@ -52,13 +57,17 @@ class Recipes:
     @staticmethod
     def of(rows: Sequence[int], recipes: Sequence[Recipe]) -> "Recipes":
         """`rows` are the samples of the group that they start from."""
-        entries, numbers, data, filled = array.array("q"), array.array("d"), [np.zeros(0, np.float32)], 0
-        for row, recipe in zip(rows, recipes, strict=True):
-            entries.extend((row, len(numbers), len(numbers) + len(recipe.numbers), filled))
-            numbers.extend(recipe.numbers)
-            data += recipe.data
-            filled += sum(map(len, recipe.data))
-        return Recipes(np.asarray(entries), np.asarray(numbers), np.concatenate(data))
+        entries: list[int] = []
+        numbers: list[float] = []
+        data, filled = [np.zeros(0, np.float32)], 0
+        for row, (own, tables) in zip(rows, recipes, strict=True):
+            entries += row, len(numbers), len(numbers) + len(own), filled
+            numbers += own
+            if tables:
+                data += tables
+                filled += sum(map(len, tables))
+        packed = bytearray(struct.pack(f"{len(numbers)}d", *numbers))  # NumPy takes several times as long.
+        return Recipes(np.array(entries, np.int64), np.frombuffer(packed, np.float64), np.concatenate(data))
 
     def described(self) -> NDArray[np.int64]:
         """The struct, which points into this."""

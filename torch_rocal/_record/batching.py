@@ -34,17 +34,25 @@ def _join(function: Function, tensors: Sequence[Any], dim: int = 0, *, out: None
     shape, roles = first._view.shape, window(first).roles
     if dim != 0 or out is not None or not (stacks or roles[0] in (PICTURES, NO_ROLE)):
         raise Unknown
-    pictures, skipped = [], 0 if stacks else 1
+    pictures, reads, skipped = [], [], 0 if stacks else 1
     alike = shape[skipped:], roles[skipped:], first._dtype
+    model = first._memory.value
+    is_whole = window(first)[1:] == ((0,), (0, 0, *model.layout[1:3]))
     for tensor in tensors:
-        if (tensor._view.shape[skipped:], window(tensor).roles[skipped:], tensor._dtype) != alike:
+        value = tensor._memory.value
+        is_alike = tensor._view is first._view and value.layout is model.layout and value.dtype is model.dtype
+        if is_whole and is_alike and type(value.pictures[0]) is Picture:
+            pictures.append(value.pictures[0])
+        elif (tensor._view.shape[skipped:], window(tensor).roles[skipped:], tensor._dtype) == alike:
+            pictures += pictures_in(tensor)
+        else:
             raise Unknown
-        pictures += pictures_in(tensor)
+        reads.append(Read(value, tensor._view))
     count = len(tensors) if stacks else sum(tensor._view.shape[0] for tensor in tensors)
     roles = (PICTURES if count > 1 else NO_ROLE) + roles[skipped:]
     layout = Layout(*pictures[0][2:5], interleaves(roles))
     whole = view_of((count, *shape[skipped:]), roles, layout)
-    return tensor_of(Value(function, (frozen(list(tensors)),), {}, whole, first._dtype, layout, pictures))
+    return tensor_of(Value(function, (reads,), {}, whole, first._dtype, layout, pictures))
 
 
 @handles(torch.stack)

@@ -15,6 +15,7 @@ from torch_rocal._record.pictures import Picture
 from torch_rocal._record.recorder import Unknown, recording, state
 
 TRIALS = 2
+SHORTCUT = "shortcut for "  # Starts the kinds that only save time.
 _ROUNDINGS = 4  # Units in the last place.
 
 verdicts: dict[str, bool] = {}  # A loader learns its workers', and the workers of its next epoch inherit them.
@@ -26,18 +27,21 @@ Trial = Callable[[], tuple[Picture, torch.Tensor]]
 
 def check(kind: str, trial: Trial | None, *, is_exact: bool = True) -> None:
     """Raises `Unknown` for a kind that has differed. One that is not exact may be off by a level."""
-    recorder, verdict = state.recorder, verdicts.get(kind)
-    if verdict is None and trial is not None:
+    if kind not in verdicts and trial is not None:
         with recording(None):
             picture, expected = trial()
             agrees = _agree(_made(picture), expected, is_exact)
         _passed[kind] += 1
         if not agrees or _passed[kind] >= TRIALS:
-            verdict = verdicts[kind] = agrees
-            if recorder is not None:
-                recorder.report.checks[kind] = agrees
-    if verdict is False:
+            judge(kind, agrees)
+    if verdicts.get(kind) is False:
         raise Unknown
+
+
+def judge(kind: str, agrees: bool) -> None:
+    verdicts[kind] = agrees
+    if state.recorder is not None:
+        state.recorder.report.checks[kind] = agrees
 
 
 def _made(picture: Picture) -> torch.Tensor:

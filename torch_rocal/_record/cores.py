@@ -1,5 +1,6 @@
 """Stands in for the C object that holds a PIL image's pixels. Pillow's own Python calls it with tidy arguments."""
 
+import contextlib
 import functools
 import itertools
 import operator
@@ -25,6 +26,7 @@ _INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 _WARPS = {2: "pillow_perspective", 3: "pillow_quadrilateral"}
 _DEEPEST = 64  # Of the steps that wait. Making their pixels takes recursion.
 _WIDEST_BLUR, _LARGEST_CELL = 64, 2048  # Beyond that radius, Pillow's running sums are faster.
+NO_STEPS = Recipe()
 _serials = itertools.count()
 _FOUR_FLOATS = struct.Struct("4f")
 
@@ -48,7 +50,8 @@ class Core:
     readonly = 0
 
     def __init__(self, picture: Picture, mode: str, make: Callable[[], Pixels], depth: int = 0) -> None:
-        self.picture, self.origin, self.mode, self.size = picture, picture.origin, mode, (picture.width, picture.height)
+        self.origin, _, _, height, width, _ = self.picture = picture
+        self.mode, self.size = mode, (width, height)
         self._make, self._depth, self._serial = make, depth, next(_serials)
 
     @property
@@ -73,7 +76,8 @@ class Core:
         if self._depth > _DEEPEST:
             raise Unknown
         core = Core(change(self.picture), mode or self.mode, lambda: make(self.pixels()), self._depth + 1)
-        self.check(kind, change, lambda: planes_of(core.pixels()))
+        if not verdicts.get(kind):
+            self.check(kind, change, lambda: planes_of(core.pixels()))
         return core
 
     def check(self, kind: str, change: Change, expected: Callable[[], torch.Tensor]) -> None:
@@ -142,8 +146,11 @@ class Core:
     def point(self, levels: list[int], mode: str | None) -> "Core":
         if mode not in (None, self.mode):
             raise Unknown
-        table = np.frombuffer(bytes(levels), np.uint8)
-        return self._as("point", lambda picture: picture.look_up(table), "point", levels, mode)
+        return self.looked_up(bytes(levels))
+
+    def looked_up(self, levels: bytes) -> "Core":
+        table = np.frombuffer(levels, np.uint8)
+        return self.then("point", lambda picture: picture.look_up(table), lambda own: own.point([*levels], None))
 
     @_or_in_pillow
     def filter(self, size: Sequence[int], divisor: float, offset: float, kernel: Sequence[float]) -> "Core":
@@ -172,12 +179,9 @@ class Core:
         if not (0 <= across <= _WIDEST_BLUR and 0 <= down <= _WIDEST_BLUR):
             raise Unknown
 
-        def change(picture: Picture) -> Picture:
-            for arguments in [(1, across)] * passes + [(0, down)] * passes:
-                picture = picture.step(step, *arguments)
-            return picture
-
-        return self._as(name, change, name, (across, down))
+        rows, columns = NO_STEPS.then(step, (1, across)), NO_STEPS.then(step, (0, down))
+        steps = Recipe(rows.numbers * passes + columns.numbers * passes)
+        return self._as(name, lambda picture: picture.followed_by(steps, torch.uint8), name, (across, down))
 
     def warped(self, size: tuple[int, int], fill: Any, method: int, data: Sequence[float], resample: int) -> "Core":
         """What Pillow's `transform` makes of a new image of that size and colour."""
@@ -211,7 +215,7 @@ class GrayFile(Core):
 
 
 def start_of(origin: Origin, size: tuple[int, int], channels: int) -> Picture:
-    return Picture(origin, Recipe(), channels, size[1], size[0])
+    return tuple.__new__(Picture, (origin, NO_STEPS, channels, size[1], size[0], torch.uint8))
 
 
 def image_of(pixels: Pixels) -> Image.Image:
@@ -224,6 +228,9 @@ def planes_of(pixels: Pixels) -> torch.Tensor:
 
 def levels_of(color: Any, mode: str) -> tuple[int, ...]:
     """Three, for a colour in any form that Pillow takes."""
+    if type(color) is tuple and len(color) == 3 and mode == "RGB":
+        with contextlib.suppress(TypeError, ValueError):
+            return tuple(bytes(color))
     levels: Any = Image.new(mode, (1, 1), color).getpixel((0, 0))
     return levels if isinstance(levels, tuple) else (levels,) * 3
 

@@ -26,7 +26,19 @@ from torch_rocal._record.tensors import (
     tensor_of,
     window,
 )
-from torch_rocal._record.views import ACROSS, CHANNELS, DOWN, NO_ROLE, PICTURES, Layout, View, interleaves, view_of
+from torch_rocal._record.views import (
+    ACROSS,
+    CHANNELS,
+    DOWN,
+    NO_ROLE,
+    PICTURES,
+    Layout,
+    View,
+    interleaves,
+    planes_in,
+    sliced,
+    view_of,
+)
 
 Call = tuple[Function, tuple[Any, ...], dict[str, Any]]
 
@@ -70,8 +82,11 @@ def derive(
     return tensor_of(value)
 
 
-def write(call: Call, kind: str, change: Change, *, is_partial: bool = False) -> RecordedTensor:
-    """Records a call that changes its first argument. Unless it `is_partial`, that must show whole pictures."""
+def write(call: Call, kind: str, change: Change, *, is_partial: bool = False, kept: Any = None) -> RecordedTensor:
+    """Records a call that changes its first argument. Unless it `is_partial`, that must show whole pictures.
+
+    `kept` are its arguments, if those are frozen already.
+    """
     function, arguments, options = call
     tensor = arguments[0]
     (_, numbers, box), old = window(tensor), tensor._memory.value
@@ -82,7 +97,9 @@ def write(call: Call, kind: str, change: Change, *, is_partial: bool = False) ->
         pictures[number] = change(pictures[number])
         if pictures[number].dtype != old.dtype:
             raise Unknown
-    value = Value(function, frozen(arguments), frozen(options), old.view, old.dtype, old.layout, pictures, writes=True)
+    value = Value(
+        function, kept or frozen(arguments), frozen(options), old.view, old.dtype, old.layout, pictures, writes=True
+    )
     _check(f"{kind} of {old.dtype}", old, change, value, None)
     tensor._memory.value = value
     return tensor
@@ -105,7 +122,7 @@ def _check(kind: str, before: Value, change: Change, after: Value, inexact: str 
 def _only_picture(value: Value) -> Tensor:
     layout = value.layout
     assert layout is not None
-    return shown(evaluate(value), view_of(layout[:3], CHANNELS + DOWN + ACROSS, layout))
+    return shown(evaluate(value), planes_in(layout[:3], layout.is_interleaved)[1])
 
 
 def _unchanged(picture: Picture) -> Picture:
@@ -119,6 +136,8 @@ def view(function: Function, tensor: RecordedTensor, *arguments: Any, **options:
     """Torch works it out, on a tensor that has no memory."""
     if not is_waiting(tensor):
         raise Unknown
+    if function is Tensor.__getitem__ and (part := sliced(tensor._view, arguments[0])) is not None:
+        return RecordedTensor._of(tensor._memory, part, tensor._dtype)
     map_arguments(_refuse_tensors, (arguments, options))
     memory = torch.empty(math.prod(tensor._memory.value.view.shape), dtype=tensor._dtype, device="meta")
     given = shown(memory, tensor._view)
@@ -362,6 +381,11 @@ def _fill(call: Call) -> RecordedTensor:
     (roles, numbers, box), given = window(tensor), rest[-1]
     if isinstance(given, Tensor) and (given.dim() > len(roles) or len(numbers) > 1):
         raise Unknown
+    is_patch = type(given) is Tensor and (given.shape, given.dtype) == (tensor.shape, torch.float32)
+    if is_patch and roles == CHANNELS + DOWN + ACROSS and tensor._dtype == torch.float32:  # As random erasing has it.
+        kept = frozen(call[1])
+        change = operator.methodcaller("step", "patch", *box, data=kept[-1].numpy().reshape(-1))
+        return write(call, "patch", change, is_partial=True, kept=kept)
     lengths = (1,) * len(roles) + tuple(getattr(given, "shape", ()))
     is_flat = all(length == 1 or role == CHANNELS for role, length in zip(roles[::-1], lengths[::-1], strict=False))
     shape = [length if role == CHANNELS or not is_flat else 1 for role, length in zip(roles, tensor.shape, strict=True)]

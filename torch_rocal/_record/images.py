@@ -1,5 +1,6 @@
 """PIL images that have no pixels until something asks for them."""
 
+import contextlib
 import functools
 import sys
 import types
@@ -34,10 +35,7 @@ class _Shell(Image.Image):
         if not isinstance(im, Core | Degenerate):
             _find_info(own)
             return super()._new(im)
-        image = object.__new__(_Shell)
-        info = {"info": _copy_of(own["info"])} if "info" in own else {"_header": own["_header"]}
-        vars(image).update(BLANK, **info, _im=im, _mode=im.mode, _size=im.size)
-        return image
+        return _made_of(own, im, _Shell)
 
     def transform(
         self, size: Any, method: Any, data: Any = None, resample: Any = 0, fill: int = 1, fillcolor: Any = None
@@ -55,6 +53,20 @@ class _Shell(Image.Image):
             pass
         plain = self._new(self.im.pixels())
         return plain.transform(size, method, data, resample, fill, fillcolor)
+
+
+def _made_of(attributes: dict[str, Any], core: Any, cls: type[Image.Image], keeps_info: bool = True) -> Image.Image:
+    """An image with that core, which a step has made of the one with those attributes."""
+    image, own = object.__new__(cls), BLANK.copy()
+    own["_im"], own["_mode"], own["_size"] = core, core.mode, core.size
+    if not keeps_info:
+        own["info"] = {}
+    elif "info" in attributes:
+        own["info"] = _copy_of(attributes["info"]) if attributes["info"] else {}
+    else:
+        own["_header"] = attributes["_header"]
+    image.__dict__ = own
+    return image
 
 
 def _copy_of(info: dict[Any, Any]) -> dict[Any, Any]:
@@ -97,16 +109,28 @@ class RecordedImage(Image.Image, metaclass=Alias):
     _stands_for: Any = Image.Image
     _im: Any
 
-    convert = _recorded("convert", _converts)
+    _convert = _recorded("convert", _converts)
     copy = __copy__ = _recorded("copy")
     crop = _recorded("crop")
     filter = _recorded("filter", _filters)
-    point = _recorded("point", _points)
+    _point = _recorded("point", _points)
     reduce = _recorded("reduce")
     resize = _recorded("resize")
     rotate = _recorded("rotate")
     transform = _recorded("transform")
     transpose = _recorded("transpose")
+
+    def convert(self, mode: str | None = None, *arguments: Any, **options: Any) -> Image.Image:
+        if mode == self._mode and not (arguments or options) and (core := self._core()) is not None:
+            return self._with(core)
+        return self._convert(mode, *arguments, **options)
+
+    def point(self, lut: Any, mode: str | None = None) -> Image.Image:
+        """Pillow's would round each of a table's levels first."""
+        if type(lut) is list and mode is None and (core := self._core()) is not None:
+            with contextlib.suppress(Unknown, TypeError, ValueError):
+                return self._with(core.looked_up(bytes(lut)))
+        return self._point(lut, mode)
 
     @property
     def im(self) -> Any:
@@ -178,10 +202,7 @@ class RecordedImage(Image.Image, metaclass=Alias):
         return image
 
     def _with(self, core: Any, *, keeps_info: bool = True) -> Image.Image:
-        image = self._shell()._new(core)
-        if not keeps_info:
-            image.info = {}
-        return self._derived(image)
+        return _made_of(self.__dict__, core, RecordedImage, keeps_info)
 
 
 class Degenerate:

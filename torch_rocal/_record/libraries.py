@@ -1,13 +1,19 @@
 """Records the functions of torchvision and other libraries that take an image through NumPy, or that are slow."""
 
+import functools
 import operator
+import sys
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 import torch
 from PIL import Image
 
-from torch_rocal._record.cores import Change, Core, image_of
+from torch_rocal._plan.pending import PILLOWS_MANNER
+from torch_rocal._plan.recipes import Recipe
+from torch_rocal._record.checks import verdicts
+from torch_rocal._record.cores import NO_STEPS, Change, Core, image_of
 from torch_rocal._record.functions import derive, filter_for, looks_last, require_planes
 from torch_rocal._record.images import core_of, recorded
 from torch_rocal._record.pictures import Picture
@@ -15,12 +21,15 @@ from torch_rocal._record.pillow import after, records
 from torch_rocal._record.recorder import Recorder, Unknown, recording
 from torch_rocal._record.tape import Value, evaluate, shown
 from torch_rocal._record.tensors import Function, RecordedTensor, is_waiting, pictures_in, tensor_of
-from torch_rocal._record.views import ACROSS, CHANNELS, DOWN, Layout, view_of
+from torch_rocal._record.views import planes_in
 
 _V1, _V1_PIL, _V1_TENSOR = (
     f"torchvision.transforms.{name}" for name in ("functional", "_functional_pil", "_functional_tensor")
 )
 _V2 = "torchvision.transforms.v2.functional"
+_SMOOTH = ("bilinear", "bicubic", "lanczos", "box", "hamming")
+_UNIT_RANGE = NO_STEPS.then("float32", (1,)).then("normalize", (0, 0, 0, 255, 255, 255))
+_LEAST_DEVIATION = 1e-4  # A smaller one may be zero in half precision.
 
 
 def as_tensor(image: Any, kind: str, change: Change, call: Function, *, is_interleaved: bool) -> RecordedTensor:
@@ -36,8 +45,7 @@ def as_tensor(image: Any, kind: str, change: Change, call: Function, *, is_inter
 
     core.check(kind, change, make)
     picture = change(core.picture)
-    layout = Layout(picture.channels, picture.height, picture.width, is_interleaved)
-    whole = view_of(layout[:3], CHANNELS + DOWN + ACROSS, layout)
+    layout, whole = planes_in(picture[2:5], is_interleaved)
     return tensor_of(Value(make, (), {}, whole, picture.dtype, layout, [picture]))
 
 
@@ -54,7 +62,31 @@ def _to_tensor(original: Function, pic: Any) -> RecordedTensor:
 
 
 def _to_unit_range(picture: Picture) -> Picture:
-    return picture.cast(torch.float32).step("normalize", 0, 0, 0, 255, 255, 255)
+    return picture.followed_by(_UNIT_RANGE, torch.float32)
+
+
+def normalized_tensor(image: Any, mean: Any, std: Any, transform: Function) -> RecordedTensor:
+    """What `transform` makes of it, which is to be `to_tensor` and then `normalize`."""
+    core, functional = core_of(image), sys.modules[_V1]
+    means, deviations = _for_channels(mean, core.bands), _for_channels(std, core.bands)
+    steps = _normalizing(*means, *deviations)
+
+    def change(picture: Picture) -> Picture:
+        return picture.followed_by(steps, torch.float32)
+
+    def call(plain: Image.Image) -> torch.Tensor:
+        return functional.normalize(functional.to_tensor(plain), means[: core.bands], deviations[: core.bands])
+
+    if not verdicts.get(kind := "to_tensor and normalize"):
+        core.check(kind, change, lambda: transform(image_of(core.pixels())))
+    return as_tensor(image, kind, change, call, is_interleaved=False)
+
+
+@functools.lru_cache(maxsize=16)
+def _normalizing(*means_and_deviations: float) -> Recipe:
+    if min(map(abs, means_and_deviations[3:])) < _LEAST_DEVIATION:
+        raise Unknown
+    return _UNIT_RANGE.then("normalize", means_and_deviations)
 
 
 @records("transformers.image_processing_backends", "TorchvisionBackend.process_image")
@@ -82,9 +114,57 @@ def _to_pil_image(original: Function, pic: Any, mode: str | None = None) -> Imag
     return recorded(Core(picture, own, lambda: original(shown(evaluate(value), view), mode).im, 1))
 
 
+@records(_V1, "resized_crop")
+def _resized_crop(
+    original: Function,
+    img: Any,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    size: Any,
+    interpolation: Any,
+    antialias: Any = True,
+) -> Image.Image:
+    (down, across), name = size, interpolation.value
+    is_whole = type(top) is type(left) is type(height) is type(width) is type(down) is type(across) is int
+    is_usual = name in _SMOOTH and isinstance(interpolation, sys.modules[_V1].InterpolationMode) and antialias
+    if not (
+        is_whole and is_usual and type(size) in (tuple, list) and height * width <= (Image.MAX_IMAGE_PIXELS or inf)
+    ):
+        raise Unknown
+
+    def change(picture: Picture) -> Picture:
+        part = picture.crop((top, left, height, width))
+        return part if (height, width) == (down, across) else part.resize(down, across, name, PILLOWS_MANNER)
+
+    def call(plain: Image.Image) -> Image.Image:
+        return original(plain, top, left, height, width, (down, across), interpolation)
+
+    return after(img, f"resized_crop {name}", change, call, keeps_info=True)
+
+
+@records(_V1, "hflip")
+def _hflip(original: Function, img: Any) -> Image.Image:
+    return after(img, "hflip", lambda picture: picture.flip(horizontal=True), original, keeps_info=True)
+
+
+def _enhance(step: str, original: Function, img: Any, factor: float) -> Image.Image:
+    if type(factor) is not float or min(core_of(img).size) < 3:
+        raise Unknown
+    keeps_info, change = step == "pillow_saturation", operator.methodcaller("step", step, factor)
+    return after(img, f"adjust {step}", change, lambda plain: original(plain, factor), keeps_info=keeps_info)
+
+
+records(_V1, "adjust_brightness")(functools.partial(_enhance, "brightness"))
+records(_V1, "adjust_contrast")(functools.partial(_enhance, "pillow_contrast"))
+records(_V1, "adjust_saturation")(functools.partial(_enhance, "pillow_saturation"))
+
+
+@records(_V1, "adjust_hue")
 @records(_V1_PIL, "adjust_hue")
 def _adjust_hue(original: Function, img: Any, hue_factor: float) -> Image.Image:
-    if img.mode != "RGB" or not -0.5 <= hue_factor <= 0.5:
+    if core_of(img).mode != "RGB" or not -0.5 <= hue_factor <= 0.5:
         raise Unknown
     change = operator.methodcaller("step", "pillow_hsv", 1, int(hue_factor * 255), 1)
     return after(img, "adjust_hue", change, lambda plain: original(plain, hue_factor), keeps_info=False)
@@ -125,7 +205,7 @@ def _normalize(original: Function, tensor: Any, mean: Any, std: Any, inplace: bo
     means, deviations = (_for_channels(values, tensor._memory.value.layout.channels) for values in (mean, std))
     if inplace or type(tensor) is not RecordedTensor or not tensor._dtype.is_floating_point:
         raise Unknown
-    if min(map(abs, deviations)) < 1e-4:  # It may be zero in half precision.
+    if min(map(abs, deviations)) < _LEAST_DEVIATION:
         raise Unknown
     return derive(
         (original, (tensor, mean, std), {}), "normalize", lambda each: each.step("normalize", *means, *deviations)

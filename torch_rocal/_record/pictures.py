@@ -44,9 +44,18 @@ class Origin:
     def make_regular(self) -> None:
         if not self.is_regular and not isinstance(self.contents, Raw):
             data = Path(self.contents).read_bytes() if isinstance(self.contents, str) else self.contents.tobytes()
-            if objection_to(data):
+            if not outline_of(data, len(data))[2]:
                 raise Unknown
             self.contents, self.is_regular = data, True
+
+
+def outline_of(address: Any, length: int) -> tuple[int, int, int, int]:
+    """A JPEG's width, its height, its count of components and whether it may have EXIF or XMP data.
+
+    All are 0 for an irregular file, and for one with several pictures.
+    """
+    outline = 0 if (library := _library()) is None else library.torch_rocal_outline_jpeg(address, length)
+    return outline & 0xFFFF, outline >> 16 & 0xFFFF, outline >> 32 & 0xFFFF, outline >> 48
 
 
 def objection_to(file: bytes) -> str | None:
@@ -92,6 +101,11 @@ class Picture(NamedTuple):
         origin, recipe, channels, height, width, dtype = self
         return _new(Picture, (origin, recipe.then(name, arguments, data), channels, height, width, dtype))
 
+    def followed_by(self, steps: Recipe, dtype: torch.dtype) -> "Picture":
+        """Those keep its size and its channels, and give that type."""
+        origin, recipe, channels, height, width, _ = self
+        return _new(Picture, (origin, recipe.followed_by(steps), channels, height, width, dtype))
+
     def move(self, name: str, height: int, width: int, *arguments: float) -> "Picture":
         if not (0 < height < _LONGEST_SIDE and 0 < width < _LONGEST_SIDE and height * width <= MAX_PIXELS):
             raise Unknown
@@ -126,7 +140,8 @@ class Picture(NamedTuple):
         return self.move("reshape", height, width, height, width)
 
     def gray(self, channels: int) -> "Picture":
-        return self.step("pillow_gray", channels)._replace(channels=channels)
+        origin, recipe, _, height, width, dtype = self
+        return _new(Picture, (origin, recipe.then("pillow_gray", (channels,)), channels, height, width, dtype))
 
     def cast(self, dtype: torch.dtype) -> "Picture":
         if dtype == self.dtype:
@@ -136,7 +151,8 @@ class Picture(NamedTuple):
 
     def look_up(self, table: NDArray[Any]) -> "Picture":
         """The table has 256 values for each channel, as uint8 or float32."""
-        dtype = getattr(torch, table.dtype.name)
-        if self.dtype != torch.uint8 or table.size != 256 * self.channels or not math.isfinite(table.sum()):
+        dtype = torch.uint8 if table.dtype == np.uint8 else torch.float32
+        is_finite = dtype == torch.uint8 or math.isfinite(table.sum())
+        if self.dtype != torch.uint8 or table.size != 256 * self.channels or not is_finite:
             raise Unknown
         return self.cast(dtype).step("by_table", data=table.astype(np.float32).reshape(-1))

@@ -9,13 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageOps, JpegImagePlugin
+from PIL import Image, ImageEnhance, ImageOps
 
+from torch_rocal._record import jpegs
 from torch_rocal._record.cores import Change, Core, Pixels, image_of, levels_of
-from torch_rocal._record.files import open_jpeg
+from torch_rocal._record.files import read
 from torch_rocal._record.hooks import Hooks
 from torch_rocal._record.images import Degenerate, RecordedImage, core_of, recorded
-from torch_rocal._record.pictures import Picture, has_kernels
+from torch_rocal._record.pictures import Picture, has_kernels, objection_to
 from torch_rocal._record.recorder import Unknown, state
 from torch_rocal._record.tensors import Function
 
@@ -62,13 +63,14 @@ def after(image: Any, kind: str, change: Change, call: Function, *, keeps_info: 
 def _open(original: Function, /, fp: Any, mode: str = "r", formats: Any = None) -> Image.Image:
     if (recorder := state.recorder) is None:
         return original(fp, mode, formats)
-    is_usual = mode == "r" and formats is None and Image.OPEN.get("JPEG", ())[:1] == (JpegImagePlugin.jpeg_factory,)
-    if isinstance(found := open_jpeg(fp, recorder) if is_usual else None, Image.Image):
-        return found
+    found = read(fp, (jpegs.SIGNATURE,), recorder.parcel) if mode == "r" and formats is None else None
+    if found is not None and (stand_in := jpegs.open_jpeg(*found)) is not None:
+        recorder.note(stand_in._im.origin)
+        return stand_in
     image = original(fp, mode, formats)
-    recorder.blame(
-        f"a JPEG is left to Pillow: {found}" if found else f"it opens {image.format} files of mode {image.mode}"
-    )
+    objection = objection_to(bytes(found[0])) if found is not None and image.format == "JPEG" else None
+    what = f"it opens {image.format} files of mode {image.mode}"
+    recorder.blame(f"a {image.format} is left to Pillow: {objection}" if objection else what)
     return image
 
 

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
+from torch_rocal._record.parcels import Parcel, Tenant
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 
@@ -47,8 +49,8 @@ class Recorder:
 
     has_recorded = False  # Whether this process ever has. Until then, no batch can hold anything that waits.
 
-    def __init__(self) -> None:
-        self.report = Report()
+    def __init__(self, parcel: Parcel) -> None:
+        self.parcel, self.report = parcel, Report()
         self.origins: list[weakref.ref[Any]] = []  # Of the images that it has read.
         self.is_collating = False  # Then calls on whole batches may be left to torch on the device.
         self._kept: dict[Any, Any] = {}
@@ -57,8 +59,9 @@ class Recorder:
         """Notes that the code that is running costs an image its recording."""
         self.report.forced[_site(cause)] += 1
 
-    def note(self, origin: object) -> None:
+    def note(self, origin: Tenant) -> None:
         Recorder.has_recorded = True
+        self.parcel.lodge(origin)
         self.origins.append(weakref.ref(origin))
 
     def keep_only(self, pixels: dict[Any, Any]) -> None:

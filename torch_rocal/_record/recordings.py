@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torch_rocal._codecs.codec import Limits, Numbers, Samples
+from torch_rocal._codecs.codec import Limits, Samples
 from torch_rocal._codecs.inputs import Inputs, Names, Options
 from torch_rocal._codecs.raw import Form, Raw, RawInputs, gather_raw
 from torch_rocal._engine.groups import Column, Followed, Group
@@ -42,21 +42,21 @@ class Awaited:
 
 
 class _Part(NamedTuple):
-    """What becomes a `Group`. Its arrays lie in the parcel, between their bounds."""
+    """What becomes a `Group`. Its arrays are rows of the parcel."""
 
     mode: str
-    bounds: Numbers
+    contents: int
     shapes: list[tuple[int, ...]] | None  # Of arrays. Otherwise it has files.
     names: list[str | None]
     upright: list[bool]
-    columns: list[tuple[int, bool, list[Numbers]]]  # The position, whether it is interleaved, and its `Recipes`.
+    columns: list[tuple[int, bool, list[int]]]  # The position, whether it is interleaved, and its `Recipes`.
 
 
 class Recording:
     """It can be sent to another process."""
 
-    def __init__(self, wanted: Sequence[Value], *, travels: bool) -> None:
-        self.program, self.parcel = Program(wanted, by_codec), Parcel()
+    def __init__(self, wanted: Sequence[Value], parcel: Parcel) -> None:
+        self.program, self.parcel = Program(wanted, by_codec), parcel
         # Values that are alike are parts of one column, and so take the same launches.
         columns: dict[tuple[Any, ...], list[Picture]] = {}
         positions: dict[tuple[Any, ...], int] = {}
@@ -70,7 +70,7 @@ class Recording:
             self._part({(positions[key], key[1].is_interleaved): own for key, own in columns.items() if key[0] == kind})
             for kind in dict.fromkeys(key[0] for key in columns)
         ]
-        self.parcel.seal(travels=travels)
+        self.parcel.seal()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | ({"program": Together(self.program)} if self.program.calls else {})
@@ -85,8 +85,8 @@ class Recording:
             packed.append((position, is_interleaved, [self.parcel.put([array.view(np.uint8)]) for array in arrays]))
         (mode, is_raw), contents = next(iter(rows)).kind, [origin.contents for origin in rows]
         shapes = [raw.array.shape for raw in contents] if is_raw else None
-        bounds = self.parcel.put([Raw(raw.array, _FORM).to_bytes() for raw in contents] if is_raw else contents)
-        return _Part(mode, bounds, shapes, [each.name for each in rows], [each.upright for each in rows], packed)
+        row = self.parcel.put([Raw(raw.array, _FORM).to_bytes() for raw in contents] if is_raw else contents)
+        return _Part(mode, row, shapes, [each.name for each in rows], [each.upright for each in rows], packed)
 
     def start(self, limits: Limits, budget: int | None = None) -> Job:
         """The job that makes its pictures, for a lane to run."""
@@ -99,11 +99,11 @@ class Recording:
         return self.finish(job, batch)
 
     def _groups(self) -> list[Group]:
-        memory, groups = self.parcel.memory, []
+        groups = []
         for part in self._parts:
             columns = []
-            for position, is_interleaved, bounds in part.columns:
-                entries, numbers, data = (memory[start:end] for start, end in bounds)
+            for position, is_interleaved, rows in part.columns:
+                entries, numbers, data = map(self.parcel.piece, rows)
                 recipes = Recipes(entries.view(np.int64), numbers.view(np.float64), data.view(np.float32))
                 layout = torch.channels_last if is_interleaved else torch.contiguous_format
                 columns.append(Column(position, [], {}, _COMPILED, recipes, is_by_recipe=True, memory_format=layout))
@@ -111,16 +111,16 @@ class Recording:
         return groups
 
     def _inputs(self, part: _Part) -> Samples:
-        memory, bounds, shapes = self.parcel.memory, part.bounds, part.shapes
+        memory, (starts, lengths), shapes = self.parcel.memory, self.parcel.spans[part.contents], part.shapes
         names = Names(part.names, lambda name: name or "an image that the dataset has opened")
         if shapes is None:
             upright = np.array(part.upright) if any(part.upright) else None
-            return Inputs(bounds[:-1] + memory.ctypes.data, np.diff(bounds), memory, names, upright=upright)
+            return Inputs(starts + memory.ctypes.data, lengths, memory, names, upright=upright)
         if len(set(shapes)) > 1:
-            pieces = zip(np.split(memory, bounds)[1:], shapes, strict=False)
+            pieces = zip(np.split(self.parcel.piece(part.contents), starts[1:] - starts[0]), shapes, strict=True)
             return gather_raw([Raw.from_bytes(piece, shape, _FORM) for piece, shape in pieces], names)
         channels, *size = shapes[0]
-        stacked = memory[bounds[0] : bounds[-1]].reshape(-1, *size, channels).transpose(0, 3, 1, 2)
+        stacked = self.parcel.piece(part.contents).reshape(-1, *size, channels).transpose(0, 3, 1, 2)
         return RawInputs(stacked, shapes, dataclasses.replace(_FORM, size=tuple(size)), names)
 
     def finish(self, job: Job, batch: Any) -> Any:
@@ -150,7 +150,7 @@ def _real(leaf: Any) -> Any:
     return leaf._forced()
 
 
-def take_recording(batch: Any, *, travels: bool) -> tuple[Any, Recording | None]:
+def take_recording(batch: Any, parcel: Parcel) -> tuple[Any, Recording | None]:
     """Whatever else in the batch was recorded gets its pixels now."""
     wanted: dict[Value, int] = {}
 
@@ -160,4 +160,4 @@ def take_recording(batch: Any, *, travels: bool) -> tuple[Any, Recording | None]
         return Awaited(wanted.setdefault(value, len(wanted)), leaf)
 
     batch = map_contents(take, batch, _real)
-    return batch, Recording(list(wanted), travels=travels) if wanted else None
+    return batch, Recording(list(wanted), parcel) if wanted else None

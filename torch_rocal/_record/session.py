@@ -7,8 +7,9 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch_rocal._record import arrays, libraries  # noqa: F401  They add their hooks.
+from torch_rocal._record import arrays, libraries, shortcuts  # noqa: F401  They add their hooks.
 from torch_rocal._record.batching import BlankBatches
+from torch_rocal._record.parcels import Parcel, Post
 from torch_rocal._record.pillow import hooks
 from torch_rocal._record.recorder import Recorder, Site, recording, state
 
@@ -23,6 +24,7 @@ class Session:
     """That of one process in one epoch."""
 
     is_stream: bool  # Which may hold images back for a while, to shuffle them.
+    post: Post = dataclasses.field(default_factory=Post)
     _in_vain: int = 0
     _is_over: bool = False
     _earlier: list[weakref.ref[Any]] = dataclasses.field(default_factory=list)
@@ -33,7 +35,7 @@ class Session:
             with recording(None):
                 yield
             return
-        recorder = Recorder()
+        recorder = Recorder(Parcel(self.post))
         if self._is_caching():
             self._is_over, recorder.report.forced[_KEEPS] = True, len(self._earlier)
         hooks.enter()

@@ -11,6 +11,7 @@ Shape = tuple[int, ...]
 
 # What a dimension runs over. One of length 1 has no role.
 CHANNELS, DOWN, ACROSS, PICTURES, NO_ROLE = "cyxn-"
+_BOUNDS = {int, type(None)}
 
 
 class View(NamedTuple):
@@ -84,6 +85,30 @@ def view_of(shape: Shape, roles: str, layout: Layout) -> View:
         strides.append(layout.strides.get(role, step))
         step *= length if role == PICTURES else 1
     return View(shape, tuple(strides[::-1]))
+
+
+@functools.lru_cache(maxsize=1024)
+def planes_in(shape: Shape, is_interleaved: bool) -> tuple[Layout, View]:
+    """New memory for one picture, and the view of all of it as (C, H, W)."""
+    channels, height, width = shape
+    layout = Layout(channels, height, width, is_interleaved)
+    return layout, view_of(shape, CHANNELS + DOWN + ACROSS, layout)
+
+
+def sliced(view: View, index: object) -> View | None:
+    """What an index shows, if it has only slices with no step, perhaps after an ellipsis, and leaves something."""
+    parts = index if type(index) is tuple else (index,)
+    shape, offset = list(view.shape), view.offset
+    if parts and parts[0] is ...:
+        parts = (slice(None),) * (len(shape) - len(parts) + 1) + parts[1:]
+    if not 0 < len(parts) <= len(shape):
+        return None
+    for dim, part in enumerate(parts):
+        if type(part) is not slice or part.step is not None or not {type(part.start), type(part.stop)} <= _BOUNDS:
+            return None
+        start, stop, _ = part.indices(shape[dim])
+        shape[dim], offset = stop - start, offset + start * view.strides[dim]
+    return View(tuple(shape), view.strides, offset) if min(shape) > 0 else None
 
 
 def interleaves(roles: str) -> bool:

@@ -69,8 +69,16 @@ void check_table(const TableSpec& spec, TableClass table_class) {
 
 class Parser {
  public:
-  Parser(Bytes file, const ParseOptions& options, Buffer& record)
-      : at_(file.data + 2), end_(file.data + file.size), options_(options), record_(record) {}
+  // Unless it `keeps_data`, the record lacks the entropy-coded data.
+  Parser(Bytes file, const ParseOptions& options, Buffer& record, bool keeps_data = true)
+      : at_(file.data + 2), end_(file.data + file.size), options_(options), record_(record), keeps_data_(keeps_data) {}
+
+  // 16 bits each: the width, the height, the count of components, and whether there is an APP1 segment, where EXIF
+  // and XMP are. One number is what Python takes soonest. It is 0 for a file with an index of further pictures.
+  int64_t outline() const {
+    const int64_t size = frame_.width | int64_t{frame_.height} << 16;
+    return has_index_ ? 0 : size | int64_t{frame_.component_count} << 32 | int64_t{has_app1_} << 48;
+  }
 
   void run() {
     record_.reset();
@@ -90,7 +98,7 @@ class Parser {
         read_scan(read_segment());
       } else if (marker >= kFirstApplication && marker <= kLastApplication) {
         const Bytes segment = read_segment();
-        if (scans_.empty()) metadata_.read(marker - kFirstApplication, segment);
+        if (scans_.empty()) read_application(marker - kFirstApplication, segment);
       } else {
         expect(marker < kFirstArithmeticFrame || marker > kLastArithmeticFrame, "arithmetic coding");
         expect(marker == kComment, "unusual marker");
@@ -116,6 +124,12 @@ class Parser {
     expect(length >= 2, kBadHeader);
     at_ += length;
     return {rest.data + 2, length - 2};
+  }
+
+  void read_application(int n, Bytes segment) {
+    has_app1_ |= n == 1;
+    has_index_ |= n == 2 && segment.starts_with({"MPF\0", 4});
+    metadata_.read(n, segment);
   }
 
   // B.2.2
@@ -301,7 +315,7 @@ class Parser {
     scan.segment_count = ceil_div(mcus, scan.segment_mcus);
     expect(scan.segment_count <= size_t(end_ - at_), kBadRestarts);
     scan.segments = record_.add<Segment>(scan.segment_count + 1);
-    const Offset<uint8_t> data = record_.add<uint8_t>(end_ - at_ + kUnstuffSlack);
+    const Offset<uint8_t> data = record_.add<uint8_t>(keeps_data_ ? end_ - at_ + kUnstuffSlack : 0);
     Segment* segments = scan.segments.in(record_.data());
     uint8_t *const start = data.in(record_.data()), *out = start;
 
@@ -310,8 +324,8 @@ class Parser {
     for (uint32_t i = 0; i < scan.segment_count; ++i) {
       expect(i == 0 || read_marker() == kFirstRestart + (i - 1) % 8, kBadRestarts);
       segments[i] = {scan.byte_count, scan.span_count};
-      unstuff(at_, end_, out);
-      const uint32_t bytes = uint32_t(out - start) - scan.byte_count;
+      if (keeps_data_) unstuff(at_, end_, out);
+      const uint32_t bytes = keeps_data_ ? uint32_t(out - start) - scan.byte_count : skip_stuffed(at_, end_);
       const uint32_t blocks = lesser(scan.segment_mcus, mcus - i * scan.segment_mcus) * scan.mcu_blocks;
       expect(at_ != end_, kCutShort);
       expect(bytes != 0 && bytes * 8 >= blocks * least_bits, "too little data for its size");
@@ -323,7 +337,7 @@ class Parser {
     if (end_ - at_ >= 2 && at_[1] >= kFirstRestart && at_[1] <= kLastRestart) at_ += 2;
 
     scan.data = {data.bytes};
-    record_.resize(data.bytes + scan.byte_count);
+    record_.resize(data.bytes + (out - start));
   }
 
   // libjpeg's reading of the markers.
@@ -355,10 +369,12 @@ class Parser {
   const uint8_t* const end_;
   const ParseOptions& options_;
   Buffer& record_;
+  const bool keeps_data_;
 
   Frame frame_{};
   std::vector<Scan> scans_;
   Metadata metadata_;
+  bool has_app1_ = false, has_index_ = false;
   ComponentHeader headers_[kMaxComponents];
   uint8_t max_across_ = 1, max_down_ = 1;
   uint32_t restart_interval_ = 0;
@@ -379,6 +395,21 @@ const char* parse(Bytes file, const ParseOptions& options, Buffer& record) {
   } catch (const Declined& declined) {
     return declined.reason;
   }
+}
+
+// Judges a file as `parse` does, without copying its data. Returns its outline, or 0 if it is not taken.
+TR_EXPORT int64_t torch_rocal_outline_jpeg(const uint8_t* file, int64_t length) {
+  thread_local Buffer record;
+  const ParseOptions options{kMaxPixels, false};
+  if (!has_signature({file, size_t(length)})) return 0;
+  try {
+    Parser parser({file, lesser(size_t(length), kMaxFileBytes)}, options, record, false);
+    parser.run();
+    return parser.outline();
+  } catch (const Declined&) {
+  } catch (const std::bad_alloc&) {
+  }
+  return 0;
 }
 
 }  // namespace torch_rocal::jpeg

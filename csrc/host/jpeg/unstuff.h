@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <utility>
 
 #include "common/base.h"
 
@@ -77,6 +78,24 @@ inline void unstuff(const uint8_t*& in, const uint8_t* end, uint8_t*& out) {
   }
   in = from;
   out = to;
+}
+
+// Advances as `unstuff` does, and returns how many bytes that would have written.
+inline size_t skip_stuffed(const uint8_t*& in, const uint8_t* end) {
+  const uint8_t* from = in;
+  size_t zeros = 0;
+#ifdef __AVX2__
+  for (; end - from > Window::kBytes; from += Window::kBytes) {
+    const uint64_t ones = Window::at(from).find(-1);
+    if (ones & ~Window::at(from + 1).find(0)) break;
+    zeros += __builtin_popcountll(ones);
+  }
+#endif
+  for (; (from = static_cast<const uint8_t*>(std::memchr(from, 0xFF, end - from))) != nullptr; from += 2, ++zeros) {
+    if (end - from < 2 || from[1] != 0) break;
+  }
+  const uint8_t* const start = std::exchange(in, from != nullptr ? from : end);
+  return in - start - zeros;
 }
 
 }  // namespace torch_rocal::jpeg
