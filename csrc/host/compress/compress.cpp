@@ -1,14 +1,12 @@
 // JPEG compression on the CPU. One thread takes one image to its planes, a row at a time, and through each block's
 // DCT; the decoder's IDCT and last stage bring it back.
 #include "host/compress/planner.h"
+#include "host/compress/rows.h"
 #include "host/jpeg/block.h"
 #include "host/jpeg/decoder.h"
 
 namespace torch_rocal::compress {
 namespace {
-
-using jpeg::Row;
-using jpeg::SignedRow;
 
 // The fixed strides are for the compiler, which turns those loops into vector code.
 void copy_row(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to_stride, int32_t width) {
@@ -70,28 +68,34 @@ void quantize_plane(const uint8_t (&base_steps)[kBlockSide][kBlockSide], int32_t
   for (int i = 0; i < kBlockSize; ++i)
     quantizers[i] = Quantizer::of(base_steps[i / kBlockSide][i % kBlockSide], quality);
   const int32_t pitch = plane.pitch();
-  jpeg::Block block;
+  std::vector<jpeg::Block> blocks(ceil_div(plane.component.width, kBlockSide));
+  jpeg::Block ones;  // `round` leaves the values dequantised.
+  for (int i = 0; i < kBlockSize; ++i) ones[i] = 1;
   for (int32_t top = 0; top < plane.component.height; top += kBlockSide) {
     for (int32_t left = 0; left < plane.component.width; left += kBlockSide) {
-      uint8_t* samples = plane.samples.in(planes) + plane.place(top, left);
+      const uint8_t* samples = plane.samples.in(planes) + plane.place(top, left);
       Row rows[kBlockSide];
       TR_UNROLL
       for (int y = 0; y < kBlockSide; ++y) {
         const uint8_t* in = samples + y * pitch;
         rows[y] = Row{in[0], in[1], in[2], in[3], in[4], in[5], in[6], in[7]};
       }
-      jpeg::transpose(rows);
+      transpose(rows);
       dct_pass<1, kDctRowShift, SignedRow>(rows);
-      jpeg::transpose(rows);
+      transpose(rows);
       dct_pass<1, kDctColumnShift, SignedRow>(rows);
 
       uint32_t values[kBlockSize];
       std::memcpy(values, rows, sizeof(rows));
       values[0] -= kDcOfLevelShift;
       for (int i = 0; i < kBlockSize; ++i) values[i] = quantizers[i].round(values[i]);
-      block.set_all(values);
-      block.transform(samples, pitch);  // What an encoder makes stays in the safe range.
+      jpeg::Block& block = blocks[left / kBlockSide];
+      TR_UNROLL
+      for (int i = 0; i < kBlockSize; ++i) block.at(i / kBlockSide, i % kBlockSide) = int16_t(values[i]);
     }
+    // What an encoder makes stays in the safe range.
+    jpeg::transform_blocks(blocks.data(), int32_t(blocks.size()), ones, plane.samples.in(planes) + plane.place(top, 0),
+                           pitch);
   }
 }
 

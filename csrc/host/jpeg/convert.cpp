@@ -1,9 +1,13 @@
-// Upsampling and colour conversion on the CPU, a row at a time, in loops that the compiler turns into vector code.
+// Upsampling and colour conversion on the CPU, a row at a time. The compiler turns the plain loops into vector code.
 #include <array>
 #include <vector>
 
 #include "common/jpeg/color.h"
 #include "host/jpeg/decoder.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
 
 namespace torch_rocal::jpeg {
 namespace {
@@ -79,9 +83,51 @@ class Upsampler {
 
 using Rows = const uint8_t* [kMaxComponents];
 
+#ifdef __AVX2__
+constexpr int32_t kRun = 16;
+
+// `from_ycbcr` and `pack` for a run of pixels. Each factor is split into a whole number and a rest that fits 16 bits.
+// Red's and blue's rests are halved for the rounding multiplication, and give the same result for all 256 levels.
+template <Mode kMode>
+TR_INLINE void convert_run(const uint8_t* luma, const uint8_t* blues, const uint8_t* reds, uint8_t* out) {
+  const auto load = [](const uint8_t* in) {
+    return _mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(in)));
+  };
+  const __m256i y = load(luma), middle = _mm256_set1_epi16(128);
+  const __m256i cb = _mm256_sub_epi16(load(blues), middle), cr = _mm256_sub_epi16(load(reds), middle);
+  const auto green_rest = [](__m256i both) {
+    const __m256i factors = _mm256_unpacklo_epi16(_mm256_set1_epi16(-22554), _mm256_set1_epi16(65536 - 46802));
+    return _mm256_srai_epi32(_mm256_add_epi32(_mm256_madd_epi16(both, factors), _mm256_set1_epi32(1 << 15)), 16);
+  };
+  const __m256i red =
+      _mm256_add_epi16(_mm256_add_epi16(y, cr), _mm256_mulhrs_epi16(cr, _mm256_set1_epi16((91881 - 65536) / 2)));
+  const __m256i green = _mm256_add_epi16(
+      _mm256_sub_epi16(y, cr),
+      _mm256_packs_epi32(green_rest(_mm256_unpacklo_epi16(cb, cr)), green_rest(_mm256_unpackhi_epi16(cb, cr))));
+  const __m256i blue = _mm256_add_epi16(_mm256_add_epi16(y, _mm256_add_epi16(cb, cb)),
+                                        _mm256_mulhrs_epi16(cb, _mm256_set1_epi16((116130 - 2 * 65536) / 2)));
+
+  const __m256i outer = kMode == Mode::kBgr ? _mm256_packus_epi16(blue, red) : _mm256_packus_epi16(red, blue);
+  const __m256i inner = _mm256_packus_epi16(green, _mm256_setzero_si256());
+  const __m256i fronts = _mm256_unpacklo_epi8(outer, inner), backs = _mm256_unpackhi_epi8(outer, inner);
+  const __m256i low = _mm256_unpacklo_epi16(fronts, backs), high = _mm256_unpackhi_epi16(fronts, backs);
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm256_permute2x128_si256(low, high, 0x20));
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(out) + 1, _mm256_permute2x128_si256(low, high, 0x31));
+}
+#endif
+
 template <ColorSpace kSpace, Mode kMode>
 void convert_row(const Rows& rows, int32_t width, uint8_t* __restrict out) {
   const uint8_t *a = rows[0], *b = rows[1], *c = rows[2], *d = rows[3];
+#ifdef __AVX2__
+  if (kSpace == ColorSpace::kYCbCr && kMode != Mode::kGray && width >= kRun) {
+    for (int32_t next = 0; next < width; next += kRun) {
+      const int32_t x = lesser(next, width - kRun);  // The last run may overlap the one before.
+      convert_run<kMode>(a + x, b + x, c + x, out + x * pixel_bytes(kMode));
+    }
+    return;
+  }
+#endif
   for (int32_t x = 0; x < width; ++x) {
     const Rgb pixel = to_rgb(kSpace, a[x], b[x], c[x], d[x]);
     if constexpr (kMode == Mode::kGray) {
