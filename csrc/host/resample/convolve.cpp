@@ -1,16 +1,17 @@
 // The CPU back end's fused pass. One thread makes one image, a row at a time. Colour pixels have four lanes here, so
 // that the pass across takes a pixel to a vector, and the pass down a run of the row.
+#include <optional>
 #include <type_traits>
 
+#include "host/resample/paired.h"
 #include "host/resample/planner.h"
 #include "host/resample/views.h"
 
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
-
 namespace torch_rocal::resample {
 namespace {
+
+// Rows between the passes have room for a multiple of this many pixels.
+constexpr int64_t kRowMultiple = 4;
 
 // The taps and weights of every output along one axis. Taps count from the first input that any output needs.
 template <class Sample>
@@ -32,6 +33,10 @@ struct Weights {
         taps[i].first -= inputs.first;
       }
     }
+#ifdef __AVX2__
+    if constexpr (std::is_same_v<Sample, uint8_t>)
+      paired = PairedWeights::of(taps, values.data(), stride, inputs.count);
+#endif
   }
 
   const Sum* of(int32_t output) const { return values.data() + output * stride; }
@@ -41,6 +46,9 @@ struct Weights {
   std::vector<int32_t> fills;  // The outputs that are padding.
   std::vector<Sum> values;
   int64_t stride;
+#ifdef __AVX2__
+  std::optional<PairedWeights> paired;
+#endif
 };
 
 template <class Sample>
@@ -52,29 +60,13 @@ struct Rows {
 };
 
 template <class Sample, int kLanes>
-void pass_across(const Weights<Sample>& weights, const Sample* in, Sample* __restrict out) {
+void row_across(const Weights<Sample>& weights, const Sample* in, Sample* __restrict out) {
   using Math = Arithmetic<Sample>;
   const Taps* all_taps = weights.taps.data();
   const auto* factors = weights.values.data();
   for (const Taps* end = all_taps + weights.taps.size(); all_taps != end; out += kLanes, factors += weights.stride) {
     const Taps taps = *all_taps++;
     const Sample* pixels = in + int64_t{taps.first} * kLanes;
-#ifdef __AVX2__
-    if constexpr (std::is_same_v<Sample, uint8_t> && kLanes == 4) {
-      __m128i sums = _mm_set1_epi32(Math::kZero);
-      for (int32_t tap = 0; tap < taps.count; ++tap) {
-        int32_t word;
-        std::memcpy(&word, pixels + tap * kLanes, sizeof(word));
-        const __m128i pixel = _mm_cvtepu8_epi32(_mm_cvtsi32_si128(word));
-        sums = _mm_add_epi32(sums, _mm_mullo_epi32(pixel, _mm_set1_epi32(factors[tap])));
-      }
-      sums = _mm_srai_epi32(sums, kWeightBits);
-      sums = _mm_packs_epi32(sums, sums);
-      const int32_t word = _mm_cvtsi128_si32(_mm_packus_epi16(sums, sums));
-      std::memcpy(out, &word, sizeof(word));
-      continue;
-    }
-#endif
     typename Math::Sum sums[kLanes];
     std::fill_n(sums, kLanes, Math::kZero);
     for (int32_t tap = 0; tap < taps.count; ++tap) {
@@ -84,9 +76,34 @@ void pass_across(const Weights<Sample>& weights, const Sample* in, Sample* __res
   }
 }
 
+// Makes `count` rows, `stride` apart.
+template <class Sample, int kLanes>
+void pass_across(const Weights<Sample>& weights, Rows<Sample> rows, int64_t count, Sample* out, int64_t stride) {
+#ifdef __AVX2__
+  static_assert(kRowMultiple % PairedWeights::kOutputsAtOnce == 0);
+  if constexpr (std::is_same_v<Sample, uint8_t> && kLanes == PairedWeights::kPixelBytes) {
+    if (weights.paired) {
+      for (int64_t y = 0; y < count; y += 2) {
+        const int64_t next = lesser(y + 1, count - 1);
+        weights.paired->pass_across({rows[y], rows[next]}, {out + y * stride, out + next * stride});
+      }
+      return;
+    }
+  }
+#endif
+  for (int64_t y = 0; y < count; ++y) row_across<Sample, kLanes>(weights, rows[y], out + y * stride);
+}
+
 // Makes `count` samples of the row `y`.
 template <class Sample>
 void pass_down(const Weights<Sample>& weights, int32_t y, Rows<Sample> rows, int64_t count, Sample* __restrict out) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<Sample, uint8_t>) {
+    if (weights.paired && count >= PairedWeights::kSamplesAtOnce) {
+      return weights.paired->pass_down(y, rows.first, rows.stride, count, out);
+    }
+  }
+#endif
   using Math = Arithmetic<Sample>;
   constexpr int64_t kRun = 1024;
   const Taps taps = weights.taps[y];
@@ -118,38 +135,28 @@ class Resampler {
 
   void run(const Sample* source, void* output) {
     thread_local Buffer gathered, between;
-    const int64_t row_samples = width_ * kLanes, input_samples = int64_t{across_.inputs.count} * kLanes;
+    constexpr int32_t kRowsAtOnce = 2;
+    const int64_t pitch = round_up(width_, kRowMultiple) * kLanes,
+                  input_samples = int64_t{across_.inputs.count} * kLanes;
     const bool across_first = image_.first_axis == kAcross;
-    Rows<Sample> rows = source_rows(source, gathered);
+    const Rows<Sample> inputs = source_rows(source, gathered);
     between.reset();
-    between.add<Sample>(row_samples + (across_first ? down_.inputs.count * row_samples : input_samples));
-    Sample *row = reinterpret_cast<Sample*>(between.data()), *half_done = row + row_samples;
+    between.add<Sample>(kRowsAtOnce * pitch +
+                        (across_first ? down_.inputs.count * pitch : kRowsAtOnce * input_samples));
+    Sample *done = reinterpret_cast<Sample*>(between.data()), *half_done = done + kRowsAtOnce * pitch;
 
-    if (across_first) {
-      for (int64_t y = 0; y < down_.inputs.count; ++y) {
-        pass_across<Sample, kLanes>(across_, rows[y], half_done + y * row_samples);
-      }
-      rows = {half_done, row_samples};
-    }
-    for (int32_t y = 0; y < int32_t(down_.taps.size()); ++y) {
-      if (down_.taps[y].count == 0) {
-        for (int64_t x = 0; x < width_; ++x) fill(row, x);
-      } else if (across_first) {
-        pass_down(down_, y, rows, row_samples, row);
+    if (across_first) pass_across<Sample, kLanes>(across_, inputs, down_.inputs.count, half_done, pitch);
+    for (int32_t top = 0, height = int32_t(down_.taps.size()); top < height; top += kRowsAtOnce) {
+      const int32_t count = lesser(kRowsAtOnce, height - top);
+      if (across_first) {
+        for (int32_t i = 0; i < count; ++i)
+          pass_down(down_, top + i, {half_done, pitch}, width_ * kLanes, done + i * pitch);
       } else {
-        pass_down(down_, y, rows, input_samples, half_done);
-        pass_across<Sample, kLanes>(across_, half_done, row);
+        for (int32_t i = 0; i < count; ++i)
+          pass_down(down_, top + i, inputs, input_samples, half_done + i * input_samples);
+        pass_across<Sample, kLanes>(across_, {half_done, input_samples}, count, done, pitch);
       }
-      for (const int32_t x : across_.fills) fill(row, x);
-      if constexpr (std::is_same_v<Sample, float>) {
-        store(row, y, static_cast<float*>(output));
-      } else if (plan_.output_bytes == 4) {
-        store(row, y, static_cast<uint32_t*>(output));
-      } else if (plan_.output_bytes == 2) {
-        store(row, y, static_cast<uint16_t*>(output));
-      } else {
-        store(row, y, static_cast<uint8_t*>(output));
-      }
+      for (int32_t i = 0; i < count; ++i) finish(done + i * pitch, top + i, output);
     }
   }
 
@@ -178,16 +185,32 @@ class Resampler {
     for (int c = 0; c < kChannels; ++c) row[x * kLanes + c] = Sample(plan_.fill[c]);
   }
 
+  void finish(Sample* row, int32_t y, void* output) const {
+    for (int64_t x = 0; down_.taps[y].count == 0 && x < width_; ++x) fill(row, x);
+    for (const int32_t x : across_.fills) fill(row, x);
+    if constexpr (std::is_same_v<Sample, float>) {
+      store(row, y, static_cast<float*>(output));
+    } else if (plan_.output_bytes == 4) {
+      store(row, y, static_cast<uint32_t*>(output));
+    } else if (plan_.output_bytes == 2) {
+      store(row, y, static_cast<uint16_t*>(output));
+    } else {
+      store(row, y, static_cast<uint8_t*>(output));
+    }
+  }
+
   template <class Output>
   void store(const Sample* row, int64_t y, Output* output) const {
     const Placement to = image_.output;
-    for (int c = 0; c < kChannels; ++c) {
-      Output* __restrict out = output + to.offset + y * to.strides[kDown] + c * to.channel_stride;
-      for (int64_t x = 0, width = width_; x < width; ++x) {
+    const uint32_t* const levels = levels_;
+    Output* out = output + to.offset + y * to.strides[kDown];
+    for (const Sample* end = row + width_ * kLanes; row != end; row += kLanes, out += to.strides[kAcross]) {
+      TR_UNROLL
+      for (int c = 0; c < kChannels; ++c) {
         if constexpr (std::is_same_v<Sample, float>) {
-          out[x * to.strides[kAcross]] = row[x * kLanes + c];
+          out[c * to.channel_stride] = row[c];
         } else {
-          out[x * to.strides[kAcross]] = Output(levels_[c * kLevels + row[x * kLanes + c]]);
+          out[c * to.channel_stride] = Output(levels[c * kLevels + row[c]]);
         }
       }
     }
