@@ -1,5 +1,7 @@
 #include "ops/backend.h"
 
+#include <sys/mman.h>
+
 #include <atomic>
 
 namespace torch_rocal {
@@ -13,6 +15,16 @@ std::atomic<StreamGetter> gpu_stream;
 int32_t gpu_of(const Tensor& tensor) {
   require(tensor.is_cpu() || tensor.is_cuda(), "torch_rocal runs on the CPU and on ROCm and CUDA devices");
   return tensor.is_cpu() ? kCpu : tensor.get_device_index();
+}
+
+// Each large tensor on the CPU is new memory, and a fault for each small page takes longer than resampling into it.
+Tensor on_huge_pages(Tensor tensor) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const auto start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+  const uintptr_t first = round_up(start, kHugePage);
+  const uintptr_t end = (start + tensor.numel() * tensor.element_size()) / kHugePage * kHugePage;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);  // Only a hint.
+  return tensor;
 }
 
 }  // namespace
@@ -30,7 +42,8 @@ Backend::Backend(const Tensor& tensor) : Backend(gpu_of(tensor)) {}
 
 Tensor Backend::empty(const std::vector<int64_t>& shape, ScalarType type, MemoryFormat format) const {
   try {
-    return torch::stable::empty(shape, type, std::nullopt, device_, std::nullopt, format);
+    Tensor tensor = torch::stable::empty(shape, type, std::nullopt, device_, std::nullopt, format);
+    return on_cpu() ? on_huge_pages(std::move(tensor)) : tensor;
   } catch (const std::exception& error) {  // The stable interface does not keep the type of torch's own error.
     throw NoDeviceMemory(error.what());
   }
