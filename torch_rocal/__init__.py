@@ -1,4 +1,4 @@
-"""Image, video and audio loading for PyTorch: JPEG decoding and augmentation on the GPU, with Pillow's pixels."""
+"""Image, video and audio loading for PyTorch: decoding and augmentation on the GPU, with Pillow's pixels."""
 
 import importlib
 from types import ModuleType
@@ -6,7 +6,7 @@ from types import ModuleType
 from torch_rocal import audio, detection, readers, transforms
 from torch_rocal._batch import ImageBatch
 from torch_rocal._codecs.errors import DecodeError
-from torch_rocal._lazy import EncodedImage, collate, decode, read_image
+from torch_rocal._lazy import EncodedImage, EncodedMask, collate, decode, read_image, read_mask
 from torch_rocal._loader import DataLoader, adopt
 from torch_rocal._preview import preview
 
@@ -14,6 +14,7 @@ __all__ = [
     "DataLoader",
     "DecodeError",
     "EncodedImage",
+    "EncodedMask",
     "ImageBatch",
     "adopt",
     "audio",
@@ -23,6 +24,7 @@ __all__ = [
     "detection",
     "preview",
     "read_image",
+    "read_mask",
     "readers",
     "transforms",
 ]

@@ -5,8 +5,9 @@
 
 namespace torch_rocal {
 
-// `MODES` in _codecs/inputs.py. The first three are as Pillow's `convert`. The last two keep a file's channels, palette
-// indices and 16 bits; they differ in whether grey of under 8 bits is stretched to 255.
+// `MODES` in _codecs/inputs.py. The first three are as Pillow's `convert`. `kUnchanged` keeps a file's channels,
+// palette indices and 16 bits. `kStored` is for masks: its two channels are the low and the high byte of a pixel's one
+// value, which is not stretched to 255 if it has under 8 bits.
 enum class Colors : int32_t { kRgb, kBgr, kGray, kUnchanged, kStored };
 
 struct Form {

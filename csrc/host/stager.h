@@ -29,6 +29,7 @@ struct Sample {
   int64_t details[3];
 
   bool has_record() const { return record != kNoRecord; }
+  bool has_16_bits() const { return details[1] == 16; }  // For a mask that it loads, Python says so.
   void decline(const char* why) { record = kNoRecord, reason = reinterpret_cast<intptr_t>(why); }
 };
 

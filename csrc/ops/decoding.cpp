@@ -10,6 +10,7 @@ jpeg::Mode jpeg_mode_of(Form form) {
 bool has_form(const Sample& image, Form form) {
   if (image.coding == Coding::kPng) {
     const int32_t channels = png::channels_of(png::ColorType(image.details[0]));
+    if (form.mode == Colors::kStored) return channels == 1;
     return channels == form.channels && ceil_div(image.details[1], 8) == form.sample_bytes;
   }
   const auto space = jpeg::ColorSpace(image.details[0]);
@@ -26,7 +27,7 @@ bool decline_misfits(const Backend& backend, Staging& staging, Form form) {
     if (image.coding == Coding::kPng && backend.kernels() == nullptr) {
       image.decline("a PNG, on the CPU");
     } else if (!form.converts() && !has_form(image, form)) {
-      image.decline("its channels or depth are not its batch's");
+      image.decline("it has other channels or another depth than are wanted");
     }
     found |= !image.has_record();
   }

@@ -1,6 +1,7 @@
 #include "ops/job.h"
 
 #include <chrono>
+#include <deque>
 #include <utility>
 
 #include "ops/targets.h"
@@ -11,9 +12,9 @@ namespace {
 using plan::Column;
 using plan::Pixels;
 
-constexpr int64_t kBlockAlignment = 256;
-
 struct Stopped {};
+// Python has found that some samples are not what it took them for.
+struct Again {};
 
 class Stopwatch {
  public:
@@ -37,14 +38,20 @@ Rect bounds_of(const Rect& a, const Rect& b) {
 // One try at a group: plans it, and then decodes and transforms it in as many parts as the budget demands.
 class Job::Attempt {
  public:
-  Attempt(Job& job, const Backend& backend, int64_t number)
-      : job_(job), backend_(backend), number_(number), group_(job.groups[number]), count_(group_.rows.size()) {}
+  Attempt(Job& job, const Backend& backend, const Group& group, Source& source, Source& masks, const Block& block)
+      : job_(job),
+        backend_(backend),
+        group_(group),
+        source_(source),
+        masks_(masks),
+        block_(block),
+        count_(group.rows.size()) {}
 
-  // Returns false if Python has found more bad samples.
-  bool run(Block& block) {
+  void run() {
     plan();
     const int64_t share = job_.budget_, budget = greater(share - job_.report.output_bytes, share / 2);
-    if (!group_.outputs.empty() && group_.outputs[0].options & kMayAlias && can_alias()) return decode_in_place(), true;
+    if (group_.outputs[0].options & kMayAlias && can_alias())
+      return deliver(source_.fetch_for_good(measure(0, count_)));
     std::vector<int64_t> costs;
     for (int64_t first = 0, end; first < count_; first = end) {
       if (job_.is_cancelled_) throw Stopped();
@@ -53,45 +60,26 @@ class Job::Attempt {
         for (int64_t i = 0; i < count_; ++i) costs.push_back(measure(i, i + 1).bytes);
         part = measure(first, end = part_end(costs, first, budget));
       }
-      if (!run_part(part, first, end, block, budget)) return false;
-      const int64_t kept = block.memory ? block.memory->numel() : 0;
+      transform(source_.fetch(part, budget), first, end);
+      source_.release();
+      const int64_t kept = block_.memory ? block_.memory->numel() : 0;
       job_.report.working_bytes = greater(job_.report.working_bytes, part.bytes - part.decoding_bytes + kept);
     }
     for (size_t i = 0; i < columns_.size(); ++i) finish(i, budget);
-    return true;
-  }
-
-  void fetch_flags() {
-    if (!flags_ || backend_.on_cpu()) return;
-    device_flags_ = std::exchange(flags_, backend_.host_bytes(flags_->numel()));
-    backend_.kernels()->copy(bytes_of(*flags_), bytes_of(*device_flags_), flags_->numel(), backend_.stream());
-  }
-
-  // Once the device has finished. Returns whether there was any.
-  bool leave_damage_to_pillow() {
-    const auto* flags = flags_ ? reinterpret_cast<const int32_t*>(bytes_of(*flags_)) : nullptr;
-    bool found = false;
-    for (int64_t i = 0; flags != nullptr && i < count_ * group_.frames; ++i) {
-      if (flags[i] != 0) image(i).decline("damaged data"), found = true;
-    }
-    return found;
   }
 
  private:
-  struct Part {
-    Decoding decoding;
-    int64_t decoding_bytes, bytes;
-  };
+  using Part = Source::Part;
 
   int64_t number_of(int64_t index) const {
     return group_.rows[index / group_.frames] * group_.frames + index % group_.frames;
   }
-  Sample& image(int64_t index) const { return group_.images[number_of(index)]; }
+  const Sample& image(int64_t index) const { return source_.image(number_of(index)); }
 
   void plan() {
     plan::Samples samples{{},
-                          group_.form.channels,
-                          group_.type,
+                          group_.encoded.form.channels,
+                          group_.encoded.type,
                           group_.keys.data(),
                           int64_t(group_.keys.size()) / count_,
                           group_.rows.data()};
@@ -99,7 +87,7 @@ class Job::Attempt {
       const Sample& own = image(i);
       if (i % group_.frames == 0) samples.sizes.push_back({own.height, own.width});
       // Other cores wrote the records. Asking for all their headers at once overlaps the waits.
-      if (own.has_record()) __builtin_prefetch(group_.staging->records() + own.record);
+      if (own.has_record()) __builtin_prefetch(source_.record_of(number_of(i)));
     }
     columns_.reserve(group_.outputs.size());
     regions_.resize(count_), working_bytes_.resize(count_);
@@ -108,7 +96,7 @@ class Job::Attempt {
       samples.recipes = output.recipes;
       const Column& column =
           columns_.emplace_back(*output.ops, output.options & kByRecipe ? by_recipe(number, samples) : samples,
-                                output.targets, plan::Given(), backend_.on_cpu());
+                                with_mask_sizes(output.targets), plan::Given(), backend_.on_cpu());
       for (int64_t i = 0; i < length_of(number); ++i) {
         const int64_t sample = sample_of(number, i);
         const auto [height, width] = samples.sizes[sample];
@@ -121,6 +109,21 @@ class Job::Attempt {
         job_.report.output_bytes += column.format(i).bytes() * group_.frames;
       }
     }
+  }
+
+  // Only now is it known how large the masks in files are. If one has 16 bits, all get that many.
+  plan::TargetTable with_mask_sizes(plan::TargetTable table) {
+    const auto is_file = [](const plan::Stored& row) { return row.storage == plan::Storage::kFile; };
+    if (std::none_of(table.rows, table.rows + table.count, is_file)) return table;
+    std::vector<plan::Stored>& rows = tables_.emplace_back(table.rows, table.rows + table.count);
+    bool is_deep = false;
+    for (const plan::Stored& row : rows) is_deep |= is_file(row) && masks_.image(row.file()).has_16_bits();
+    for (plan::Stored& row : rows) {
+      if (!is_file(row)) continue;
+      row.height = masks_.image(row.file()).height, row.width = masks_.image(row.file()).width;
+      row.number = is_deep ? plan::Number::kInt16 : plan::Number::kUint8, row.value_bytes = 1 + is_deep;
+    }
+    return {rows.data(), table.count};
   }
 
   // How many images or clips a column has, and the sample that each is made of.
@@ -143,38 +146,22 @@ class Job::Attempt {
   bool can_alias() const {
     for (int64_t i = 0; i < count_; ++i) {
       if (!image(i).has_record()) return false;
-      const uint8_t* record = group_.staging->records() + image(i).record;
+      const uint8_t* record = source_.record_of(number_of(i));
       if (image(i).coding != Coding::kPng && jpeg::frame_of(record).orientation != 1) return false;
     }
     return columns_[0].is_idle();
   }
 
-  void decode_in_place() {
-    const Part part = measure(0, count_);
-    const int64_t bytes = part.decoding.pixel_bytes();
-    Tensor workspace = backend_.bytes(part.decoding_bytes - bytes);
-    const Tensor pixels =
-        backend_.empty({bytes / group_.form.pixel_bytes(), group_.form.lanes()}, plan::scalar_type_of(group_.type));
-    part.decoding.run(backend_, workspace, bytes_of(pixels), flags());
-    const PerImage<Layout> layout(count_);
-    for (int64_t i = 0; i < count_; ++i) layout[i] = part.decoding.layout(i);
-    job_.results_.insert(job_.results_.end(), {pixels, layout.tensor()});
-  }
-
   Part measure(int64_t first, int64_t end) const {
-    Part part{{group_.staging == nullptr ? nullptr : group_.staging->records(), group_.form}, 0, 0};
-    const int64_t pixel_bytes = (group_.form.channels + 1) * augment::bytes_in(group_.type);
+    std::vector<Cutout> cutouts;
+    cutouts.reserve((end - first) * group_.frames);
+    int64_t working_bytes = 0;
     for (int64_t i = first * group_.frames; i < end * group_.frames; ++i) {
-      const int64_t sample = i / group_.frames;
-      const Rect& region = regions_[sample];
-      part.bytes += working_bytes_[sample];
-      if (image(i).has_record()) {
-        part.decoding.add(image(i), uint32_t(i), region);
-      } else {
-        part.bytes += image(i).cost + int64_t{region.height} * region.width * pixel_bytes;
-      }
+      cutouts.push_back({number_of(i), regions_[i / group_.frames]});
+      working_bytes += working_bytes_[i / group_.frames];
     }
-    part.bytes += part.decoding_bytes = part.decoding.measure(backend_);
+    Part part = source_.measure(std::move(cutouts));
+    part.bytes += working_bytes;
     return part;
   }
 
@@ -184,57 +171,8 @@ class Job::Attempt {
     return end;
   }
 
-  int32_t* flags() {
-    if (!flags_) torch::stable::zero_(flags_.emplace(backend_.bytes(count_ * group_.frames * sizeof(int32_t))));
-    return reinterpret_cast<int32_t*>(bytes_of(*flags_));
-  }
-
-  Tensor& take(Block& block, int64_t needed, int64_t budget) const {
-    if (!block.memory || block.memory->numel() < needed ||
-        block.memory->numel() > greater(needed, budget) + kBlockAlignment) {
-      const int64_t usual = *block.usual_bytes;
-      *block.usual_bytes = lesser(needed <= usual ? usual : needed + needed / 3, budget);
-      block.memory.reset();
-      block.memory = backend_.bytes(greater(needed, block.usual_bytes->load()));
-    }
-    return *block.memory;
-  }
-
-  bool run_part(const Part& part, int64_t first, int64_t end, Block& block, int64_t budget) {
-    const int64_t frames = group_.frames, step = group_.form.lanes();
-    std::vector<int64_t> missing;
-    std::vector<Rect> regions;
-    for (int64_t i = first * frames; i < end * frames; ++i) {
-      if (!image(i).has_record()) missing.push_back(number_of(i)), regions.push_back(regions_[i / frames]);
-    }
-    plan::Operand loaded{};
-    if (!missing.empty()) {
-      if (first != 0) backend_.wait();  // So that the last part's pinned memory is free again.
-      job_.loaded.clear();
-      if (!job_.ask(Question::kLoad, number_, missing.data(), regions.data(), int64_t(missing.size()))) return false;
-      const std::vector<Tensor>& given = job_.loaded;
-      loaded = plan::operand_of(given.at(0), given.size() > 1 ? std::optional(given[1]) : std::nullopt);
-      require(loaded.images.sizes.size() == missing.size() && loaded.channels == group_.form.channels &&
-                  loaded.type == group_.type,
-              "a codec gave other images than it was asked for");
-    }
-    const int64_t pixel_bytes = part.decoding.pixel_bytes();
-    Pixels decoded{nullptr, pixel_bytes / group_.form.sample_bytes, {}, {{}, group_.form.channels, group_.type}, true};
-    if (pixel_bytes != 0) {
-      const int64_t start = round_up(part.decoding_bytes - pixel_bytes, kBlockAlignment);
-      Tensor& memory = take(block, start + pixel_bytes, budget);
-      decoded.buffer = bytes_of(memory) + start;
-      part.decoding.run(backend_, memory, decoded.buffer, flags());
-    }
-    std::vector<Pixels> sources;
-    for (int64_t i = first * frames, ours = 0, theirs = 0; i < end * frames; ++i) {
-      if (image(i).has_record()) {
-        const Layout layout = part.decoding.layout(ours++);
-        decoded.placement = {layout.offset * step, {layout.strides[0] * step, layout.strides[1] * step}, 1};
-        decoded.format.size = {layout.height, layout.width};
-      }
-      sources.push_back(image(i).has_record() ? decoded : Pixels::of(loaded, theirs++));
-    }
+  void transform(const std::vector<Pixels>& sources, int64_t first, int64_t end) {
+    const int64_t frames = group_.frames;
     for (size_t c = 0; c < columns_.size(); ++c) {
       if (c == outputs_.size()) allocate(c);
       std::vector<plan::Item> items;
@@ -249,8 +187,6 @@ class Job::Attempt {
       }
       plan::run_chains(backend_, items, {});
     }
-    job_.loaded.clear();
-    return true;
   }
 
   void allocate(size_t number) {
@@ -277,15 +213,18 @@ class Job::Attempt {
     outputs_.back().images.channels = channels;
   }
 
+  void deliver(const std::vector<Tensor>& tensors) {
+    job_.results_.insert(job_.results_.end(), tensors.begin(), tensors.end());
+  }
+
   void finish(size_t number, int64_t budget) {
-    std::vector<Tensor>& results = job_.results_;
-    results.insert(results.end(), outputs_[number].tensors.begin(), outputs_[number].tensors.end());
+    deliver(outputs_[number].tensors);
     const Output& output = group_.outputs[number];
     if (output.targets.rows == nullptr) return;
     const auto made = plan::write_targets(
         backend_, columns_[number].targets(), {},
-        output.options & kDeliversTargets ? plan::Wanted::kAllOnDevice : plan::Wanted::kAll, budget);
-    results.insert(results.end(), made.begin(), made.end());
+        output.options & kDeliversTargets ? plan::Wanted::kAllOnDevice : plan::Wanted::kAll, budget, &masks_);
+    deliver(made);
     job_.report.output_bytes += made.back().numel();
   }
 
@@ -296,20 +235,21 @@ class Job::Attempt {
 
   Job& job_;
   const Backend& backend_;
-  const int64_t number_;
-  Group& group_;
+  const Group& group_;
+  Source &source_, &masks_;
+  const Block& block_;
   const int64_t count_;
+  std::deque<std::vector<plan::Stored>> tables_;
   std::vector<Column> columns_;
   std::vector<Rect> regions_;
   std::vector<int64_t> working_bytes_;
   std::vector<Allocated> outputs_;
-  std::optional<Tensor> flags_, device_flags_;
 };
 
-bool Job::ask(Question question, int64_t group, const int64_t* images, const Rect* regions, int64_t count) {
+void Job::ask(Question question, int64_t group, const int64_t* images, const Rect* regions, int64_t count) {
   const Answer answer = is_cancelled_ ? Answer::kFailed : ask_(asker_, question, group, images, regions, count);
   if (answer == Answer::kFailed) throw Stopped();
-  return answer == Answer::kDone;
+  if (answer == Answer::kAgain) throw Again();
 }
 
 // Each further try has fewer images for our decoder, or fewer good samples, and the same draws.
@@ -317,8 +257,11 @@ bool Job::try_once(const Backend& backend, Block& block) {
   Stopwatch stopwatch;
   bool must_ask = false;
   for (Group& group : groups) {
-    must_ask |= group.must_ask || (group.staging != nullptr && !group.staging->finish());
-    if (group.staging != nullptr) must_ask |= decline_misfits(backend, *group.staging, group.form);
+    must_ask |= group.must_ask;
+    if (Staging* staging = group.encoded.staging) {
+      must_ask |= !staging->finish();
+      must_ask |= decline_misfits(backend, *staging, group.encoded.form);
+    }
   }
   if (must_ask) ask(Question::kPrepare);
   stopwatch.lap(report.host_seconds);
@@ -333,19 +276,28 @@ bool Job::try_once(const Backend& backend, Block& block) {
     Tensor copy = backend.empty({sizes.begin(), sizes.end()}, tensor.scalar_type());
     results_.push_back(torch::stable::copy_(copy, tensor, true));
   }
-  std::vector<Attempt> attempts;
-  attempts.reserve(groups.size());
-  bool is_whole = true;
-  for (report.group = 0; report.group < int64_t(groups.size()) && is_whole; ++report.group) {
-    const Group& group = groups[report.group];
-    if (group.rows.empty() || group.outputs.empty()) continue;
-    is_whole = attempts.emplace_back(*this, backend, report.group).run(block);
-    attempts.back().fetch_flags();
+  std::deque<Source> sources;
+  for (size_t number = 0; number < groups.size(); ++number) {
+    sources.emplace_back(backend, groups[number].encoded, block, [this, number](auto& images, auto& regions) {
+      ask(Question::kLoad, number, images.data(), regions.data(), int64_t(images.size()));
+      return std::exchange(loaded, {});
+    });
   }
+  bool is_whole = true;
+  try {
+    for (report.group = 0; report.group < int64_t(groups.size()); ++report.group) {
+      const Group& group = groups[report.group];
+      if (group.rows.empty() || group.outputs.empty()) continue;
+      Attempt(*this, backend, group, sources[report.group], sources.back(), block).run();
+    }
+  } catch (const Again&) {
+    is_whole = false;
+  }
+  for (Source& source : sources) source.copy_flags();
   stopwatch.lap(report.launch_seconds);
   backend.wait();
   stopwatch.lap(report.device_seconds);
-  for (Attempt& attempt : attempts) is_whole &= !attempt.leave_damage_to_pillow();
+  for (Source& source : sources) is_whole &= !source.leave_damage_to_pillow();
   return is_whole;
 }
 

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "ops/column.h"
-#include "ops/decoding.h"
+#include "ops/source.h"
 
 namespace torch_rocal::engine {
 
@@ -38,13 +38,11 @@ struct Output {
   const plan::Recipes* recipes;  // May be null.
 };
 
-// Samples of one codec, which are decoded once for all outputs.
+// Samples of one codec, which are decoded once for all outputs. If any masks are files, they are a job's last group,
+// which has no outputs of its own.
 struct Group {
-  Sample* images;    // `frames` for each sample.
-  Staging* staging;  // Of the images that have records. Without one, Python loads them all.
+  Encoded encoded;  // `frames` images for each sample.
   int64_t frames;
-  plan::Type type;
-  Form form;
   bool must_ask;
   std::vector<int64_t> rows, keys;  // The samples to deliver, in order, and a row of keys for each.
   std::vector<Output> outputs;
@@ -55,12 +53,6 @@ struct Report {
   int64_t group;  // Where it failed.
   int64_t output_bytes, working_bytes;
   double host_seconds, launch_seconds, device_seconds;
-};
-
-// A lane keeps one from batch to batch: sizes never repeat, which would fragment torch's allocator.
-struct Block {
-  std::optional<Tensor> memory;
-  std::atomic<int64_t>* usual_bytes;  // Shared by a loader's lanes and epochs, which then get the same blocks again.
 };
 
 class Job {
@@ -86,7 +78,7 @@ class Job {
   class Attempt;
 
   bool try_once(const Backend& backend, Block& block);
-  bool ask(Question question, int64_t group = 0, const int64_t* images = nullptr, const Rect* regions = nullptr,
+  void ask(Question question, int64_t group = 0, const int64_t* images = nullptr, const Rect* regions = nullptr,
            int64_t count = 0);
 
   const int32_t gpu_;

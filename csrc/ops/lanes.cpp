@@ -84,7 +84,7 @@ TR_EXPORT Job* torch_rocal_job_new(int32_t gpu, int64_t budget, Ask ask, void* a
 TR_EXPORT void torch_rocal_job_add_group(Job* job, Sample* images, Staging* staging, int64_t frames, int64_t channels,
                                          plan::Type type, Colors mode, bool clips, bool must_ask) {
   const Form form{mode, int32_t(channels), int32_t(augment::bytes_in(type)), clips};
-  job->groups.push_back({images, staging, frames, type, form, must_ask, {}, {}, {}});
+  job->groups.push_back({{images, staging, type, form}, frames, must_ask, {}, {}, {}});
 }
 
 // Null `rows` are all in order.

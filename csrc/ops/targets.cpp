@@ -29,6 +29,8 @@ struct Mask {
   std::vector<Chain> bytes;  // Just one, if all values fit that.
 
   int64_t pixels() const { return target->stored.height * target->stored.width; }
+  bool is_file() const { return target->stored.storage == Storage::kFile; }
+  engine::Cutout cutout() const { return {target->stored.file(), bytes[0].footprint()}; }
 };
 
 struct Plane {
@@ -60,6 +62,10 @@ void plan_mask(Mask& mask, bool on_cpu) {
   for (int64_t byte = 0; byte < bytes; ++byte) {
     Chain& chain = mask.bytes.emplace_back(mask.number, Format{{stored.height, stored.width}, 1, Type::kUint8}, on_cpu);
     for (const MaskMove& move : mask.sample->mask_moves) {
+      if (mask.is_file() && bytes == 1 && move.fill > UINT8_MAX) {
+        refuse_image(mask.number,
+                     "has a mask of 8 bits, which cannot be filled with " + std::to_string(int(move.fill)));
+      }
       uint8_t fill[sizeof(double)];
       write_number(stored.number, move.fill, fill);
       chain.move(move.move, {move.filter, 0, true, {double(fill[byte]), double(fill[byte]), double(fill[byte])}});
@@ -81,11 +87,13 @@ void gather(const Plane& plane, uint8_t* to) {
   for (int64_t i = 0; i < pixels; ++i) to[i] = from[i * step];
 }
 
-// Planes that are on the device already are read where they lie. The others are gathered in `host`, which all parts
-// share: malloc would keep the memory of each part without reusing it.
+// Planes that are on the device already are read where they lie, as are those of files, which `decoded` has. The others
+// are gathered in `host`, which all parts share: malloc would keep the memory of each part without reusing it.
 void move_planes(const Backend& backend, Plane* first, Plane* end, const Given& given, std::optional<Tensor>& host,
-                 const Tensor& output) {
-  const auto is_there = [](const Plane& plane) { return plane.mask->target->stored.storage == Storage::kDevice; };
+                 const Pixels* decoded, const Tensor& output) {
+  const auto is_there = [](const Plane& plane) {
+    return plane.mask->target->stored.storage == Storage::kDevice || plane.mask->is_file();
+  };
   int64_t staged = 0;
   for (Plane* plane = first; plane != end; ++plane) {
     plane->staged = staged;
@@ -112,7 +120,9 @@ void move_planes(const Backend& backend, Plane* first, Plane* end, const Given& 
       const Chain& chain = plane->mask->bytes[byte];
       Pixels source{from, staged, {plane->staged + byte, {stored.width * lanes, lanes}, 0}, chain.source(), false};
       if (stored.storage == Storage::kSegmentations) source.placement = {plane->staged, {1, stored.height}, 0};
-      if (is_there(*plane)) {
+      if (plane->mask->is_file()) {
+        source = decoded->channel(byte);
+      } else if (is_there(*plane)) {
         source.buffer = const_cast<uint8_t*>(stored.address);
         source.placement.offset = plane->index * plane->mask->pixels() * lanes + byte;
         source.extent = int64_t(plane->mask->target->alive.size()) * stored.row_values * plane->mask->pixels() * lanes;
@@ -121,11 +131,13 @@ void move_planes(const Backend& backend, Plane* first, Plane* end, const Given& 
       const Placement placement{plane->offset + byte, {chain.format().size.width * step, step}, 0};
       items.push_back({&chain, source, {to, output_bytes, placement, chain.format(), false}, 0});
     }
+    decoded += plane->mask->is_file();
   }
   run_chains(backend, items, given);
 }
 
-void move_masks(const Backend& backend, std::vector<Mask>& masks, const Given& given, int64_t budget, Tensor& output) {
+void move_masks(const Backend& backend, std::vector<Mask>& masks, const Given& given, int64_t budget,
+                engine::Source* files, Tensor& output) {
   parallel_for(masks.size(), [&](int64_t i) { plan_mask(masks[i], backend.on_cpu()); });
   std::vector<Plane> planes;
   bool leaves_gaps = false;
@@ -140,22 +152,30 @@ void move_masks(const Backend& backend, std::vector<Mask>& masks, const Given& g
     }
   }
   if (leaves_gaps) torch::stable::zero_(output);
-  const auto cost = [](const Plane& plane) {
-    return int64_t(plane.mask->bytes.size()) * (plane.mask->pixels() + plane.mask->bytes[0].working_bytes());
+  const auto cost = [&](const Plane& plane) {
+    const Mask& mask = *plane.mask;
+    const auto lanes = int64_t(mask.bytes.size());
+    return lanes * mask.bytes[0].working_bytes() +
+           (mask.is_file() ? files->measure({mask.cutout()}).bytes : lanes * mask.pixels());
   };
   std::optional<Tensor> host;
   for (size_t first = 0, end; first < planes.size(); first = end) {
     int64_t taken = cost(planes[first]);
     for (end = first + 1; end < planes.size() && (taken += cost(planes[end])) <= budget;) ++end;
     if (first != 0) backend.wait();  // So that the last part's pinned memory is free again.
-    move_planes(backend, &planes[first], planes.data() + end, given, host, output);
+    std::vector<engine::Cutout> cutouts;
+    for (size_t i = first; i < end; ++i) {
+      if (planes[i].mask->is_file()) cutouts.push_back(planes[i].mask->cutout());
+    }
+    const auto decoded = cutouts.empty() ? std::vector<Pixels>() : files->fetch(files->measure(cutouts), budget);
+    move_planes(backend, &planes[first], planes.data() + end, given, host, decoded.data(), output);
   }
 }
 
 }  // namespace
 
 std::vector<Tensor> write_targets(const Backend& backend, const std::vector<Targets>& samples, const Given& given,
-                                  Wanted wanted, int64_t budget) {
+                                  Wanted wanted, int64_t budget, engine::Source* files) {
   const bool delivers = wanted == Wanted::kAllOnDevice;
   std::vector<Outcome> outcomes;
   std::vector<uint8_t> alive;
@@ -195,7 +215,7 @@ std::vector<Tensor> write_targets(const Backend& backend, const std::vector<Targ
   std::copy(alive.begin(), alive.end(), bytes_of(flags));
   Tensor numbers = (delivers ? backend : host).bytes(int64_t(values.size())), planes = backend.bytes(mask_bytes);
   if (values.size() != 0) (delivers ? backend : host).upload(numbers, 0, values);
-  move_masks(backend, masks, given, budget, planes);
+  move_masks(backend, masks, given, budget, files, planes);
   return {table.tensor(), flags, numbers, planes};
 }
 

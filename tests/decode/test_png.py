@@ -184,6 +184,7 @@ def test_only_a_region_is_decoded(device, has_kernels, monkeypatch):
         (left, right), (top, bottom) = (sorted(rng.sample(range(side + 1), 2)) for side in (70, height))
         images.append(torch_rocal.read_image(file).crop((left, top, right, bottom)))
         expected.append(pillow_pixels(file)[:, top:bottom, left:right])
+    left_to_pillow.clear()  # The first crops are tried on the CPU.
     assert_same(torch_rocal.decode(images, device=device), expected)
     assert not (left_to_pillow and has_kernels)
 

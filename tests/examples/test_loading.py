@@ -3,7 +3,9 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 from pictures import jpeg, write_folder
+from PIL import Image
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -36,3 +38,17 @@ def test_the_detection_example_trains_on_images_with_and_without_objects(launch,
     (tmp_path / "objects.json").write_text(json.dumps(contents))
     printed = launch(EXAMPLES / "detection.py", tmp_path, tmp_path / "objects.json", "--batch-size=2", "--workers=1")
     assert re.search(r"step 0: 1 boxes, loss \d", printed)
+
+
+def test_the_segmentation_example_learns_to_tell_red_from_blue(launch, tmp_path):
+    for folder in ("images", "masks"):
+        (tmp_path / folder).mkdir()
+    for number in range(8):
+        mask = Image.fromarray((np.indices((48, 64))[number % 2] > 20 + number).astype(np.uint8))
+        mask.putpalette([200, 0, 0, 0, 0, 200])
+        mask.save(tmp_path / f"masks/{number}.png")
+        mask.convert("RGB").save(tmp_path / f"images/{number}.jpg")
+    options = ["--classes=2", "--size=32", "--batch-size=8", "--epochs=10"]
+    printed = launch(EXAMPLES / "segmentation.py", tmp_path / "images", tmp_path / "masks", *options)
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
+    assert len(losses) == 10 and min(losses[5:]) < losses[0] / 2

@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pngs
 import pytest
 from mutations import mutations, originals
 from pictures import jpeg, pillow_image
@@ -12,8 +13,8 @@ from pictures import jpeg, pillow_image
 from torch_rocal._ops import build
 
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-HOST_FOLDERS = ("augment", "compress", "jpeg", "plan", "resample", "yuv")
-PROGRAMS = ("decoding", "programs", "plans", "frames")
+HOST_FOLDERS = ("augment", "compress", "jpeg", "plan", "png", "resample", "yuv")
+PROGRAMS = ("decoding", "pngs", "programs", "plans", "frames")
 
 DECODE_ON_GPU = """
 import sys, torch, torch_rocal
@@ -92,6 +93,16 @@ def test_decoding_and_resampling_are_clean_under_asan_and_ubsan(counts, tmp_path
     assert min(decoded, damaged, declined) > 150
 
 
+def png_corpus(count):
+    large = [pngs.png(270, 130), pngs.png(150, 150, level=0), pngs.png(300, 500, pngs.PALETTE, 1)]
+    return pngs.originals() * 2 + large + pngs.mutations(count, seed=99)
+
+
+def test_decoding_pngs_is_clean_under_asan_and_ubsan(counts, tmp_path):
+    decoded, damaged, declined = counts("pngs", *write_corpus(tmp_path / "corpus", png_corpus(400)))
+    assert min(decoded, damaged, declined) > 50
+
+
 def test_programs_and_compression_are_clean_under_asan_and_ubsan(counts):
     ran, refused = counts("programs")
     assert ran > 600 and refused > 100
@@ -112,7 +123,9 @@ def test_kernels_are_clean_under_compute_sanitizer(gpu, tmp_path, tool):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs NVIDIA's compute-sanitizer")
     build.build_all()
-    write_corpus(tmp_path / "corpus", [file for file in corpus(500) if pillow_image(file) is not None])
+    write_corpus(
+        tmp_path / "corpus", [file for file in corpus(500) + png_corpus(100) if pillow_image(file) is not None]
+    )
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode=9", sys.executable, "-c", DECODE_ON_GPU]
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # Or all buffers would lie in one allocation.
     result = subprocess.run(

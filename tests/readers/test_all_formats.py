@@ -42,6 +42,7 @@ WRITERS = {
 TESTED_BY_THEMSELVES = {
     "Audio",
     "Coco",
+    "Segmentation",
     "Cifar10",
     "Numpy",
     "External",

@@ -15,7 +15,7 @@ from torch_rocal._codecs.codec import Numbers
 from torch_rocal._engine.groups import Column, Followed, Group, Result
 from torch_rocal._ops import failures, host_library
 from torch_rocal._plan.following import Following
-from torch_rocal._plan.objects import ObjectColumns
+from torch_rocal._plan.objects import Columnar
 from torch_rocal._plan.ops import Ops
 from torch_rocal._plan.pending import NeedsPixels, Pending
 from torch_rocal._plan.random import Random
@@ -118,7 +118,7 @@ class Output:
 
     def _describe_targets(self, turn: int) -> None:
         passed = self.column.passed[turn]
-        if isinstance(passed, ObjectColumns):
+        if isinstance(passed, Columnar):
             self.table = passed.table(len(self.column.steps[turn].transform._label_getters()))
             self._traits = Traits.of(self.table.samples[0].targets)
         elif not any(isinstance(target, Result) for each in passed for target in each.targets):
@@ -159,7 +159,7 @@ class Output:
 
     def _samples(self, turn: int, rows: Numbers, places: Numbers, followed: Followed) -> list[Sample]:
         passed = self.column.passed[turn]
-        assert not isinstance(passed, ObjectColumns)  # Those come with a column's only step.
+        assert not isinstance(passed, Columnar)  # Those come with a column's only step.
         return [
             Sample([followed.get(place, each) for each in passed[row].targets], passed[row].labels)
             for row, place in zip(rows.tolist(), places.tolist(), strict=True)
@@ -168,8 +168,8 @@ class Output:
     def _store(self, turn: int, following: Following, rows: Numbers, places: Numbers, followed: Followed) -> None:
         passed = self.column.passed[turn]
         for row, place, targets in zip(rows.tolist(), places.tolist(), following.results(), strict=True):
-            if isinstance(passed, ObjectColumns):
-                followed.objects[place] = passed.as_dict(row, targets)
+            if isinstance(passed, Columnar):
+                followed.objects[place] = passed.target_of(row, targets)
             else:  # Of images that were passed together, the first decides.
                 followed.results.setdefault((place, passed[row]), targets)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from torch_rocal._codecs.codec import Numbers, Samples
-from torch_rocal._plan.objects import ObjectColumns
+from torch_rocal._plan.objects import Columnar
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.random import Random
 from torch_rocal._plan.recipes import Recipes
@@ -59,7 +59,7 @@ class Column:
     position: int | None  # None if only their targets are wanted.
     steps: list[Step]
     # For those of the steps that had targets: each image's.
-    passed: dict[int, Sequence[Passed] | ObjectColumns] = dataclasses.field(default_factory=dict)
+    passed: dict[int, Sequence[Passed] | Columnar] = dataclasses.field(default_factory=dict)
     # Its ops for each kind of source. Columns whose steps cannot have changed share one.
     compiled: dict[object, Any] = dataclasses.field(default_factory=dict)
     recipes: Recipes | None = None  # They come before the steps.
@@ -89,8 +89,10 @@ class Followed:
 
     def __init__(self) -> None:
         self.results: dict[tuple[int, Passed], list[Target]] = {}
-        self.objects: dict[int, dict[str, Any]] = {}  # Those that came as `ObjectColumns`.
+        self.objects: dict[int, Any] = {}  # Those that came as a `Columnar`.
         self.are_delivered = True  # Whether lanes have put all of those on the device.
 
     def get(self, place: int, target: Target | Result) -> Target:
-        return target if isinstance(target, Target) else self.results[place, target.passed][target.number]
+        if isinstance(target, Result):
+            return self.results[place, target.passed][target.number]
+        return target if target.file is None else target.file.decoded()

@@ -14,6 +14,7 @@ from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._codecs.inputs import MODES, Inputs, Options
 from torch_rocal._engine.columns import Output
 from torch_rocal._engine.groups import Followed, Group
+from torch_rocal._engine.masks import MaskFiles
 from torch_rocal._errors import SampleError
 from torch_rocal._ops import host_library, ops
 
@@ -59,13 +60,14 @@ class Job:
 
         `budget` is the bytes of the device that it should stay within. `uploads` are plain tensors to copy there.
         """
-        self.groups, self._choose, self._device = groups, choose, limits.device
+        self.groups, self._choose, self._device = list(groups), choose, limits.device
         self.codecs: list[Codec] = []
         self.errors: dict[int, DecodeError] = {}
         self.report: Report | None = None
         self.uploaded_bytes = 0
         self._outputs: list[list[Output]] = []
         self._memory: list[torch.Tensor] = []  # That codecs have filled on a lane's stream.
+        self._masks = MaskFiles()
         self._raised: BaseException | None = None
         self._upload_count = len(uploads)
         self._operators, self._native, self._process = ops(limits.device), host_library(), os.getpid()
@@ -73,14 +75,10 @@ class Job:
         self._handle = self._native.torch_rocal_job_new(gpu, budget or _UNLIMITED, _answer, id(self))
         try:
             for group in groups:
-                own = options
-                if group.mode or group.as_stock:
-                    own = Options(group.mode or options.mode, options.apply_exif_orientation, group.as_stock)
-                _check_assumptions(group, own)
-                self.codecs.append(codec := group.inputs.stage(own, limits))
-                self._add(group, codec, memory_format, may_alias=budget is None)
-                if len(groups) > 1:
-                    limits = limits._replace(pinned=limits.pinned - codec.staged_bytes, held=limits.held // 2)
+                limits = self._stage(group, options, limits, memory_format, may_alias=budget is None)
+            for group in self._masks.groups():
+                self.groups.append(group)
+                self._stage(group, options, limits, memory_format, may_alias=False)
         except BaseException:
             self.stop()
             raise
@@ -154,6 +152,17 @@ class Job:
             raise ValueError(f"{name} {error.cause}") from None
         return columns, tensors[: self._upload_count]
 
+    def _stage(
+        self, group: Group, options: Options, limits: Limits, memory_format: torch.memory_format, *, may_alias: bool
+    ) -> Limits:
+        """Returns what is left for the next group."""
+        if group.mode or group.as_stock:
+            options = Options(group.mode or options.mode, options.apply_exif_orientation, group.as_stock)
+        _check_assumptions(group, options)
+        self.codecs.append(codec := group.inputs.stage(options, limits))
+        self._add(group, codec, memory_format, may_alias=may_alias)
+        return limits._replace(pinned=limits.pinned - codec.staged_bytes, held=limits.held // 2)
+
     def _add(self, group: Group, codec: Codec, memory_format: torch.memory_format, *, may_alias: bool) -> None:
         source, native, mode = codec.format, self._native, codec.options.mode
         if source is not None and group.is_ragged:
@@ -163,6 +172,9 @@ class Job:
         except SampleError as error:
             raise ValueError(f"{group.inputs.name(error.number)} {error.cause}") from None
         self._outputs.append(outputs)
+        for output in outputs:
+            if output.column.passed:
+                self._masks.add(group, output.column, output.table)
         if source is None:
             return native.torch_rocal_job_add_group(self._handle, None, None, 1, 0, 0, 0, False, True)
         form = codec.frames or 1, source.channels, NATIVE_DTYPES.index(source.dtype), MODES.index(mode)

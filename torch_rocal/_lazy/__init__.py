@@ -3,5 +3,6 @@
 from torch_rocal._lazy.collation import collate
 from torch_rocal._lazy.encoded import EncodedImage, read_image
 from torch_rocal._lazy.function import decode
+from torch_rocal._lazy.masks import EncodedMask, read_mask
 
-__all__ = ["EncodedImage", "collate", "decode", "read_image"]
+__all__ = ["EncodedImage", "EncodedMask", "collate", "decode", "read_image", "read_mask"]

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils import collate as stock
 
@@ -17,6 +18,7 @@ from torch_rocal._codecs.pillow import describe
 from torch_rocal._codecs.raw import Raw
 from torch_rocal._lazy import shipping
 from torch_rocal._lazy.encoded import EncodedImage
+from torch_rocal._lazy.masks import EncodedMask
 from torch_rocal._lazy.placeholder import Placeholder, is_target
 from torch_rocal._record.pillow import records
 from torch_rocal._record.recorder import Unknown
@@ -162,6 +164,10 @@ class _Travelling(list[Any]):
 
 
 def _collate_targets(column: list[Any], are_masks: bool) -> Any:
+    if any(isinstance(leaf, EncodedMask) for leaf in leaves_of(column)):
+        column = pytree.tree_map_only(
+            EncodedMask, EncodedMask.decode, column, lambda leaf: isinstance(leaf, Placeholder)
+        )
     if any(isinstance(leaf, Placeholder) for leaf in leaves_of(column)):
         raise TypeError(
             "only torch_rocal.DataLoader resolves targets that were transformed with an EncodedImage; with the stock "

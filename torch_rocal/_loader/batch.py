@@ -97,7 +97,7 @@ class Batch:
     def files(self) -> dict[int, str]:
         """Of the bad samples that share theirs with others. Samples that merely have the same name share no fault."""
         job = self._job_of_samples
-        pairs = zip(self.work.groups, job.codecs, strict=True) if job is not None and job.errors else ()
+        pairs = zip(job.groups, job.codecs, strict=True) if job is not None and job.errors else ()
         return {
             int(group.owners[row]): file
             for group, codec in pairs
@@ -126,7 +126,7 @@ class Batch:
             and not work.is_one_sample
         ):
             return batch
-        is_bgr = job is not None and all(codec.options.mode == "BGR" for codec in job.codecs)
+        is_bgr = job is not None and all(codec.options.mode in ("BGR", "STORED") for codec in job.codecs)
         with making_batch(is_bgr=is_bgr, keys=keys):
             return self._call_user(batch if work.late is None else self._with_targets(batch, samples))
 

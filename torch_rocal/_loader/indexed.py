@@ -19,7 +19,7 @@ from torch_rocal._engine.groups import Column, Group
 from torch_rocal._loader.selections import are_same, as_indices, sample_count
 from torch_rocal._loader.watch import Watch
 from torch_rocal._loader.work import Objects, Rows, Slot, Work
-from torch_rocal._plan.objects import ObjectColumns
+from torch_rocal._plan.objects import Columnar, MaskColumn
 from torch_rocal.readers._base import READ_FILES, Reader, Reading, Stored, out_of_range
 from torch_rocal.readers._columns import Columns, join, map_columns, row
 from torch_rocal.readers._joined import Joined
@@ -46,7 +46,7 @@ class Piece:
     transform: Transform | None
     is_torchvisions: bool = False  # Then `targets` is a list that is yet to be collated.
     target_transform: Callable[[Any], Any] | None = None  # Which that has yet to take.
-    objects: ObjectColumns | None = None  # Which `targets` then stand for.
+    objects: Columnar | None = None  # Which `targets` then stand for.
 
     @property
     def views(self) -> int:
@@ -71,7 +71,7 @@ class Index:
     ) -> None:
         """Unless it `collates`, it gives single samples. With `takes_pil`, their taker may want PIL images.
 
-        With `takes_objects`, their taker can follow `ObjectColumns`. Its readers go on from where those of an
+        With `takes_objects`, their taker can follow a `Columnar`. Its readers go on from where those of an
         `earlier` one are.
         """
         self.watch = Watch()
@@ -125,7 +125,8 @@ class Index:
             found = pieces[0].targets
             if len(pieces) > 1:
                 found = join([piece.targets for piece in pieces], np.concatenate([p.places for p in pieces]).argsort())
-            return Work([columns, map_columns(_in_batch, found)], count, groups)
+            in_batch = functools.partial(_in_batch, are_masks=isinstance(pieces[0].objects, MaskColumn))
+            return Work([columns, map_columns(in_batch, found)], count, groups)
         targets = [None] * count
         for piece in pieces:
             for number, place in enumerate(piece.places.tolist()):
@@ -284,8 +285,8 @@ def _same(target: Any) -> Any:
     return target
 
 
-def _in_batch(column: NDArray[Any] | list[Any]) -> Any:
-    return Rows(column, are_masks=False) if isinstance(column, list) else torch.from_numpy(column)
+def _in_batch(column: NDArray[Any] | list[Any], *, are_masks: bool) -> Any:
+    return Rows(column, are_masks) if isinstance(column, list) else torch.from_numpy(column)
 
 
 def _check_not_overridden(dataset: object, base: type, *more: str) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch_rocal._engine.groups import Followed, Result
 from torch_rocal._lazy.collation import leaves_of, stacked_if_alike
 from torch_rocal._lazy.encoded import Call, EncodedImage
+from torch_rocal._lazy.masks import EncodedMask
 from torch_rocal._lazy.placeholder import Placeholder, is_target, record
 from torch_rocal._loader.work import Objects, map_leaves
 from torch_rocal._targets.transfer import is_packable, move_together
@@ -21,12 +22,17 @@ def with_size_check(sample: Any) -> Any:
     """Ties the targets to an image that no transform was called on, so that their sizes are still compared."""
     leaves = list(leaves_of(sample))
     images, targets = [leaf for leaf in leaves if isinstance(leaf, EncodedImage)], list(filter(is_target, leaves))
-    if len(images) != 1 or images[0]._calls or not targets or any(isinstance(each, Placeholder) for each in targets):
-        return sample
+    if len(images) != 1 or images[0]._calls or not targets or any(type(each) is Placeholder for each in targets):
+        has_files = any(isinstance(each, EncodedMask) for each in targets)
+        return map_leaves(_alone_if_file, sample) if has_files else sample
     passed = record(targets, (), alone=False)
     image = images[0]._then(Call(_IDENTITY, 0, None, passed))
     new = {id(each): Placeholder(image, Result(passed, number)) for number, each in enumerate(targets)}
     return map_leaves(lambda leaf: image if leaf is images[0] else new.get(id(leaf), leaf), sample)
+
+
+def _alone_if_file(leaf: Any) -> Any:
+    return leaf._alone() if isinstance(leaf, EncodedMask) else leaf
 
 
 def deliver(items: list[Any], followed: Followed, device: torch.device, *, stack: bool = False) -> Any:
@@ -36,7 +42,7 @@ def deliver(items: list[Any], followed: Followed, device: torch.device, *, stack
         is_ready = followed.are_delivered and all(item is Objects for item in items)
         items = [_with_objects(item, followed.objects.get(place)) for place, item in enumerate(items)]
         if is_ready:
-            return items
+            return stacked_if_alike(items) if stack else items
 
     def resolve(place: int, leaf: Any) -> Any:
         leaf = followed.get(place, leaf).tensor() if isinstance(leaf, Result) else leaf
@@ -57,5 +63,5 @@ def deliver(items: list[Any], followed: Followed, device: torch.device, *, stack
     return stacked_if_alike(items) if stack else items
 
 
-def _with_objects(item: Any, objects: dict[str, Any] | None) -> Any:
+def _with_objects(item: Any, objects: Any) -> Any:
     return objects if item is Objects else map_leaves(lambda leaf: objects if leaf is Objects else leaf, item)

@@ -26,7 +26,7 @@ class Slot:
 
 
 class Objects:
-    """Stands for a sample's dict of targets, which came in `ObjectColumns`."""
+    """Stands for a sample's targets, which came in a `Columnar`."""
 
 
 @dataclasses.dataclass(frozen=True)

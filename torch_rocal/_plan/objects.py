@@ -13,8 +13,35 @@ from torch_rocal._targets.columns import MIRRORS, Mirror
 from torch_rocal._targets.values import KEYPOINTS, LABELS, MASK, SPATIAL, VISIBILITY, Sample, Target
 
 
+class Columnar:
+    def table(self, getters: int) -> TargetTable:
+        """`getters` counts the transform's `labels_getter`s."""
+        raise NotImplementedError
+
+    def target_of(self, row: int, targets: list[Target]) -> Any:
+        """What that sample has beside its image, given what has become of its targets."""
+        raise NotImplementedError
+
+
 @dataclasses.dataclass
-class ObjectColumns:
+class MaskColumn(Columnar):
+    """Each sample has one mask, which is a file."""
+
+    files: Any
+    form: Target
+
+    def table(self, getters: int) -> TargetTable:
+        sample, count = Sample([self.form], ((),) * getters), len(self.files)
+        rows = TargetTable.of([sample]).rows.repeat(count, 0)
+        rows[:, columns.OWNER] = np.arange(count)
+        return TargetTable([sample] * count, rows, None)
+
+    def target_of(self, row: int, targets: list[Target]) -> torch.Tensor:
+        return targets[0].tensor()
+
+
+@dataclasses.dataclass
+class ObjectColumns(Columnar):
     """Each target has a row for each object, sample after sample. The labels are those that a sanitizing step drops."""
 
     targets: dict[str, Target]
@@ -61,5 +88,5 @@ class ObjectColumns:
                 rows[owner, points, columns.EXTRA] = order.ctypes.data
         return TargetTable(samples, rows.reshape(-1, rows.shape[2]), (self, orders))
 
-    def as_dict(self, row: int, targets: list[Target]) -> dict[str, Any]:
+    def target_of(self, row: int, targets: list[Target]) -> dict[str, Any]:
         return self.others[row] | {key: target.tensor() for key, target in zip(self.targets, targets, strict=True)}

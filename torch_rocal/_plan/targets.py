@@ -33,7 +33,7 @@ UPRIGHT_FORMATS, ROTATED_FORMATS = ("XYXY", "XYWH", "CXCYWH"), ("XYWHR", "CXCYWH
 CLAMPING_MODES = (None, "soft", "hard")
 OWNER, ADDRESS, ROWS, HEIGHT, WIDTH, EXTRA, KIND = range(7)
 STORAGE = 15
-ON_HOST, ON_DEVICE, SEGMENTATIONS = range(3)
+ON_HOST, ON_DEVICE, SEGMENTATIONS, IN_FILE = range(4)
 SANE = "_sane"  # The attribute of rotated boxes that says which rows the next sanitizing step keeps.
 
 _NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)} | {torch.uint16: 3, torch.uint32: 4, torch.uint64: 5}
@@ -89,7 +89,7 @@ class TargetTable:
                 owners.append(extra)
                 size = target.size or (0, 0)
                 place = (owner, data.data_ptr(), data.shape[0] if target.has_rows else _NO_ROWS, *size)
-                storage = ON_HOST if data.is_cpu else ON_DEVICE
+                storage = IN_FILE if target.file else ON_HOST if data.is_cpu else ON_DEVICE
                 rows.append(
                     (*place, 0 if extra is None else extra.ctypes.data, *form_of(sample, number, owner), storage)
                 )
@@ -148,7 +148,7 @@ class _Results:
         if outcome.offset == _LEFT_OUT:
             return target.data
         is_mask, dtype, shape = target.kind == MASK, target.data.dtype, [*target.data.shape]
-        if target.kind in (BOXES, KEYPOINTS) and outcome.number != _NUMBERS[dtype]:
+        if (target.kind in (BOXES, KEYPOINTS) or target.file) and outcome.number != _NUMBERS[dtype]:
             dtype = DTYPES[outcome.number]
         if (is_mask, dtype) not in self._typed:
             self._typed[is_mask, dtype] = self._buffers[is_mask].view(dtype)

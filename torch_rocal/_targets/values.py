@@ -47,6 +47,8 @@ class Target:
     cls: type[torch.Tensor]
     attributes: dict[str, Any]  # Such as `canvas_size`.
     is_pure: bool = False  # Whether it is handed back as a plain tensor.
+    # Of a mask that is not decoded yet, whose `data` is then empty. It has a `source`, a `name` and `decoded()`.
+    file: Any = None
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> "Target":

@@ -11,6 +11,7 @@ from torch_rocal.readers._image_folder import ImageFolder
 from torch_rocal.readers._numpy import Numpy
 from torch_rocal.readers._parquet import Parquet
 from torch_rocal.readers._recordio import RecordIO
+from torch_rocal.readers._segmentation import Segmentation
 from torch_rocal.readers._tfrecord import TFRecord
 from torch_rocal.readers._video import Video
 from torch_rocal.readers._webdataset import WebDataset
@@ -28,6 +29,7 @@ __all__ = [
     "Numpy",
     "Parquet",
     "RecordIO",
+    "Segmentation",
     "TFRecord",
     "Video",
     "WebDataset",

@@ -17,7 +17,7 @@ from torch_rocal._codecs.inputs import Inputs
 from torch_rocal._codecs.raw import Raw, RawInputs
 from torch_rocal._keys import check_shard, shuffled
 from torch_rocal._lazy.encoded import EncodedImage
-from torch_rocal._plan.objects import ObjectColumns
+from torch_rocal._plan.objects import Columnar
 from torch_rocal.readers._columns import Columns, row
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._containers import Compose
@@ -164,7 +164,7 @@ class Stored(Reader):
         image, transform = EncodedImage(source, inputs.name(0), upright=upright), self._own_transform()
         return image if transform is None else transform(image), row(targets, 0)
 
-    def _object_reading(self) -> Callable[[NDArray[np.int64]], tuple[Inputs, ObjectColumns]] | None:
+    def _object_reading(self) -> Callable[[NDArray[np.int64]], tuple[Inputs, Columnar]] | None:
         """For a reader that works by sample: what the loader may call in place of that, if anything."""
         return None
 

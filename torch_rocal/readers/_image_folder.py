@@ -133,6 +133,15 @@ def index_folders(roots: list[str], endings: tuple[str, ...], scan: Scan) -> Arr
     return {"paths": np.frombuffer(paths, np.uint8), "classes": pack(classes), **numbers}
 
 
+def files_under(folder: str, endings: tuple[str, ...], scan: Scan) -> list[str]:
+    """At any depth, sorted."""
+    found = []
+    for parent, names in sorted(_walk(folder, endings, frozenset(), scan)):
+        found += [os.path.join(parent, name) for name in names]
+        scan.advance(len(names))
+    return found
+
+
 def _walk(
     folder: str, endings: tuple[str, ...], above: frozenset[tuple[int, int]], scan: Scan
 ) -> Iterator[tuple[str, list[str]]]:

@@ -67,7 +67,7 @@ def parsing(file: str, syntax: Syntax, kind: Kind) -> Iterator["Parser"]:
 
     Bytes that are not of the encoding come out as U+FFFD, since they do no harm in a column that is not used.
     """
-    with open(file, encoding=_text_encoding(file, syntax.encoding), errors="replace") as text:
+    with open(file, encoding=text_encoding(file, syntax.encoding), errors="replace") as text:
         parser = Parser(text, syntax, kind)
         try:
             yield parser
@@ -75,7 +75,7 @@ def parsing(file: str, syntax: Syntax, kind: Kind) -> Iterator["Parser"]:
             raise ValueError(f"{file}, line {parser.line}: {error}") from None
 
 
-def _text_encoding(file: str, given: str | None) -> str:
+def text_encoding(file: str, given: str | None) -> str:
     with open(file, "rb") as stream:
         start = stream.read(4)
     marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)

@@ -45,12 +45,16 @@ __global__ void __launch_bounds__(kConvertingThreads) convert(Batch batch, Offse
   const uint32_t width = image.region.width, end = lesser(task.y + kTilePixels, width * image.region.height);
   const uint32_t pixel_bits = image.frame.pixel_bits(), pitch = image.plane_pitch();
   const uint32_t first_bit = image.region.left * pixel_bits - image.first_chunk() * kChunkBytes * 8;
-  const uint32_t scale = form.mode == Colors::kStored ? 1 : scale_of(image.frame);
+  const uint32_t scale = scale_of(image.frame);
   uint8_t* const pixels = image.pixels.in(batch.pixels);
 
   for (uint32_t i = task.y + threadIdx.x; i < end; i += kConvertingThreads) {
     const uint8_t* row = batch[image.plane] + size_t{i / width} * pitch;
     const StoredPixel pixel{row, first_bit + i % width * pixel_bits, image.frame.depth};
+    if (form.mode == Colors::kStored) {
+      reinterpret_cast<uint16_t*>(pixels)[i] = pixel[0];
+      continue;
+    }
     if (form.converts()) {
       const jpeg::Rgb color = color_of(batch, image, pixel, scale, form.clips);
       if (form.mode == Colors::kGray) {

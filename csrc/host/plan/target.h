@@ -8,8 +8,8 @@ namespace torch_rocal::plan {
 
 enum class Kind : int64_t { kBoxes, kKeyPoints, kMask, kAreas, kVisibility, kPerObject, kLabels };
 enum class BoxFormat : int64_t { kXyxy, kXywh, kCxcywh, kRotated };
-// In the last, `address` has where each plane's packed segmentation starts and ends in the bytes at `extra`.
-enum class Storage : int64_t { kHost, kDevice, kSegmentations };
+// With `kSegmentations`, `address` has where each plane's packed segmentation starts and ends in the bytes at `extra`.
+enum class Storage : int64_t { kHost, kDevice, kSegmentations, kFile };
 
 constexpr int64_t kNoRows = -1, kNoPartner = -1;
 
@@ -31,6 +31,9 @@ struct Stored {
   int64_t partner;   // Among its sample's targets: keypoints' visibility and the other way round, or areas' boxes.
   int64_t is_skeleton;
   Storage storage;
+
+  // With `kFile`: its number among the job's masks.
+  int64_t file() const { return reinterpret_cast<intptr_t>(address); }
 };
 
 // As in torchvision, arithmetic is in single precision unless the type is double, and each step rounds to the type.

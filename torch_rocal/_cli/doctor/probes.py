@@ -59,6 +59,15 @@ def _files(progressive: bool) -> list[bytes]:
     return [_saved(_photo(height, width), **options, progressive=progressive) for height, width, options in sizes]
 
 
+def _pngs() -> list[bytes]:
+    """The first has several DEFLATE blocks and bands of rows."""
+    images = [_photo(270, 150), _photo(41, 70).convert("LA"), _photo(33, 38).quantize(9), _photo(20, 45).convert("1")]
+    files = [io.BytesIO() for _ in images]
+    for file, image, level in zip(files, images, (6, 1, 9, 0), strict=True):
+        image.save(file, "PNG", compress_level=level)
+    return [file.getvalue() for file in files]
+
+
 def _photos() -> list[Image.Image]:
     return [_photo(height, width) for height, width, _ in FILES[1:]]
 
@@ -67,17 +76,18 @@ def _batch(device: torch.device) -> ImageBatch:
     return from_list([_pixels(photo).to(device) for photo in _photos()])
 
 
-def _decode(progressive: bool, device: torch.device) -> Results:
-    files = _files(progressive)
-    with contextlib.closing(DataLoader(readers.External(files), len(files), device=device)) as loader:
-        [(images, _)] = loader
-        if left := loader.stats()["decoded_on_host"]:  # Pillow would hide the fault.
-            raise RuntimeError(f"the decoder gave up on {left} of {len(files)} good files")
-    return list(images)
+def _decoder(make_files: Callable[[], list[bytes]], *, on_cpu: bool = True) -> Probe:
+    """Unless it runs `on_cpu` too, the CPU back end leaves those files to Pillow."""
 
+    def run(device: torch.device) -> Results:
+        files, is_ours = make_files(), on_cpu or device != CPU or os.environ.get(EMULATE)
+        with contextlib.closing(DataLoader(readers.External(files), len(files), device=device)) as loader:
+            [(images, _)] = loader
+            if is_ours and (left := loader.stats()["decoded_on_host"]):  # Pillow would hide the fault.
+                raise RuntimeError(f"the decoder gave up on {left} of {len(files)} good files")
+        return list(images)
 
-def _decode_with_pillow(progressive: bool) -> Results:
-    return [_pixels(Image.open(io.BytesIO(file))) for file in _files(progressive)]
+    return Probe(run, pillow=lambda: [_pixels(Image.open(io.BytesIO(file))) for file in make_files()])
 
 
 def _resize(device: torch.device) -> Results:
@@ -158,8 +168,9 @@ def _torch(device: torch.device) -> Results:
 TORCH = "torch itself"
 PROBES = {
     TORCH: Probe(_torch),
-    "JPEG, sequential": Probe(functools.partial(_decode, False), pillow=functools.partial(_decode_with_pillow, False)),
-    "JPEG, progressive": Probe(functools.partial(_decode, True), pillow=functools.partial(_decode_with_pillow, True)),
+    "JPEG, sequential": _decoder(functools.partial(_files, False)),
+    "JPEG, progressive": _decoder(functools.partial(_files, True)),
+    "PNG": _decoder(_pngs, on_cpu=False),
     "resize": Probe(_resize, pillow=_resize_with_pillow),
     "colours": Probe(_each(lambda: T.ColorJitter(hue=0.3), T.Gamma, T.Vignette, T.GaussianNoise, T.ToTensor), 1e-5),
     "statistics": Probe(_each(lambda: T.RandomEqualize(1), lambda: T.ColorJitter(contrast=0.5)), 1e-5),

@@ -1,0 +1,85 @@
+"""Images with a mask each, in two folders."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torch_rocal._codecs.inputs import Inputs
+from torch_rocal._lazy.encoded import EncodedImage
+from torch_rocal._lazy.masks import mask_in_a_file, read_mask
+from torch_rocal._plan.objects import MaskColumn
+from torch_rocal.readers._base import Stored
+from torch_rocal.readers._cache import Arrays, Scan, cached
+from torch_rocal.readers._extras import require
+from torch_rocal.readers._image_folder import EXTENSIONS, files_under
+from torch_rocal.readers._list_parser import text_encoding
+from torch_rocal.readers._pairing import pair
+from torch_rocal.readers._paths import PathLike, Paths, absolute, pack
+
+
+class Segmentation(Stored):
+    """The images under one folder, each with the mask of its name under another: VOC, ADE20K, Cityscapes and the like.
+
+    A sample is an image and a `tv_tensors.Mask`, as `torch_rocal.read_mask` gives it. A file without a partner is an
+    error that names it.
+
+    Args:
+        images: The folder of images. Its subfolders are searched too.
+        masks: The folder of masks, which may be the same one if there is a `mask_suffix`.
+        transform: Called with the image and its mask.
+        mask_suffix: How the masks' names end, as in "_gtFine_labelIds". It is needed only where an image has several.
+        names: The samples to take, in that order: a list of the images' names, with or without their endings, or a
+            text file with one on each line, as in VOC's `ImageSets`.
+    """
+
+    _works_by_sample = "Segmentation has a transform that needs each sample by itself"
+
+    def __init__(
+        self,
+        images: PathLike,
+        masks: PathLike,
+        transform: Callable[..., Any] | None = None,
+        *,
+        mask_suffix: str | None = None,
+        names: PathLike | Sequence[str] | None = None,
+    ) -> None:
+        require("torchvision", "coco")
+        self.images, self.masks, self.transform = images, masks, transform
+        folders = [absolute(images), absolute(masks)]
+        chosen = _lines_of(absolute(names)) if isinstance(names, str | os.PathLike) else names
+        chosen = None if chosen is None else list(chosen)
+
+        def make(scan: Scan) -> Arrays:
+            pairs = pair(*folders, *(files_under(folder, EXTENSIONS, scan) for folder in folders), mask_suffix, chosen)
+            return {"images": pack(image for image, _ in pairs), "masks": pack(mask for _, mask in pairs)}
+
+        index = cached("segmentation", folders, (mask_suffix, chosen), make)
+        self._images, self._masks = Paths(index["images"]), Paths(index["masks"])
+
+    def __repr__(self) -> str:
+        return f"Segmentation({self.images!r}, {self.masks!r}: {len(self)} pairs)"
+
+    def _count(self) -> int:
+        return len(self._images)
+
+    def _identity(self, index: int) -> str:
+        return f"{os.path.basename(self._images[index])} {os.path.basename(self._masks[index])}"
+
+    def _sample(self, index: int) -> Any:
+        path, transform = self._images[index], self._own_transform()
+        sample = EncodedImage(path, path), read_mask(self._masks[index])
+        return sample if transform is None else transform(*sample)
+
+    def _object_reading(self) -> Callable[[NDArray[np.int64]], tuple[Inputs, MaskColumn]] | None:
+        transform, form = self._own_transform(), mask_in_a_file(True)
+        if type(self)._sample is not Segmentation._sample or (transform and transform._views):
+            return None
+        return lambda indices: (self._images.inputs(indices), MaskColumn(self._masks.inputs(indices), form))
+
+
+def _lines_of(file: str) -> list[str]:
+    with open(file, encoding=text_encoding(file, None), errors="surrogateescape") as text:
+        return [name for line in text if (name := line.strip(" \t\r\n\ufeff\xa0"))]
