@@ -10,6 +10,7 @@ from benchmarks import (
     datasets,
     detection,
     formats,
+    image_formats,
     latency,
     overheads,
     recipes,
@@ -17,7 +18,7 @@ from benchmarks import (
     training,
     unchanged,
 )
-from benchmarks.peers import nvimagecodec, nvjpeg, pyturbojpeg, stock, stock_coco, torchvision_gpu
+from benchmarks.peers import nvimagecodec, nvjpeg, pyturbojpeg, stock, stock_coco, stock_formats, torchvision_gpu
 from benchmarks.stores import FORMATS
 from benchmarks.trial import Result, Trial
 
@@ -33,6 +34,9 @@ PEERS: dict[str, Measure] = {
     "PyTurboJPEG": pyturbojpeg.decode,
     "stock DataLoader": stock.to_default_device,
     "stock DataLoader, CPU": stock.to_cpu,
+    "stock DataLoader, photos": stock_formats.photos,
+    "stock DataLoader, large crops": stock_formats.large,
+    "stock DataLoader, mask files": stock_formats.with_masks,
     "stock DataLoader, boxes": partial(stock_coco.load, task=detection.BOXES),
     "stock DataLoader, masks": partial(stock_coco.load, task=detection.MASKS),
 }
@@ -77,6 +81,27 @@ ROWS = {
         peers=(f"{NVJPEG}, batch 32",),
         min_ratio=2,
     ),
+    "png": Row("Photos as PNG", image_formats.photos, "png", peers=("stock DataLoader, photos",), min_ratio=12),
+    "png_large": Row(
+        "2048 x 1024 PNG, batch 16",
+        image_formats.large,
+        "png_large",
+        peers=("stock DataLoader, large crops",),
+        min_ratio=6,
+    ),
+    "png_masks": Row(
+        "JPEG with a PNG mask, batch 32",
+        image_formats.with_masks,
+        "png_masks",
+        peers=("stock DataLoader, mask files",),
+        min_ratio=12,
+    ),
+    **{
+        name.lower(): Row(
+            f"Photos as {name}", image_formats.photos, name.lower(), peers=("stock DataLoader, photos",), min_ratio=1.2
+        )
+        for name in ("WebP", "AVIF", "TIFF", "BMP", "GIF")
+    },
     "own_dataset": Row("A user's own Dataset", datasets.own_dataset, peers=("stock DataLoader",), min_value=10_000),
     **{
         name: Row(f"Unchanged: {title}", partial(unchanged.loading, pipeline=pipeline), "few", min_ratio=ratio)

@@ -80,6 +80,14 @@ def test_the_cpu_row_runs_beside_its_peers(run):
     assert all(len(peer["runs"]) == 3 and peer["value"] > 0 for peer in rows["cpu"]["peers"].values())
 
 
+def test_other_formats_run_beside_the_stock_loader(run):
+    process, rows = run("--rows", "bmp,png_large", "--files", "2")
+    assert process.returncode == 0, process.stderr
+    for row in rows.values():
+        (peer,) = row["peers"].values()
+        assert len(row["ours"]["runs"]) == len(peer["runs"]) == 3
+
+
 def test_cold_files_are_timed_beside_the_best_plain_read(run):
     process, rows = run("--rows", "cold")
     assert process.returncode == 0, process.stderr

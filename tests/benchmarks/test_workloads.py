@@ -12,9 +12,9 @@ def photos(tmp_path):
     return paths
 
 
-def read_all(workload, read):
+def read_all(workload, read, ending="jpg"):
     found = []
-    for path in workload.root.rglob("*.jpg"):
+    for path in workload.root.rglob(f"*.{ending}"):
         with Image.open(path) as image:
             found.append(read(image))
     return found
@@ -47,3 +47,18 @@ def test_a_mosaic_is_covered_with_photos(photos, tmp_path):
     with Image.open(tmp_path / "mosaic.jpg") as mosaic:
         assert mosaic.size == (4000, 3000)
         assert mosaic.getchannel("G").getextrema()[0] > 100
+
+
+@pytest.mark.parametrize("name", ["png", "webp", "avif", "tiff", "bmp", "gif"])
+def test_a_formats_files_are_of_that_format(photos, tmp_path, name):
+    workload = workloads.prepare(name, photos, tmp_path / "work", 5)
+    assert read_all(workload, lambda image: image.format, name) == [name.upper()] * 5
+
+
+def test_each_photo_has_a_palette_mask_of_its_size(photos, tmp_path):
+    workload = workloads.prepare("png_masks", photos, tmp_path / "work", 5)
+    assert len(workload.masks) == 3
+    for path, mask_path in zip(workload.originals, workload.masks, strict=True):
+        with Image.open(path) as photo, Image.open(mask_path) as mask:
+            assert (mask.mode, mask.size, mask_path.stem) == ("P", photo.size, path.stem)
+            assert len(mask.getcolors()) > 2
