@@ -79,9 +79,9 @@ def watch_pillow(monkeypatch):
     """Returns a list that gets the reason for each image which is left to Pillow."""
     reasons, original = [], ImageCodec.leave_to_pillow
 
-    def leave_to_pillow(self, index, reason):
-        reasons.append(reason)
-        original(self, index, reason)
+    def leave_to_pillow(self, found):
+        reasons.extend(found.values())
+        original(self, found)
 
     monkeypatch.setattr(ImageCodec, "leave_to_pillow", leave_to_pillow)
     return reasons

@@ -45,6 +45,11 @@ def reading_threads() -> ThreadPoolExecutor:
     return _executor("torch_rocal-reading", thread_count())
 
 
+def is_exiting() -> bool:
+    """Whether the interpreter is waiting for these threads, to end."""
+    return threading._SHUTTING_DOWN  # type: ignore[attr-defined]
+
+
 def _executor(name: str, threads: int) -> ThreadPoolExecutor:
     executor = ThreadPoolExecutor(threads, thread_name_prefix=name)
     # At exit an executor works through its whole queue, before any `atexit` function could stop it.

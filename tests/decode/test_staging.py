@@ -1,13 +1,14 @@
 import torch
-from pictures import jpeg
+from pictures import encode, jpeg, picture
 
 from torch_rocal._codecs.codec import Limits
 from torch_rocal._codecs.inputs import Options, as_source, gather
 
 
-def test_staging_tells_the_kinds_of_jpeg():
+def test_staging_tells_the_kinds_of_jpeg_and_png():
     files = [jpeg(16, 24, subsampling=each) for each in ("4:4:4", "4:2:2", "4:2:0", "4:2:0")]
     files += [jpeg(16, 24, mode="L", progressive=True), jpeg(16, 24, mode="CMYK")]
+    files += [encode(picture(8, 8, mode=mode), "PNG") for mode in ("1", "I;16", "RGBA", "P")]
     codec = gather([as_source(file, "") for file in files]).stage(Options("RGB", False), Limits(torch.device("cpu")))
     codec.measure()
     assert codec.codings() == {
@@ -16,4 +17,8 @@ def test_staging_tells_the_kinds_of_jpeg():
         "JPEG, YCbCr 4:2:0": 2,
         "progressive JPEG, grey": 1,
         "JPEG, CMYK 4:4:4": 1,
+        "PNG, 1-bit grey": 1,
+        "PNG, 16-bit grey": 1,
+        "PNG, 8-bit RGBA": 1,
+        "PNG, 8-bit palette": 1,
     }

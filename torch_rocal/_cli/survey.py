@@ -81,6 +81,7 @@ class Survey:
             everything, inputs, columns_of(CenterCrop(1)) if is_still else [], is_whole=True, decodes_all=True
         )
         limits = Limits(self._device if is_still else torch.device("cpu"), DEVICE_BYTES, DEVICE_BYTES)
+        limits = limits._replace(total=DEVICE_BYTES)
 
         def choose(bad: dict[int, DecodeError]) -> Choice:
             good = np.delete(everything, list(bad))

@@ -35,6 +35,8 @@ class Limits(NamedTuple):
     pinned: int = sys.maxsize  # A host buffer is pinned, for a GPU, if it takes at most this many bytes.
     held: int = sys.maxsize  # Pixels beyond this many bytes are not made before the job asks for them.
     record_bytes: int | None = None  # What a JPEG's record has taken of late.
+    pillow_bytes: int | None = None  # What Pillow's pixels have taken for each image of late, if it was asked at all.
+    total: int | None = None  # For all batches on their way. None if no further batch is known to follow.
 
     def pins(self, size: int) -> bool:
         return self.device.type == "cuda" and 0 < size <= self.pinned
@@ -74,6 +76,7 @@ class Codec:
     batches_ahead = 0  # How many like it must be read at once to keep the threads busy, if the usual few will not.
     staged_bytes = 0
     record_bytes = 0
+    pillow_bytes = 0
     read_seconds = 0.0
     host_reasons: Mapping[int, str] = {}  # Why Pillow took some images.
 

@@ -1,32 +1,47 @@
-"""Encoded images. Native threads read them and parse the JPEGs, and Pillow takes whatever that leaves."""
+"""Encoded images. Native threads read them and parse the JPEGs and PNGs, and Pillow takes whatever that leaves."""
 
 import ctypes
 import os
-import threading
+from concurrent.futures import CancelledError, Future
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from torch_rocal._batch import ImageBatch
 from torch_rocal._codecs import codec as columns
 from torch_rocal._codecs.codec import HEIGHT, WIDTH, Codec, Limits, Numbers, Report, Samples, Tally, host_bytes
 from torch_rocal._codecs.errors import DecodeError
+from torch_rocal._codecs.helper import NO_PIXELS
 from torch_rocal._codecs.inputs import IS_PATH, NO_OFFSET, Inputs, Options
-from torch_rocal._codecs.pillow import decode_on_host, pixel_limit
+from torch_rocal._codecs.pillow import Style, Wish, pixel_limit
+from torch_rocal._codecs.surroundings import foreign_claims, surroundings
+from torch_rocal._codecs.tasks import Help, Task
 from torch_rocal._ops import host_library
 from torch_rocal._plan.running import Format
-from torch_rocal._threads import pillow_threads
+from torch_rocal._threads import is_exiting, pillow_threads, reading_threads, thread_count
 
 DAMAGED = "damaged data"  # The reason that csrc/ops/job.cpp gives.
+_PROGRESSIVE, _PNG = 1, 2  # `Coding` in csrc/host/stager.h.
+_COLOR_TYPES = {0: "grey", 2: "RGB", 3: "palette", 4: "grey with alpha", 6: "RGBA"}  # In csrc/common/png/record.h.
 _COLOR_SPACES = ("grey", "YCbCr", "RGB", "CMYK", "YCCK")  # In csrc/common/jpeg/record.h.
 _SUBSAMPLINGS = {(1, 1): "4:4:4", (2, 1): "4:2:2", (2, 2): "4:2:0", (1, 2): "4:4:0", (4, 1): "4:1:1", (4, 2): "4:1:0"}
 _PILLOWS_BYTES = 12  # For a pixel: its image, the converted one and the bytes.
 _TYPICAL_FILE_BYTES, _RECORD_OVERHEAD = 128 << 10, 4096
+_WORTH_HELPERS = 16  # Outside a loader, fewer images than these are done before a helper would have started.
+_MOST_IMAGES_A_TASK = 16
+_IMAGES_A_THREAD = 4  # On their way, to keep it busy.
 
 
 def _guess_bytes(images: Inputs) -> int:
     return int(np.where(images.lengths == IS_PATH, _TYPICAL_FILE_BYTES, images.lengths + _RECORD_OVERHEAD).sum())
+
+
+def _name_of(coding: int, *details: int) -> str:
+    if coding == _PNG:
+        return f"PNG, {details[1]}-bit {_COLOR_TYPES[details[0]]}"
+    space, across, down = details
+    subsampling = " " + _SUBSAMPLINGS.get((across, down), f"{across} x {down}") if space else ""
+    return f"{'progressive ' * (coding == _PROGRESSIVE)}JPEG, {_COLOR_SPACES[space]}{subsampling}"
 
 
 class ImageCodec(Codec):
@@ -38,8 +53,10 @@ class ImageCodec(Codec):
         self.images, self.format, count = images, Format(options.channels, torch.uint8), len(images)
         self.host_reasons: dict[int, str] = {}
         self.faults: dict[int, DecodeError] = {}  # By image.
-        self._pixels: dict[int, NDArray[np.uint8]] = {}
-        self._held, self._lock = 0, threading.Lock()
+        self._addresses = np.full(count, NO_PIXELS)  # Of the images that Pillow has made whole.
+        self._measured: list[Task] = []  # They hold those.
+        self._measuring: list[Task] = []
+        self._early: Future[None] | None = None
         self.table = table = np.zeros((count, columns.COLUMNS), np.int64)
         table[:, columns.ADDRESS], table[:, columns.LENGTH] = images.addresses, images.lengths
         table[:, columns.OFFSET] = NO_OFFSET if images.offsets is None else images.offsets
@@ -59,6 +76,10 @@ class ImageCodec(Codec):
         )
         if not self.staging:
             raise MemoryError("no memory to read a batch")
+        if limits.pillow_bytes is not None:  # Lanes are too few to keep all cores busy with small batches.
+            self.staged_bytes += min(count * limits.pillow_bytes, limits.held)
+            self.batches_ahead = -(-_IMAGES_A_THREAD * thread_count() // max(count, 1))
+            self._early = reading_threads().submit(self._hand_over)
 
     def __del__(self) -> None:
         # It waits for the reads in progress. A forked child has none of those threads.
@@ -66,33 +87,41 @@ class ImageCodec(Codec):
             self._native.torch_rocal_stage_free(self.staging)
 
     def measure(self) -> None:
+        if self._early is not None and not self._early.cancel():
+            self._result(self._early)
+            self._collect()
+        self._early = None
         if (size := self._native.torch_rocal_stage_finish(self.staging)) > len(self._records):
             records = self._allocate(size)
             self._native.torch_rocal_stage_move(self.staging, records.data_ptr())
             self._records = records
-        for index in np.flatnonzero(self.table[:, columns.REASON]).tolist():
-            if index not in self.host_reasons:
-                self.leave_to_pillow(index, ctypes.string_at(int(self.table[index, columns.REASON])).decode())
-        super().measure()
-        self.staged_bytes = len(self._records) + self._held
+        self._hand_over()
+        self._collect()
+        self.staged_bytes = len(self._records) + self.pillow_bytes
         self.errors = {index // (self.frames or 1): self.faults[index] for index in sorted(self.faults, reverse=True)}
 
-    def leave_to_pillow(self, index: int, reason: str) -> None:
-        self.host_reasons[index] = reason
-        self._tasks.append(pillow_threads().submit(self._measure_with_pillow, index))
+    def leave_to_pillow(self, reasons: dict[int, str]) -> None:
+        """It finds their sizes, and keeps their pixels too while there is room for them."""
+        self.host_reasons |= reasons
+        self._measuring += self._start(np.array(list(reasons)), None, self.limits.held - self.pillow_bytes)
 
     def load(self, images: Numbers, regions: Numbers) -> ImageBatch | None:
         tops, lefts, heights, widths = regions.T
-        ends, step, device = (heights * widths).cumsum(), self.options.pixel_bytes, self.limits.device
-        starts = ends - heights * widths
-        pixels = host_bytes(int(ends[-1]) * step, device).view(-1, step)
-        wanted = zip(images.tolist(), regions.tolist(), np.split(pixels.numpy(), ends[:-1]), strict=True)
-        known = len(self.faults), self.table[images, HEIGHT : WIDTH + 1]
-        self._tasks += [pillow_threads().submit(self._copy_region, *each) for each in wanted]
-        super().measure()
-        if len(self.faults) != known[0] or (self.table[images, HEIGHT : WIDTH + 1] != known[1]).any():
-            return None
-        layout = np.column_stack([starts - tops * widths - lefts, known[1], widths, np.ones_like(widths)])
+        sizes, step, device = self.table[images, HEIGHT : WIDTH + 1], self.options.pixel_bytes, self.limits.device
+        sources, strides = self._addresses[images] + (tops * sizes[:, 1] + lefts) * step, sizes[:, 1] * step
+        if len(missing := np.flatnonzero(self._addresses[images] == NO_PIXELS)):
+            tasks = self._start(images[missing], regions[missing], 0)
+            self._wait_for(tasks)
+            if any(task.faults for task in tasks) or (self.table[images, HEIGHT : WIDTH + 1] != sizes).any():
+                return None
+            sources[missing] = np.concatenate([task.addresses for task in tasks])
+            strides[missing] = widths[missing] * step
+        ends = (heights * widths).cumsum()
+        starts, pixels = ends - heights * widths, host_bytes(int(ends[-1]) * step, device).view(-1, step)
+        rows = np.column_stack([sources, strides, widths * step, heights, pixels.data_ptr() + starts * step])
+        if not self._native.torch_rocal_copy_rows(rows.ctypes.data, len(rows)):  # `Rows` in csrc/host/rows.cpp.
+            raise MemoryError("no memory to gather a batch")
+        layout = np.column_stack([starts - tops * widths - lefts, sizes, widths, np.ones_like(widths)])
         return ImageBatch(pixels.to(device, non_blocking=True)[:, : self.options.channels], torch.from_numpy(layout))
 
     def tally(self) -> Tally:
@@ -108,46 +137,65 @@ class ImageCodec(Codec):
         super().stop()
 
     def codings(self) -> dict[str, int]:
-        """How many of the images that our decoder takes are of each kind of JPEG."""
-        found, ours = {}, self.table[self.table[:, columns.RECORD] != columns.NO_RECORD]
+        """How many of the images that our decoders take are of each kind of JPEG or PNG."""
+        ours = self.table[self.table[:, columns.RECORD] != columns.NO_RECORD]
         kinds, counts = np.unique(ours[:, columns.CODING :], axis=0, return_counts=True)
-        for (progressive, space, across, down), count in zip(kinds.tolist(), counts.tolist(), strict=True):
-            subsampling = " " + _SUBSAMPLINGS.get((across, down), f"{across} x {down}") if space else ""
-            found[f"{'progressive ' * progressive}JPEG, {_COLOR_SPACES[space]}{subsampling}"] = count
-        return found
+        return {_name_of(*kind): count for kind, count in zip(kinds.tolist(), counts.tolist(), strict=True)}
 
     def _allocate(self, size: int) -> torch.Tensor:
         return self._host_buffer(1 << max(size - 1, 15).bit_length())
 
-    def _measure_with_pillow(self, index: int) -> Report:
-        """Keeps the pixels too, while there is room for them."""
+    def _hand_over(self) -> None:
+        """Leaves to Pillow whatever has been declined since the last call."""
+        self._native.torch_rocal_stage_finish(self.staging)
+        declined = np.flatnonzero(self.table[:, columns.REASON])
+        addresses = self.table[declined, columns.REASON].tolist()
+        texts = {address: ctypes.string_at(address).decode() for address in set(addresses)}
+        pairs = zip(declined.tolist(), addresses, strict=True)
+        if reasons := {index: texts[address] for index, address in pairs if index not in self.host_reasons}:
+            self.leave_to_pillow(reasons)
 
-        def has_room(height: int, width: int) -> bool:
-            with self._lock:
-                size = height * width * self.options.pixel_bytes
-                fits = self._held + size <= self.limits.held
-                self._held += size * fits
-            self.table[index, HEIGHT : columns.COST + 1] = height, width, 0 if fits else height * width * _PILLOWS_BYTES
-            return fits
+    def _start(self, images: Numbers, regions: Numbers | None, room: int) -> list[Task]:
+        """Shares the images and the room out among tasks, in order."""
+        inputs, options, count, threads = self.images, self.options, len(images), thread_count()
+        stated = inputs.stated_sizes if options.apply_exif_orientation is None else None
+        wanted = inputs.to_turn(options)[images], None if stated is None else stated[images], regions
+        wishes = list(map(Wish, *[[None] * count if each is None else each.tolist() for each in wanted]))
+        style, help = Style(options.mode, options.clips_16_bits, options.pixel_bytes), self._help(count, threads)
+        length = min(-(-count // threads), _MOST_IMAGES_A_TASK)
+        parts = [slice(first, first + length) for first in range(0, count, length)]
+        tasks = [Task(inputs, images[part], wishes[part], style, room * len(wishes[part]) // count) for part in parts]
+        self._tasks += [pillow_threads().submit(self._run, task, help) for task in tasks]
+        return tasks
 
-        self._note(index, decode_on_host(self.images, index, self.options, has_room), keep=True)
-        return {}, 0
-
-    def _copy_region(self, index: int, region: list[int], target: NDArray[np.uint8]) -> Report:
-        pixels = self._pixels.get(index)
-        if pixels is None:
-            pixels = self._note(index, decode_on_host(self.images, index, self.options), keep=False)
-        top, left, height, width = region
-        if pixels is not None and (part := pixels[top : top + height, left : left + width]).size == target.size:
-            np.copyto(target.reshape(part.shape), part)
-        return {}, 0
-
-    def _note(self, index: int, result: NDArray[np.uint8] | DecodeError | None, keep: bool) -> NDArray[np.uint8] | None:
-        if isinstance(result, DecodeError):
-            self.faults[index] = result
+    def _help(self, count: int, threads: int) -> Help | None:
+        """A stock loader's workers fill the cores as they are."""
+        total = self.limits.total
+        if total is None and (count < _WORTH_HELPERS or torch.utils.data.get_worker_info() is not None):
             return None
-        if result is not None:
-            self.table[index, HEIGHT : WIDTH + 1] = result.shape[:2]
-            if keep:
-                self._pixels[index] = result
-        return result
+        return Help(surroundings(), foreign_claims(), (total or self.limits.held) // threads)
+
+    def _run(self, task: Task, help: Help | None) -> Report:
+        task.run(help, self._is_over)
+        return {}, 0
+
+    def _is_over(self) -> bool:
+        return self._is_stopped or is_exiting()
+
+    def _wait_for(self, tasks: list[Task]) -> None:
+        super().measure()
+        if self._is_over():  # They may have left some images out.
+            raise CancelledError
+        for task in tasks:
+            self.table[task.images, HEIGHT : WIDTH + 1] = task.sizes
+            self.faults |= {int(task.images[number]): error for number, error in task.faults.items()}
+
+    def _collect(self) -> None:
+        tasks, self._measuring = self._measuring, []
+        self._wait_for(tasks)
+        self._measured += tasks
+        for task in tasks:
+            areas, is_whole = task.sizes.prod(1), task.addresses != NO_PIXELS
+            self._addresses[task.images] = task.addresses
+            self.table[task.images, columns.COST] = areas * _PILLOWS_BYTES * ~is_whole
+            self.pillow_bytes += int(areas[is_whole].sum()) * self.options.pixel_bytes

@@ -2,7 +2,6 @@
 
 import ctypes
 import dataclasses
-import io
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from torch_rocal._ops import host_library
 
 if TYPE_CHECKING:
     from torch_rocal._codecs.codec import Codec, Limits
+    from torch_rocal._codecs.helper import Place
 
 IS_PATH = -1
 NO_OFFSET = -1
@@ -107,6 +107,31 @@ class Inputs:
         if index in self.faults:
             raise decode_error(self.name(index), self.faults[index])
         return self.name(index) if self.lengths[index] == IS_PATH else np.frombuffer(self._contents(index), np.uint8)
+
+    def place(self, index: int) -> "Place":
+        """Where another process finds it. Raises as `source` does."""
+        if index in self.faults:
+            raise decode_error(self.name(index), self.faults[index])
+        if self.lengths[index] == IS_PATH:
+            return self.name(index)
+        if self.offsets is None or self.guards is None or self.offsets[index] == NO_OFFSET:
+            return self._contents(index)
+        if self.guards[index, CHECKED][1]:
+            return self._contents(index)
+        path = os.fsdecode(ctypes.string_at(int(self.addresses[index])))
+        return path, self.guards[index, STAMP].tolist(), int(self.offsets[index]), int(self.lengths[index])
+
+    def prefix(self, index: int, count: int) -> bytes:
+        """Its first bytes, unchecked."""
+        address, length = int(self.addresses[index]), int(self.lengths[index])
+        offset = NO_OFFSET if self.offsets is None else int(self.offsets[index])
+        if length != IS_PATH and offset == NO_OFFSET:
+            return ctypes.string_at(address, min(length, count))
+        file = os.open(ctypes.string_at(address), os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.pread(file, count, 0) if length == IS_PATH else os.pread(file, min(length, count), offset)
+        finally:
+            os.close(file)
 
     def _contents(self, index: int) -> bytes:
         address, length = int(self.addresses[index]), int(self.lengths[index])
@@ -202,7 +227,3 @@ def as_source(image: object, name: str) -> Source:
         return np.ascontiguousarray(image)
     kind = f"a {image.dim()}-D {image.dtype} tensor" if isinstance(image, torch.Tensor) else type(image).__name__
     raise TypeError(f"{name} must be bytes, a path or a 1-D uint8 tensor, not {kind}")
-
-
-def as_file(source: Source) -> str | io.BytesIO:
-    return source if isinstance(source, str) else io.BytesIO(source.data)

@@ -1,19 +1,22 @@
-"""The host decoder. It takes whatever our own decoder leaves, and its verdict on a file is final."""
+"""The host decoder. It takes whatever our own decoder leaves, and its verdict on a file is final.
+
+Helpers run it too, so it imports neither torch nor NumPy.
+"""
 
 import contextlib
+import io
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from torch_rocal._codecs.errors import DecodeError, decode_error
-from torch_rocal._codecs.inputs import Inputs, Options, Source, as_file
-from torch_rocal._plan.geometry import MAX_PIXELS
+from torch_rocal._codecs.errors import decode_error
+from torch_rocal._plan.limits import MAX_PIXELS
 
-_RAW_MODES = {"RGB": "RGBX", "BGR": "BGRX", "GRAY": "L"}
+if TYPE_CHECKING:
+    from torch_rocal._codecs.inputs import Source
 
 # `ImageOps.exif_transpose` also writes the EXIF data anew, and so refuses files for faults in unrelated tags.
 _ORIENTATION = 0x0112
@@ -29,51 +32,78 @@ _TURNS = {
 _SIDEWAYS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
 
 
+class Style(NamedTuple):
+    """What is wanted of all images of a group."""
+
+    mode: str
+    clips_16_bits: bool
+    pixel_bytes: int
+
+
+class Wish(NamedTuple):
+    """What is wanted of one."""
+
+    turns: bool  # By its EXIF orientation.
+    stated_size: Sequence[int] | None  # It is not turned sideways if only its stored height and width are these.
+    region: Sequence[int] | None  # Its top, left, height and width. Without one, it is made whole if there is room.
+
+
 def pixel_limit() -> int:
     """Ours, or Pillow's if the user has set that lower."""
     return int(min(MAX_PIXELS, 2 * Image.MAX_IMAGE_PIXELS)) if Image.MAX_IMAGE_PIXELS is not None else MAX_PIXELS
 
 
-def decode_on_host(
-    inputs: Inputs, index: int, options: Options, is_wanted: Callable[[int, int], bool] = lambda *size: True
-) -> NDArray[np.uint8] | DecodeError | None:
-    """Returns (H, W, `options.pixel_bytes`), or why it cannot, or None unless its size `is_wanted`."""
-    try:
-        with open_image(inputs.source(index), inputs.name(index)) as opened:
-            turn = _turn_of(opened, inputs, index, options)
-            if not is_wanted(*opened.size[:: 1 if turn in _SIDEWAYS else -1]):
-                return None
-            opened.load()
-            image = opened if options.clips_16_bits else _to_eight_bits(opened)
-            image = image if turn is None else image.transpose(turn)
-            wanted = "L" if options.mode == "GRAY" else "RGB"
-            image = image if image.mode == wanted else image.convert(wanted)
-            data = image.tobytes("raw", _RAW_MODES[options.mode])
-    except DecodeError as error:
-        return decode_error(error.sample, error.cause)  # A new one, since the frames of the first hold its pixels.
-    return np.frombuffer(data, np.uint8).reshape(image.height, image.width, options.pixel_bytes)
+def decode(
+    opened: Image.Image, wish: Wish, style: Style, room: int, allocate: Callable[[int], memoryview]
+) -> tuple[int, int]:
+    """Returns the image's height and width. Any pixels go row by row into the bytes that it has asked for."""
+    turn = _turn_of(opened, wish)
+    if wish.region is None and opened.height * opened.width * style.pixel_bytes > room:
+        return opened.size if turn in _SIDEWAYS else (opened.height, opened.width)
+    opened.load()
+    image = opened if style.clips_16_bits else _to_eight_bits(opened)
+    image = image if turn is None else image.transpose(turn)
+    size = image.height, image.width
+    if wish.region is not None and tuple(wish.region) != (0, 0, *size):
+        top, left, height, width = wish.region
+        image = image.crop((left, top, left + width, top + height))
+    wanted = "L" if style.mode == "GRAY" else "RGB"
+    image = image if image.mode == wanted else image.convert(wanted)
+    target = allocate(image.height * image.width * style.pixel_bytes)
+    if style.mode == "BGR":
+        target[:] = image.tobytes("raw", "BGRX")
+    else:
+        _copy(image, "L" if wanted == "L" else "RGBX", target)
+    return size
 
 
-def _turn_of(image: Image.Image, inputs: Inputs, index: int, options: Options) -> Image.Transpose | None:
-    if not inputs.to_turn(options)[index]:
+def _copy(image: Image.Image, mode: str, target: memoryview) -> None:
+    """The pixels as Pillow holds them, in one copy where `tobytes` takes three. `Image.paste` spares a buffer."""
+    if len(target):
+        mapped = Image.frombuffer(mode, image.size, target, "raw", mode, 0, 1)  # type: ignore[arg-type]
+        mapped.im.paste(image.im, (0, 0, *image.size))
+
+
+def _turn_of(image: Image.Image, wish: Wish) -> Image.Transpose | None:
+    if not wish.turns:
         return None
     image.load()  # Some formats keep their EXIF data after the pixels.
-    turn, stated = _TURNS.get(image.getexif().get(_ORIENTATION, 1)), inputs.stated_sizes
-    is_stated = (
-        options.apply_exif_orientation is None and stated is not None and tuple(stated[index, ::-1]) == image.size
-    )
+    turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    is_stated = wish.stated_size is not None and tuple(wish.stated_size) == (image.height, image.width)
     return None if is_stated and turn in _SIDEWAYS and image.height != image.width else turn
 
 
 @contextlib.contextmanager
-def open_image(source: Source, name: str) -> Iterator[Image.Image]:
+def open_image(source: "Source | bytes", name: str, formats: Any = None) -> Iterator[Image.Image]:
     """Whatever goes wrong, also in the caller's block, becomes a `DecodeError`."""
     try:
-        if isinstance(source, str) and not stat.S_ISREG(os.stat(source).st_mode):  # A pipe would wait for ever.
+        status = os.stat(source) if isinstance(source, str) else None
+        if status is not None and not stat.S_ISREG(status.st_mode):  # A pipe would wait for ever.
             raise ValueError("not a regular file")
-        if (os.path.getsize(source) if isinstance(source, str) else len(source)) == 0:
+        if (len(source) if status is None else status.st_size) == 0:
             raise ValueError("the file is empty")
-        with Image.open(as_file(source)) as image:
+        file = source if isinstance(source, str) else io.BytesIO(source if isinstance(source, bytes) else source.data)
+        with Image.open(file, formats=formats) as image:
             if image.height * image.width > MAX_PIXELS:
                 raise ValueError(f"{image.height} x {image.width} pixels are over the limit of {MAX_PIXELS}")
             yield image
@@ -90,8 +120,10 @@ def is_turned_sideways(image: Image.Image) -> bool:
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Keeps the high byte of 16-bit grey, as Pillow does for 16-bit colour. Its `convert` would clip instead."""
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode.startswith("I;16"):
+        return Image.frombytes("L", image.size, image.tobytes(), "raw", "L;16B" if image.mode == "I;16B" else "L;16")
+    if image.mode == "I" and image.format in ("PNG", "PPM"):
+        return Image.frombytes("L", image.size, image.tobytes("raw", "I;16B"), "raw", "L;16B")
     return image
 
 

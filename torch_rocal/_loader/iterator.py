@@ -189,8 +189,8 @@ class Epoch(Iterator[Any]):
         return True
 
     def _limits(self, pinnable: int) -> Limits:
-        settings = self._settings
-        return Limits(settings.device, pinnable, settings.share // 2, self._history.record_bytes)
+        settings, guesses = self._settings, (self._history.record_bytes, self._history.pillow_bytes)
+        return Limits(settings.device, pinnable, settings.share // 2, *guesses, settings.memory_limit)
 
     def _submit(self, batch: Batch) -> None:
         if batch.job is not None:

@@ -57,6 +57,7 @@ class History:
     host_reasons: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     reusable: dict[torch.device, Reusable] = dataclasses.field(default_factory=dict)
     record_bytes: int | None = None  # A guess at what an image's record takes.
+    pillow_bytes: int | None = None  # As in `Limits`.
     # Of the device, for a batch of late: its outputs, and what a lane needs beside those.
     batch_bytes: tuple[int, int] | None = None
     # Batches on the device at once. It grows only while the consumer has to wait, so a slow one pays for few.
@@ -80,6 +81,7 @@ class History:
         outputs, working = self.batch_bytes or (0, 0)
         outputs = max(report.output_bytes + job.uploaded_bytes, outputs * 15 // 16)
         self.batch_bytes = outputs, max(report.working_bytes, working * 15 // 16)
+        self.pillow_bytes = None
         for codec in job.codecs:
             on_device, on_host, raw, seconds = codec.tally()
             stats.decoded_on_device += on_device
@@ -88,6 +90,7 @@ class History:
             stats.read_seconds += seconds
             if codec.host_reasons:
                 self.host_reasons.update(codec.host_reasons.values())
+                self.pillow_bytes = max(codec.pillow_bytes // len(codec.table), self.pillow_bytes or 0)
             if codec.staging is not None:
                 self.record_bytes = max(codec.record_bytes // len(codec.table) + 1, (self.record_bytes or 0) * 63 // 64)
 

@@ -31,6 +31,7 @@ _HOST_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "torch_rocal_stage_move": (None, [c_void_p, c_void_p]),
     "torch_rocal_stage_seconds": (c_double, [c_void_p]),
     "torch_rocal_stage_free": (None, [c_void_p]),
+    "torch_rocal_copy_rows": (c_bool, [c_void_p, c_int64]),
     "torch_rocal_unwarp": (c_int64, [c_int, *[c_void_p] * 5, c_int64, c_int]),
     "torch_rocal_ops_new": (c_void_p, [c_char_p, *[c_void_p, c_int64] * 3]),
     "torch_rocal_ops_free": (None, [c_void_p]),

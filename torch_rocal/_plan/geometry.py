@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch_rocal._batch import ImageBatch
 from torch_rocal._errors import SampleError
 from torch_rocal._ops import host_library
+from torch_rocal._plan.limits import MAX_PIXELS
 from torch_rocal._plan.ops import Operand
 from torch_rocal._plan.values import Number
 
@@ -19,7 +20,6 @@ Integers = NDArray[np.int64]
 Floats = NDArray[np.floating[Any]]
 
 WARPS = ("project", "displace", "fisheye", "lens")
-MAX_PIXELS = 178_956_970  # Pillow's own limit, as in csrc/common/base.h.
 
 
 def is_possible(size: Size) -> bool:

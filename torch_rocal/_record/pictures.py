@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch_rocal._codecs.raw import Form, Raw
 from torch_rocal._ops import host_library
 from torch_rocal._ops.toolchain import BuildError
-from torch_rocal._plan.geometry import MAX_PIXELS
+from torch_rocal._plan.limits import MAX_PIXELS
 from torch_rocal._plan.pending import CASTS, FILTERS, MANNERS, PADDINGS
 from torch_rocal._plan.recipes import Recipe
 from torch_rocal._record.recorder import Unknown

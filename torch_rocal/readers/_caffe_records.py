@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from torch_rocal._plan.geometry import MAX_PIXELS
+from torch_rocal._plan.limits import MAX_PIXELS
 from torch_rocal.readers._wire import DELIMITED, FIXED32, VARINT, RecordError, Wire, signed, tag
 
 # The kinds of target.

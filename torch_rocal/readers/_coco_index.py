@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torch_rocal._plan.geometry import MAX_PIXELS
+from torch_rocal._plan.limits import MAX_PIXELS
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._coco_masks import bounds_of, box_around, compact, pack_mask
 from torch_rocal.readers._coco_numbers import number, numbers, whole

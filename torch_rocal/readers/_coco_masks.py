@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torch_rocal._plan.geometry import MAX_PIXELS
+from torch_rocal._plan.limits import MAX_PIXELS
 from torch_rocal.readers._coco_numbers import numbers
 from torch_rocal.readers._extras import require
 
