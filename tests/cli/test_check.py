@@ -38,7 +38,7 @@ def mixed(tmp_path):
         jpeg(16, 24),
         jpeg(16, 24, subsampling="4:4:4", progressive=True),
         jpeg(40, 8, mode="L"),
-        encode(picture(16, 24, mode="RGBA"), "PNG"),
+        encode(picture(16, 24, mode="RGBA"), "TIFF"),
         whole[: scan + 400] + whole[scan + 900 :],
         whole[:-500],
         b"",
@@ -50,7 +50,7 @@ def test_it_reports_formats_sizes_damage_and_bad_files(check, mixed, tmp_path, d
     result = check(tmp_path, "--device", device)
     assert (result["samples"], result["device"]) == (7, str(device))
     assert result["formats"] == dict.fromkeys(
-        ["JPEG, YCbCr 4:2:0", "progressive JPEG, YCbCr 4:4:4", "JPEG, grey", "PNG, RGBA", "JPEG, RGB"], 1
+        ["JPEG, YCbCr 4:2:0", "progressive JPEG, YCbCr 4:4:4", "JPEG, grey", "TIFF, RGBA", "JPEG, RGB"], 1
     )
     assert result["sizes"]["height"] == {"min": 16, "median": 16, "max": 48}
     assert result["sizes"]["width"] == {"min": 8, "median": 24, "max": 64}
