@@ -187,7 +187,8 @@ def chain(paths, steps, number):
     for _ in range(r.randint(1, 5)):
         images.append(r.choice(steps)(images[-1] if r.random() < 0.8 else r.choice(images), r))
     return [
-        (F1.pil_to_tensor(image), image.size, image.mode, image.format, sorted(image.info.items())) for image in images
+        (F1.pil_to_tensor(image), type(image), image.size, image.mode, image.format, sorted(image.info.items()))
+        for image in images
     ]
 
 
@@ -282,7 +283,7 @@ def tensor_chain(paths, steps, number):
     tensors = [r.choice([F1.to_tensor, F1.pil_to_tensor, F2.to_image])(Image.open(paths[number % len(paths)]))]
     for _ in range(r.randint(1, 6)):
         tensors.append(r.choice(steps)(tensors[-1] if r.random() < 0.7 else r.choice(tensors), r))
-    return [(x, x.is_contiguous(), isinstance(x, tv_tensors.Image), type(x) in {torch.Tensor: 0}) for x in tensors]
+    return [(x, x.is_contiguous(), isinstance(x, tv_tensors.Image), type(x) is torch.Tensor) for x in tensors]
 
 
 def test_chains_of_known_calls_on_tensors_run_in_the_kernels(paths, device):

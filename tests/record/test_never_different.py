@@ -33,6 +33,10 @@ def small(image):
     return F.to_tensor(image.convert("RGB").resize((9, 7)))
 
 
+def is_stand_in(value):
+    return hasattr(value, "_stands_for")
+
+
 def opened(paths, then=small):
     return Samples(len(paths), lambda n: then(Image.open(paths[n])))
 
@@ -156,7 +160,7 @@ def test_other_threads_and_the_loop_see_plain_pillow(paths):
     seen, code = [], F.to_tensor.__code__
 
     def look(image):
-        seen.extend([type(Image.open(paths[0])).__name__, type(F.to_tensor(image.copy())).__name__])
+        seen.extend([is_stand_in(Image.open(paths[0])), is_stand_in(F.to_tensor(image.copy()))])
 
     def make(n):
         image = Image.open(paths[n]).convert("RGB")
@@ -174,7 +178,7 @@ def test_other_threads_and_the_loop_see_plain_pillow(paths):
         assert (type(images) is torch.Tensor, type(pictures_[0]) is Image.Image) == (True, True)
         assert F.to_tensor.__code__ is code
         look(pictures_[0])
-    assert set(seen) == {"JpegImageFile", "Tensor"}
+    assert set(seen) == {False}
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -401,9 +405,9 @@ def test_a_kind_that_differs_from_the_installed_library_is_left_to_it(paths, mon
 
 
 def test_record_false_turns_it_off(paths):
-    loader = torch_rocal.DataLoader(opened(paths, lambda image: type(image).__name__), 12, device=CPU, record=False)
+    loader = torch_rocal.DataLoader(opened(paths, is_stand_in), 12, device=CPU, record=False)
     with pytest.warns(UserWarning, match=STOCK_WAY):
-        assert set(*loader) == {"JpegImageFile"}
+        assert not next(iter(loader)).any()
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -431,8 +435,8 @@ def test_the_warning_and_require_fast_path_name_the_line(paths):
 def test_recording_rests_where_it_gains_nothing(paths, monkeypatch):
     monkeypatch.setattr(session, "_PATIENCE", 4)
     monkeypatch.setattr(session, "_REST", 4)
-    names = torch_rocal.DataLoader(opened(paths * 2, lambda image: type(image).__name__), 2, device=CPU)
-    assert [batch[0] == "JpegImageFile" for batch in names][:8] == [False, False, True, True, True, False, False, True]
+    flags = torch_rocal.DataLoader(opened(paths * 2, is_stand_in), 2, device=CPU)
+    assert [not batch[0] for batch in flags][:8] == [False, False, True, True, True, False, False, True]
 
 
 def test_without_a_compiler_a_dataset_runs_as_before(paths, monkeypatch):

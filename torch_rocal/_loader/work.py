@@ -131,7 +131,7 @@ def to_device(batch: Any, device: torch.device) -> Any:
     """Moves tensors, and whatever else has a `to` method, on the current stream."""
 
     def is_movable(value: Any) -> bool:
-        return callable(getattr(value, "to", None))
+        return callable(getattr(value, "to", None)) and not isinstance(value, type)
 
     def move(value: Any) -> Any:
         if isinstance(value, torch.Tensor):

@@ -1,10 +1,17 @@
-"""Lets a class pass for another as the key of a dict, where torchvision looks up `type(image)`."""
+"""Lets a stand-in's class pass for the one that it names as its own `_stands_for`."""
 
+import operator
 from typing import Any
 
 
 class Alias(type):
-    """A class equals the one that it names as its own `_stands_for`."""
+    """Such a class has the other's name, and equals it, also as the key of a dict. Only `is` tells them apart."""
+
+    def __init__(cls, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        cls._shown: Any = vars(cls).get("_stands_for", cls)
+        cls.__name__, cls.__qualname__ = cls._shown.__name__, cls._shown.__qualname__
+        cls.__module__ = cls._shown.__module__
 
     def __hash__(cls) -> int:
         return type.__hash__(vars(cls).get("_stands_for", cls))
@@ -14,3 +21,7 @@ class Alias(type):
 
     def __ne__(cls, other: Any) -> bool:
         return not cls == other
+
+
+# A stand-in's `__class__`. It runs no Python, since every `isinstance` that fails asks for it.
+SHOWN_CLASS: Any = property(operator.attrgetter("_shown"), vars(object)["__class__"].__set__)

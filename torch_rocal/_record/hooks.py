@@ -7,7 +7,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 Replacement = TypeVar("Replacement", bound=Callable[..., Any])
 
@@ -51,12 +51,18 @@ class _Rebinding:
         setattr(*self.place, self._original)
 
 
+class Hook(Protocol):
+    def install(self) -> None: ...
+
+    def remove(self) -> None: ...
+
+
 class Hooks:
     """They are installed while any thread is between `enter` and `leave`, in the modules that are loaded by then."""
 
     def __init__(self) -> None:
         self._waiting: dict[tuple[str, str], Callable[..., Any]] = {}
-        self._hooks: list[_Hook | _Rebinding] = []
+        self._hooks: list[Hook] = []
         self._users = 0
         self._lock = threading.RLock()
 
@@ -68,6 +74,10 @@ class Hooks:
             return replacement
 
         return add
+
+    def add(self, hook: Hook) -> None:
+        """Before the first `enter`."""
+        self._hooks.append(hook)
 
     def rebind(self, module: types.ModuleType, name: str, replacement: Callable[..., Any]) -> None:
         """Like `on`, for a function that has no code. Only between `enter` and `leave`."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image, ImageFilter
 
-from torch_rocal._record.aliases import Alias
+from torch_rocal._record.aliases import SHOWN_CLASS, Alias
 from torch_rocal._record.cores import Core, Pixels, image_of
 from torch_rocal._record.recorder import Unknown, state
 
@@ -106,6 +106,7 @@ def _points(_: Image.Image, lut: Any = None, *__: object, **___: object) -> bool
 class RecordedImage(Image.Image, metaclass=Alias):
     """All of Pillow reaches pixels through `im`. That makes them, and leaves a plain PIL image."""
 
+    __class__ = SHOWN_CLASS
     _stands_for: Any = Image.Image
     _im: Any
 

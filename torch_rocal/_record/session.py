@@ -12,11 +12,23 @@ from torch_rocal._record.batching import BlankBatches
 from torch_rocal._record.parcels import Parcel, Post
 from torch_rocal._record.pillow import hooks
 from torch_rocal._record.recorder import Recorder, Site, recording, state
+from torch_rocal._record.truthful import TruthfulTypes
 
 # In samples. A recording that ends in Pillow after all costs a few percent.
 _PATIENCE, _REST = 64, 4096
 _EVIDENCE = 16  # Images.
 _KEEPS = Site("", 0, "the dataset keeps its images, so recording has stopped")
+
+hooks.add(_types := TruthfulTypes())
+
+
+@hooks.on("importlib._bootstrap", "_load_unlocked")
+def _import(original: Callable[[Any], Any], spec: Any) -> Any:
+    """A dataset may import a module only when it needs it."""
+    module = original(spec)
+    if state.recorder is not None:
+        _types.install()
+    return module
 
 
 @dataclasses.dataclass
@@ -28,6 +40,9 @@ class Session:
     _in_vain: int = 0
     _is_over: bool = False
     _earlier: list[weakref.ref[Any]] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        _types.survey()  # Here once, and not in each forked worker.
 
     @contextlib.contextmanager
     def batch(self) -> Iterator[None]:

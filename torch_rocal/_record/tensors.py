@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_rocal._record.aliases import Alias
+from torch_rocal._record.aliases import SHOWN_CLASS, Alias
 from torch_rocal._record.pictures import Picture
 from torch_rocal._record.recorder import Unknown, state
 from torch_rocal._record.tape import Read, Value, evaluate, map_arguments, shown
@@ -49,6 +49,7 @@ class RecordedTensor(torch.Tensor, metaclass=_TensorAlias):
     """Once its memory is real, it passes all calls on to a plain tensor."""
 
     __slots__ = ("_dtype", "_memory", "_real", "_view")
+    __class__ = SHOWN_CLASS
     _stands_for: Any = torch.Tensor
     _dtype: torch.dtype
     _memory: Memory
