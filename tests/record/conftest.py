@@ -2,6 +2,7 @@ import pytest
 import torch
 from pictures import jpeg, write_folder
 
+from torch_rocal._ops.libraries import EMULATE
 from torch_rocal._record import checks
 
 
@@ -15,6 +16,13 @@ def paths(tmp_path_factory):
 @pytest.fixture(params=["cpu", *(["gpu"] if torch.cuda.is_available() else [])])
 def hardware(request):
     """Like `device`, for what is about processes and libraries, where the emulator adds nothing."""
+    return request.getfixturevalue("gpu") if request.param == "gpu" else torch.device("cpu")
+
+
+@pytest.fixture(params=["emulator", *(["gpu"] if torch.cuda.is_available() else [])])
+def kernels(request, monkeypatch):
+    """A device on which PNGs are recorded."""
+    monkeypatch.setenv(EMULATE, "32" if request.param == "emulator" else "")
     return request.getfixturevalue("gpu") if request.param == "gpu" else torch.device("cpu")
 
 

@@ -7,6 +7,7 @@ import random
 import warnings
 
 import numpy as np
+import pngs
 import pytest
 import torch
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter, ImageOps
@@ -204,6 +205,95 @@ def test_chains_with_unknown_calls_make_no_difference(paths, hardware):
     assert "Pillow makes the pixels" in loader.explain()
 
 
+KNOWN_FOR_MASKS = [
+    lambda mask, r: mask.resize(size(r), Image.NEAREST if mask.mode == "L" else r.choice([None, 0, 2])),
+    lambda mask, r: mask.crop(part(mask, r, r.uniform)),
+    lambda mask, r: mask.crop((r.randint(-9, 0), r.randint(-9, 0), *size(r))),
+    lambda mask, r: mask.transpose(r.randrange(7)),
+    lambda mask, r: mask.rotate(r.uniform(-180, 180), expand=r.random() < 0.5, fillcolor=r.choice([None, 255])),
+    lambda mask, r: mask.copy(),
+    lambda mask, r: ImageOps.expand(mask, (1, 3), r.randrange(256)),
+    lambda mask, r: r.choice([F1, F2]).pad(mask, [1, 2, 3, 0], 255, r.choice(["constant", "edge", "reflect"])),
+    lambda mask, r: r.choice([F1, F2]).affine(mask, r.uniform(0, 90), [1, 2], 1.1, [3, 0], fill=r.randrange(256)),
+    lambda mask, r: F1.resized_crop(F1.hflip(mask), 1, 2, 6, 5, size(r), InterpolationMode.NEAREST),
+]
+UNKNOWN_FOR_PNGS = [
+    lambda image, r: image.convert(r.choice([None, "RGB", "L", "RGBA", "LA", "P", "1", "I"])),
+    lambda image, r: image.resize(size(r), r.choice([0, 2, 3])),
+    lambda image, r: image.rotate(20, r.choice([0, 2]), fillcolor=r.choice([None, "teal"])),
+    lambda image, r: ImageOps.expand(image, 2, "teal"),
+    lambda image, r: image.crop((200, 200, 210, 210)),
+    lambda image, r: image.point(lambda level: level // 2),
+    lambda image, r: image.filter(ImageFilter.BLUR),
+    lambda image, r: r.choice(ENHANCERS)(image).enhance(0.5),
+    lambda image, r: F1.adjust_saturation(image, 0.5),
+    lambda image, r: r.choice([ImageOps.equalize, ImageOps.invert, ImageOps.exif_transpose, copy.deepcopy])(image),
+    lambda image, r: (image.load(), image.putpalette(r.randbytes(768)), image)[2],
+    lambda image, r: image.paste(3, (1, 1, 5, 5)) or image,
+    lambda image, r: image.thumbnail((12, 12)) or image,
+    lambda image, r: image.apply_transparency() or image,
+    on_canvas,
+]
+
+
+def png_for(number, forms):
+    r = random.Random(number)
+    kind, depth = forms[number % len(forms)]
+    file = pngs.png(r.randint(20, 40), r.randint(20, 40), kind, depth, number % 3, piece=r.choice([100, 8192]))
+    keys = {pngs.GRAY: [b"\0\1"], pngs.RGB: [b"\0\1\0\2\0\3"], pngs.PALETTE: [b"\xff\0", b"\x80"]}.get(kind)
+    file = pngs.with_chunk(file, b"tRNS", r.choice(keys)) if keys and r.random() < 0.3 else file
+    return pngs.with_chunk(file, b"tEXt", b"Title\0cat", last=r.random() < 0.5) if r.random() < 0.5 else file
+
+
+def png_chain(file, number, first, steps):
+    """Errors and warnings count among the results."""
+    r, results = random.Random(number), []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        images = [first(Image.open(io.BytesIO(file)), r)]
+        for _ in range(r.randint(1, 4)):
+            try:
+                images.append(r.choice(steps)(images[-1] if r.random() < 0.8 else r.choice(images), r))
+            except (ValueError, TypeError, OSError, NotImplementedError) as error:
+                results.append(repr(error))
+    for image in images:
+        palette = image.palette and bytes(image.palette.palette)
+        results.append((F1.pil_to_tensor(image), type(image), image.mode, palette, sorted(image.info.items())))
+    return results, [str(each.message) for each in caught], images[-1]
+
+
+def test_chains_on_pngs_of_every_kind_run_in_the_kernels(kernels):
+    files = [png_for(number, [form for form in pngs.FORMS if form != (pngs.GRAY, 16)]) for number in range(140)]
+
+    def first(image, r):
+        image = image.convert(r.choice(["RGB", "L"]))
+        image.info["was"] = image.info.pop("transparency", None)
+        return image
+
+    dataset = Samples(140, lambda number: png_chain(files[number], number, first, KNOWN)[:2])
+    loader = compare(dataset, kernels, 70, collate_fn=list)
+    assert loader.stats()["decoded_on_device"] >= 140  # A grey file may be wanted in both modes.
+    assert "Pillow makes" not in loader.explain()
+
+
+def test_chains_on_masks_run_in_the_kernels(kernels):
+    forms = [(pngs.GRAY, 8), (pngs.GRAY, 2), *((pngs.PALETTE, depth) for depth in (1, 2, 4, 8))]
+    files = [png_for(number, forms) for number in range(180)]
+    dataset = Samples(180, lambda number: png_chain(files[number], number, lambda mask, _: mask, KNOWN_FOR_MASKS)[:2])
+    assert_on_device(compare(dataset, kernels, 60, collate_fn=list), 180)
+
+
+def test_chains_on_pngs_with_unknown_calls_make_no_difference(kernels):
+    forms = pngs.FORMS + [(pngs.PALETTE, 8), (pngs.GRAY, 8)] * 4
+    files = [png_for(number, forms) for number in range(230)]
+
+    def make(number):
+        *results, last = png_chain(files[number % 230], number, lambda own, _: own, KNOWN_FOR_MASKS + UNKNOWN_FOR_PNGS)
+        return results, last.getpalette(), last.im.convert("RGB" if last.mode == "P" else last.mode).histogram()
+
+    assert compare(Samples(900, make), kernels, 100, collate_fn=list).stats()["decoded_on_device"] > 200
+
+
 def as_floats(x):
     return x if x.dtype == torch.float32 else x.float()
 
@@ -250,6 +340,7 @@ KNOWN_FOR_TENSORS = [
     lambda x, r: F.pad(as_floats(x), (2, 1, 0, 3), r.choice(["reflect", "replicate"])),
     lambda x, r: F2.resize(x if x.dtype == torch.uint8 else x.float(), [33, 29], InterpolationMode.NEAREST_EXACT),
     lambda x, r: F2.to_image(x),
+    lambda x, r: F2.pad(F2.horizontal_flip(tv_tensors.Mask(x)), [1], 9).as_subclass(torch.Tensor),
     lambda x, r: F2.erase(x, 1, 2, 5, 6, torch.rand(len(x), 5, 6) * 99),
     changed(lambda x, r: F1.erase(x, 3, 1, 4, 9, torch.tensor([7]), inplace=True)),
     changed(lambda x, r: x[:, 2:5].fill_(9)),
@@ -259,6 +350,10 @@ KNOWN_FOR_TENSORS = [
 UNKNOWN_FOR_TENSORS = [
     lambda x, r: x - x.float().mean().to(x.dtype),
     lambda x, r: x.flip(0),
+    lambda x, r: x.long(),
+    lambda x, r: torch.as_tensor(x, dtype=r.choice([torch.int64, torch.float32, torch.uint8])),
+    lambda x, r: F.pad(x.long(), (1, 1, 0, 2), value=r.choice([255, -100, 300])),
+    changed(lambda x, r: x[:, :2].fill_(300) if x.dtype == torch.int64 else None),
     lambda x, r: x[:1],
     lambda x, r: x.transpose(1, 2),
     lambda x, r: x.reshape(-1).view(x.shape),

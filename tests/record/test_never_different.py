@@ -262,9 +262,9 @@ def fill_by_hand(samples):
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("collate_fn", [mix_by_hand, fill_by_hand])
 def test_a_collate_fn_may_work_on_whole_batches_of_which_some_samples_are_real(paths, hardware, collate_fn, workers):
-    files = [encode(picture(20, 20), "PNG"), *(path.read_bytes() for path in paths)]
+    files = [encode(picture(20, 20), "BMP"), *(path.read_bytes() for path in paths)]
     dataset = Samples(13, lambda n: small(Image.open(io.BytesIO(files[n]))))
-    assert_on_device(compare(dataset, hardware, 7, 1e-6, collate_fn=collate_fn, num_workers=workers), 12, "PNG")
+    assert_on_device(compare(dataset, hardware, 7, 1e-6, collate_fn=collate_fn, num_workers=workers), 12, "BMP")
 
 
 @pytest.mark.parametrize("workers", [0, 1])

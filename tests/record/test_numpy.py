@@ -46,6 +46,22 @@ def drawn_on_meanwhile(image):
     return torch.from_numpy(array)
 
 
+def as_classes(image):
+    return torch.as_tensor(np.array(image.convert("L")), dtype=torch.int64)
+
+
+def as_wide_classes(image):
+    return torch.tensor((np.array(image.convert("L")) - 1).astype(np.int64))
+
+
+def below_zero(image):
+    return torch.from_numpy(np.array(image, np.int64) - 1)
+
+
+def cut_to_whole_numbers(image):
+    return torch.as_tensor(np.array(image) * 0.99999999, dtype=torch.int64).float()
+
+
 def through_opencv(image):
     array = np.array(image)
     return torch.from_numpy(cv2.flip(array, 1))
@@ -87,8 +103,9 @@ def broadcast(image):
     return torch.from_numpy(np.array(image, np.float32) * np.ones((8, 1, 1, 1), np.float32))
 
 
-SAFE = [in_one_line, under_one_name, in_place, in_doubles, gray, drawn_on_meanwhile]
+SAFE = [in_one_line, under_one_name, in_place, in_doubles, gray, drawn_on_meanwhile, as_classes, as_wide_classes]
 OTHERS = [through_opencv, kept_too, asked_for_its_type, left_by_an_error, left_in_doubles, with_noise, broadcast]
+OTHERS += [below_zero, cut_to_whole_numbers]
 
 
 @pytest.mark.parametrize("convert", SAFE + OTHERS)
@@ -97,3 +114,13 @@ def test_the_batches_are_the_stock_ones(paths, device, convert):
     loader = compare(Samples(12, lambda n: convert(Image.open(paths[n]).convert("RGB").resize((9, 7)))), device)
     assert loader.stats()["decoded_on_device"] in ((11, 12) if convert in SAFE else (0,)), loader.explain()
     assert np.array is array
+
+
+def test_a_warning_of_a_wrapped_function_names_its_caller(paths):
+    def make(n):
+        return in_one_line(Image.open(paths[n]).convert("RGB").resize((9, 7))), np.array([1e99], np.float32)
+
+    with pytest.warns(RuntimeWarning, match="overflow") as caught:
+        compare(Samples(12, make), torch.device("cpu"))
+    places = {(each.filename, each.lineno) for each in caught if each.category is RuntimeWarning}
+    assert places == {(__file__, make.__code__.co_firstlineno + 1)}

@@ -23,6 +23,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms import functional as F
 
+import torch_rocal
 from benchmarks import unchanged
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -34,10 +35,10 @@ def usual(size=24):
     return v1.Compose([v1.RandomResizedCrop(size), v1.RandomHorizontalFlip(), v1.ToTensor(), v1.Normalize(MEAN, STD)])
 
 
-def check(dataset, hardware, workers, but_for=None, **options):
+def check(dataset, hardware, workers, but_for=None, count=COUNT, **options):
     options = options if isinstance(dataset, torch.utils.data.IterableDataset) else {"shuffle": True} | options
     loader = compare(dataset, hardware, num_workers=workers, **options)
-    assert_on_device(loader, COUNT, but_for)
+    assert_on_device(loader, count, but_for)
     return loader
 
 
@@ -110,16 +111,17 @@ def voc(paths, tmp_path):
     return tmp_path
 
 
-def test_the_segmentation_reference_on_voc(voc, hardware, workers):
+def test_the_segmentation_reference_on_voc(voc, kernels, workers):
     def collate_fn(batch):
         images, masks = zip(*batch, strict=True)
         return padded(images, 0), padded(masks, 255)
 
     dataset = torchvision.datasets.VOCSegmentation(voc, transforms=segment)
-    check(dataset, hardware, workers, "PNG files", collate_fn=collate_fn)
+    next(iter(torch_rocal.DataLoader(dataset, device=kernels)))  # The first mask shows its way through NumPy.
+    check(dataset, kernels, workers, count=2 * COUNT, collate_fn=collate_fn)
 
 
-def test_voc_with_version_2(voc, hardware, workers):
+def test_voc_with_version_2(voc, kernels, workers):
     steps = [
         v2.RandomResize(20, 50),
         v2.RandomHorizontalFlip(),
@@ -129,7 +131,7 @@ def test_voc_with_version_2(voc, hardware, workers):
         v2.Normalize(MEAN, STD),
     ]
     dataset = torchvision.datasets.VOCSegmentation(voc, transforms=v2.Compose(steps))
-    check(torchvision.datasets.wrap_dataset_for_transforms_v2(dataset), hardware, workers, "PNG files")
+    check(torchvision.datasets.wrap_dataset_for_transforms_v2(dataset), kernels, workers, count=2 * COUNT)
 
 
 def coco(paths, tmp_path, **transforms):
@@ -199,12 +201,23 @@ def test_flowers102(paths, tmp_path, monkeypatch, hardware, workers):
 
 def test_oxford_pets_of_which_some_are_no_jpegs(paths, tmp_path, hardware, workers):
     files = {f"images/Pug_{n}.jpg": path.read_bytes() for n, path in enumerate(paths)}
-    files |= {"images/Pug_12.jpg": encode(picture(30, 40), "PNG"), "images/Pug_13.jpg": jpeg(30, 40, mode="CMYK")}
+    files |= {"images/Pug_12.jpg": encode(picture(30, 40), "GIF"), "images/Pug_13.jpg": jpeg(30, 40, mode="CMYK")}
     lay_out(
         tmp_path / "oxford-iiit-pet",
         files | {"annotations/trainval.txt": "".join(f"Pug_{n} 1 1 1\n" for n in range(14))},
     )
     check(torchvision.datasets.OxfordIIITPet(tmp_path, transform=usual()), hardware, workers, "it opens")
+
+
+def test_oxford_pets_with_their_trimaps(paths, tmp_path, kernels, workers):
+    files = {"annotations/trainval.txt": "".join(f"Pug_{n} 1 1 1\n" for n in range(COUNT))}
+    for n, path in enumerate(paths):
+        trimap = Image.open(path).convert("L").point(lambda level: level // 86 + 1)
+        files |= {f"images/Pug_{n}.jpg": path.read_bytes(), f"annotations/trimaps/Pug_{n}.png": encode(trimap, "PNG")}
+    lay_out(tmp_path / "oxford-iiit-pet", files)
+    for_masks = v1.Compose([v1.Resize((24, 24), InterpolationMode.NEAREST), v1.PILToTensor(), lambda x: x[0].long()])
+    dataset = torchvision.datasets.OxfordIIITPet(tmp_path, "trainval", "segmentation", None, usual(), for_masks)
+    check(dataset, kernels, workers, count=2 * COUNT)
 
 
 def test_cifar10(tmp_path, monkeypatch, hardware, workers):
@@ -303,16 +316,20 @@ def test_a_csv_with_image_open(paths, tmp_path, hardware, workers):
     check(Listed(tmp_path / "train.csv", transform), hardware, workers)
 
 
-def test_pairs_of_an_image_and_a_mask(paths, hardware, workers):
+def test_pairs_of_an_image_and_a_mask(paths, kernels, workers):
     masks = [mask_for(path) for path in paths]
     transform = v2.Compose(
-        [v2.RandomResizedCrop(24), v2.RandomRotation(20), v2.ToImage(), v2.ToDtype(torch.float32, True)]
+        [v2.RandomResizedCrop(24), v2.RandomHorizontalFlip(), v2.ToImage(), v2.ToDtype(torch.float32, True)]
     )
 
     def pair(n):
         return transform(Image.open(paths[n]).convert("RGB"), tv_tensors.Mask(Image.open(io.BytesIO(masks[n]))))
 
-    check(Samples(COUNT, pair), hardware, workers, "PNG files")
+    def turned(n):
+        return v2.RandomRotation(20)(*pair(n))[1], pair(n)[0]
+
+    check(Samples(COUNT, pair), kernels, workers, count=2 * COUNT)
+    compare(Samples(COUNT, turned), kernels, num_workers=workers)
 
 
 def test_ten_crops_that_a_lambda_stacks(paths, hardware, workers):

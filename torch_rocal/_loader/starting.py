@@ -6,6 +6,7 @@ import warnings
 from typing import TYPE_CHECKING
 
 import torch
+from PIL import ImageFile
 from torch.utils.data import BatchSampler, IterDataPipe, default_collate
 
 from torch_rocal._keys import derive_key
@@ -21,7 +22,8 @@ from torch_rocal._loader.selections import Selection, Selections
 from torch_rocal._loader.sources import InProcess, Loading, Source
 from torch_rocal._loader.work import Work
 from torch_rocal._loader.workers import WORKER_OPTIONS, FromStream, FromWorkers, Workers
-from torch_rocal._ops.libraries import builds_for
+from torch_rocal._ops.libraries import EMULATE, builds_for
+from torch_rocal._record.recorder import Abilities
 from torch_rocal._record.session import Session
 from torch_rocal.readers._base import is_our_stream, is_stream, unsharded
 
@@ -102,7 +104,9 @@ def _stream(loader: "DataLoader", progress: Progress, generator: torch.Generator
 def _packer(loader: "DataLoader") -> Packer:
     # The stock loader treats a DataPipe in ways of its own, which it would not do to a wrapper.
     records = loader.record and not orders.is_reader(loader.dataset) and not isinstance(loader.dataset, IterDataPipe)
-    session = Session(is_stream(loader.dataset)) if records and not is_our_stream(loader.dataset) else None
+    has_kernels = loader.device.type == "cuda" or bool(os.environ.get(EMULATE))
+    abilities = Abilities(has_kernels, loader.on_error != "raise", ImageFile.LOAD_TRUNCATED_IMAGES)
+    session = Session(is_stream(loader.dataset), abilities) if records and not is_our_stream(loader.dataset) else None
     return Packer(
         loader._own_collate_fn(), session, loader.batch_sampler is not None, loader.collate_fn is default_collate
     )

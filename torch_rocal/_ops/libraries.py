@@ -24,7 +24,7 @@ _HOST_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "torch_rocal_use_emulator": (None, [c_void_p]),
     "torch_rocal_take_failure": (c_int, [c_void_p, c_void_p]),
     "torch_rocal_stage": (c_void_p, [c_void_p, c_int64, c_void_p, c_int64, c_int64]),
-    "torch_rocal_objection": (c_char_p, [c_char_p, c_int64]),
+    "torch_rocal_objection": (c_char_p, [c_void_p, c_int64]),
     "torch_rocal_outline_jpeg": (c_int64, [c_void_p, c_int64]),
     "torch_rocal_stage_stop": (None, [c_void_p]),
     "torch_rocal_stage_finish": (c_int64, [c_void_p]),

@@ -1,8 +1,10 @@
-"""Records the way from `np.asarray(image)`, through transposing and scaling, to `torch.from_numpy`."""
+"""Records the way from `np.asarray(image)`, through transposing and scaling, to a tensor."""
 
+import contextlib
 import functools
 import operator
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +12,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from torch.utils import _device
 
-from torch_rocal._record.escapes import Way, way_from
+from torch_rocal._record.escapes import ENDS, Way, way_from
 from torch_rocal._record.images import RecordedImage, core_of, on_export
 from torch_rocal._record.libraries import as_tensor
 from torch_rocal._record.pillow import hooks
@@ -96,6 +99,8 @@ class RecordedArray:
             ramp = ramp.astype(np.float32)
         roles = "".join(_ROLES[length] for length in ramp.shape)
         in_memory = "".join(role for _, role in sorted(zip(ramp.strides, roles, strict=True), reverse=True))
+        is_wide = ramp.dtype == np.int64 and 0 <= ramp.min() <= ramp.max() <= 255  # As masks are.
+        ramp = ramp.astype(np.uint8) if is_wide else ramp
         if ramp.dtype not in (np.uint8, np.float32) or in_memory.strip(CHANNELS) != DOWN + ACROSS:
             raise Unknown
         order = [roles.index(role) for role in CHANNELS + DOWN + ACROSS if role in roles]
@@ -113,15 +118,29 @@ class RecordedArray:
             make,
             is_interleaved=in_memory.endswith(CHANNELS),
         )
+        planes = planes.long() if is_wide else planes
         return (planes if len(order) == 3 else planes[0]).permute([order.index(dim) for dim in range(len(order))])
 
 
 @functools.cache
 def _ramp(mode: str) -> Array:
     levels = np.arange(256, dtype=np.uint8).reshape(8, 32)
-    ramp = levels if mode == "L" else np.dstack([levels] * 3)
+    ramp = levels if mode in ("L", "P") else np.dstack([levels] * 3)
     ramp.flags.writeable = False  # As Pillow's arrays are not.
     return ramp
+
+
+def _as_caller() -> Function:
+    """It passes a wrapper's call on from where that came, so that a warning names that line and its filters apply."""
+    caller = sys._getframe(1)
+    caller = caller.f_back or caller
+    return types.FunctionType(_passing_on(caller.f_code.co_filename, caller.f_lineno or 1), caller.f_globals)
+
+
+@functools.lru_cache(maxsize=1024)
+def _passing_on(file: str, line: int) -> types.CodeType:
+    code = (lambda function, arguments, options: function(*arguments, **options)).__code__
+    return code.replace(co_filename=file, co_firstlineno=line)
 
 
 def _to_array(original: Function, /, *arguments: Any, **options: Any) -> Any:
@@ -133,33 +152,35 @@ def _to_array(original: Function, /, *arguments: Any, **options: Any) -> Any:
             return original(*arguments, **options)
         start = RecordedArray(own, way, _ramp(own.mode), np.asarray)
         return start.then(lambda array: original(array, *arguments[1:], **options))
-    return original(*arguments, **options)
+    return _as_caller()(original, arguments, options)
 
 
 def _contiguous(original: Function, /, *arguments: Any, **options: Any) -> Any:
     if arguments and isinstance(arguments[0], RecordedArray):
         return arguments[0].then(lambda array: original(array, *arguments[1:], **options))
-    return original(*arguments, **options)
+    return _as_caller()(original, arguments, options)
 
 
-def _from_numpy(original: Function, array: Any, /) -> torch.Tensor:
-    if not isinstance(array, RecordedArray):
-        return original(array)
-    try:
-        return array.tensor()
-    except Exception:
-        return original(array.real())
+def _to_tensor(original: Function, /, *arguments: Any, **options: Any) -> torch.Tensor:
+    if not (arguments and isinstance(array := arguments[0], RecordedArray)):
+        return _as_caller()(original, arguments, options)
+    is_usual = original is _FROM_NUMPY or not torch._C._len_torch_function_stack()  # A mode may choose the device.
+    if is_usual and (not options or (original is not _FROM_NUMPY and options.keys() == {"dtype"})):
+        with contextlib.suppress(Exception):
+            return array.tensor().to(options.get("dtype"))
+    return original(array.real(), **options)
 
 
 def _watch(caller: Any) -> None:
     """These functions are written in C, and only their names can be taken over. So that waits for a dataset that
     gains by it, and is not done under Numba, which knows them by their identity."""
     if "numba" not in sys.modules and way_from(caller):
+        _device._device_constructors()  # It keeps the functions that it finds first.
         for module, name, replacement in (
             (np, "array", _to_array),
             (np, "asarray", _to_array),
             (np, "ascontiguousarray", _contiguous),
-            (torch, "from_numpy", _from_numpy),
+            *((torch, name, _to_tensor) for name in ENDS),
         ):
             hooks.rebind(module, name, replacement)
 

@@ -97,7 +97,8 @@ def _merge(parts: list[Tensor], order: Tensor) -> Tensor:
 @handles(*(function for function in _BLANKS if function.__name__.startswith("new")), Tensor.new_full)
 def _blank(function: Function, *arguments: Any, dtype: Any = None, device: Any = None) -> RecordedTensor:
     """A batch of pictures that each have one value so far."""
-    if function.__name__.startswith("new"):
+    like = arguments[0] if function.__name__.startswith("new") else None
+    if like is not None:
         dtype, device, arguments = dtype or arguments[0].dtype, device or arguments[0].device, arguments[1:]
     if function is Tensor.new and len(arguments) == 1 and not isinstance(arguments[0], torch.Size):
         raise Unknown  # Those are values.
@@ -106,11 +107,14 @@ def _blank(function: Function, *arguments: Any, dtype: Any = None, device: Any =
     elif dtype is None and not isinstance(arguments[1], float):
         raise Unknown
     shape, dtype = tuple(map(operator.index, arguments[0])), dtype or torch.get_default_dtype()
-    is_batch = len(shape) > 3 and shape[-3] in (1, 3) and min(shape) > 0 and dtype in NATIVE_DTYPES
+    # Masks may have no dimension for their channel, and be of int64.
+    planes = (shape[0], 1, *shape[1:]) if like is not None and (like.ndim, len(shape)) == (2, 3) else shape
+    is_known = dtype in NATIVE_DTYPES or (like is not None and dtype == torch.int64)
+    is_batch = len(planes) > 3 and planes[-3] in (1, 3) and min(planes) > 0 and is_known
     if not (_is_collating() and is_batch and torch.device(device or torch.get_default_device()).type == "cpu"):
         raise Unknown
     fill, options = torch.full((), arguments[1], dtype=dtype, device="cpu").item(), {"dtype": dtype, "device": "cpu"}
-    pictures, layout = [fill] * math.prod(shape[:-3]), Layout(shape[-3], shape[-2], shape[-1], False)
+    pictures, layout = [fill] * math.prod(planes[:-3]), Layout(planes[-3], planes[-2], planes[-1], False)
     return tensor_of(
         Value(torch.full, (shape, fill), options, contiguous(shape), dtype, layout, pictures, has_pixels=False)
     )
@@ -183,7 +187,7 @@ def _without_memory(argument: Any) -> Any:
     return argument.to("meta") if isinstance(argument, Tensor) and argument.dim() else argument
 
 
-@handles(Tensor.to, Tensor.type, Tensor.byte, Tensor.half, Tensor.bfloat16, Tensor.float)
+@handles(Tensor.to, Tensor.type, Tensor.byte, Tensor.half, Tensor.bfloat16, Tensor.float, Tensor.long)
 def _cast(function: Function, tensor: RecordedTensor, *arguments: Any, **options: Any) -> Any:
     dtype, memory_format = target_of(function, tensor, arguments, options)
     return _on_the_device(Tensor.to, tensor, dtype, memory_format=memory_format or torch.preserve_format)

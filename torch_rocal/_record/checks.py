@@ -50,7 +50,9 @@ def _made(picture: Picture) -> torch.Tensor:
     inputs = gather_raw([origin.contents], [""]) if is_raw else gather([np.frombuffer(origin.contents, np.uint8)])
     column = Column(0, [], recipes=Recipes.of([0], [picture.recipe]), is_by_recipe=True)
     group = Group(np.zeros(1, np.int64), inputs, [column], is_whole=True)
-    return run_now(group, np.zeros(1, np.int64), Options(origin.mode, None), torch.device("cpu"))[0][0][0]
+    return run_now(group, np.zeros(1, np.int64), Options(origin.mode, None), torch.device("cpu"))[0][0][0].to(
+        picture.dtype
+    )
 
 
 def _agree(actual: torch.Tensor, expected: torch.Tensor, is_exact: bool) -> bool:

@@ -26,6 +26,9 @@ _INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 _WARPS = {2: "pillow_perspective", 3: "pillow_quadrilateral"}
 _DEEPEST = 64  # Of the steps that wait. Making their pixels takes recursion.
 _WIDEST_BLUR, _LARGEST_CELL = 64, 2048  # Beyond that radius, Pillow's running sums are faster.
+_OF_LEVELS = ("RGB", "L", "HSV")
+MODES = (*_OF_LEVELS, "P")  # In which the kernels have an image's own values. Any other waits only to be converted.
+_MOVES = ("crop", "transpose", "resize 0", "transform", "pad")  # The kinds of step that palette indices can take.
 NO_STEPS = Recipe()
 _serials = itertools.count()
 _FOUR_FLOATS = struct.Struct("4f")
@@ -56,7 +59,7 @@ class Core:
 
     @property
     def bands(self) -> int:
-        return 1 if self.mode == "L" else 3
+        return 3 if self.mode == "RGB" else Image.getmodebands(self.mode)
 
     def pixels(self) -> Pixels:
         """As Pillow makes them. They are shared, so nothing may change them."""
@@ -73,7 +76,7 @@ class Core:
 
     def then(self, kind: str, change: Change, make: Callable[[Pixels], Pixels], mode: str | None = None) -> "Core":
         """`change` is to a picture what `make` is to real pixels."""
-        if self._depth > _DEEPEST:
+        if self._depth > _DEEPEST or not (self.mode in _OF_LEVELS or (self.mode == "P" and kind.startswith(_MOVES))):
             raise Unknown
         core = Core(change(self.picture), mode or self.mode, lambda: make(self.pixels()), self._depth + 1)
         if not verdicts.get(kind):
@@ -203,15 +206,20 @@ class Core:
         return self.then(f"transform {method:d} {interpolation}", change, make)
 
 
-class GrayFile(Core):
-    """A grey JPEG is decoded as RGB, to share its batch's codec. Most datasets ask for just that next."""
+class FileCore(Core):
+    """Of a file that is not RGB. Most datasets ask for RGB next, which its decoder gives."""
 
-    __slots__ = ()
+    __slots__ = ("_file",)
+
+    def __init__(self, picture: Picture, mode: str, make: Callable[[], Pixels], file: Origin) -> None:
+        super().__init__(picture, mode, make)
+        self._file = file
 
     def convert(self, mode: str, dither: int = 0) -> Any:
-        if mode != "RGB":
+        if mode not in ("RGB", "L"):
             return super().convert(mode, dither)
-        return Core(start_of(self.origin, self.size, 3), mode, lambda: self.pixels().convert(mode), 1)
+        colors = start_of(self._file, self.size, 3)
+        return Core(colors if mode == "RGB" else colors.gray(1), mode, lambda: self.pixels().convert(mode, dither), 1)
 
 
 def start_of(origin: Origin, size: tuple[int, int], channels: int) -> Picture:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+ENDS = ("from_numpy", "as_tensor", "tensor")  # Of torch's functions.
 _FACTS = ("shape", "ndim", "dtype")
 _METHODS = ("astype", "transpose", "copy")
 _FUNCTIONS = ("transpose", "moveaxis", "ascontiguousarray")
@@ -22,7 +23,7 @@ _REARRANGING = ("permute", "contiguous", "unsqueeze")
 
 
 class Way(NamedTuple):
-    """Of an array that ends in `torch.from_numpy`."""
+    """Of an array that ends in one of `ENDS`."""
 
     ends_as_float: bool  # Whether the tensor is cast to float32 before anything is computed with it.
 
@@ -42,7 +43,7 @@ def way_from(frame: FrameType) -> Way | None:
 
 
 @functools.lru_cache(maxsize=8)
-def _parsed(file: str) -> dict[ast.AST, ast.AST]:
+def parsed(file: str) -> dict[ast.AST, ast.AST]:
     """Each node's parent."""
     tree = ast.parse("".join(linecache.getlines(file)))
     return {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
@@ -51,7 +52,7 @@ def _parsed(file: str) -> dict[ast.AST, ast.AST]:
 class _Reader:
     def __init__(self, frame: FrameType) -> None:
         self._code, self._line, self._globals = frame.f_code, frame.f_lineno, frame.f_globals
-        self._parents = _parsed(self._code.co_filename)
+        self._parents = parsed(self._code.co_filename)
 
     def way(self) -> Way | None:
         calls = (node for node in self._parents if self._calls(node, np, "array", "asarray"))
@@ -59,8 +60,8 @@ class _Reader:
         node: Any = call
         while node is not None:
             parent: Any = self._parents[node]
-            if self._calls(parent, torch, "from_numpy") and parent.args == [node]:
-                return Way(self._is_cast_to_float(parent))
+            if self._calls(parent, torch, *ENDS) and parent.args == [node]:
+                return Way(not parent.keywords and self._is_cast_to_float(parent))
             node = self._result_of(node, parent)
         return None
 

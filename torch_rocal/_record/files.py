@@ -18,7 +18,7 @@ _WHEN_OPEN = BLANK | {"fp": None, "_exclusive_fp": False}
 
 
 def read(file: Any, signatures: tuple[bytes, ...], parcel: Parcel) -> tuple[Any, Any, str | bytes] | None:
-    """All of it, what C takes for its address, and its name. None if it is known to start with none of those."""
+    """All of it, what C takes for its address, and its name. None unless it starts with one of those."""
     try:
         if isinstance(file, str | bytes | os.PathLike):
             return _read_path(os.fspath(file), signatures, parcel)
@@ -37,9 +37,12 @@ def _read_path(path: str | bytes, signatures: tuple[bytes, ...], parcel: Parcel)
         length = os.lseek(descriptor, 0, os.SEEK_END)
         if length > _SHORT and (length > _LONGEST or not os.pread(descriptor, _SIGNATURE, 0).startswith(signatures)):
             return None
-        if (room := parcel.room(length)) is None:
-            return (data := os.pread(descriptor, length, 0)), data, path
-        return (*room, path) if os.preadv(descriptor, room[:1], 0) == length else None
+        room: Any = parcel.room(length)
+        if room is None:
+            room = (data := os.pread(descriptor, length, 0)), data
+        elif os.preadv(descriptor, room[:1], 0) != length:
+            return None
+        return (*room, path) if bytes(room[0][:_SIGNATURE]).startswith(signatures) else None
     finally:
         os.close(descriptor)
 
@@ -74,15 +77,16 @@ class RecordedFile(RecordedImage, metaclass=_FileAlias):
     """Its `tile` is empty once Pillow would have loaded it."""
 
     @classmethod
-    def _of(cls, core: Core, name: str | bytes) -> Any:
+    def _of(cls, file: File, core: Core, name: str | bytes) -> Any:
         image = object.__new__(cls)
-        image.__dict__ = dict(
-            _WHEN_OPEN, filename=name, _im=core, _mode=core.mode, _size=core.size, _header=core.origin
-        )
+        image.__dict__ = dict(_WHEN_OPEN, filename=name, _im=core, _mode=core.mode, _size=core.size, _header=file)
         return image
 
     def draft(self, *arguments: Any, **options: Any) -> Any:
         return self._stands_for.draft(self._unless_loaded(), *arguments, **options)
+
+    def putpalette(self, *arguments: Any, **options: Any) -> None:
+        self._stands_for.putpalette(self._unless_loaded(), *arguments, **options)
 
     def verify(self) -> None:
         self._stands_for.verify(self._unless_loaded())

@@ -47,6 +47,7 @@ _CASTS = {
     Tensor.half: torch.float16,
     Tensor.bfloat16: torch.bfloat16,
     Tensor.float: torch.float32,
+    Tensor.long: torch.int64,
 }
 _PADDINGS = {"constant": "constant", "replicate": "edge", "reflect": "reflect"}
 
@@ -108,7 +109,7 @@ def write(call: Call, kind: str, change: Change, *, is_partial: bool = False, ke
 def _check(kind: str, before: Value, change: Change, after: Value, inexact: str | None) -> None:
     def trial() -> tuple[Picture, Tensor]:
         pixels = _only_picture(before).permute(1, 2, 0)
-        start = Picture.of((pixels.float() if pixels.is_floating_point() else pixels).numpy())
+        start = Picture.of((pixels.float() if pixels.is_floating_point() else pixels.byte()).numpy())
         expected = _only_picture(after)
         before.pictures[0].origin.pixels.clear()  # type: ignore[union-attr]
         return change(start.cast(before.dtype)), expected
@@ -208,6 +209,16 @@ def _to(function: Function, tensor: RecordedTensor, *arguments: Any, **options: 
         raise Unknown
     cast, is_interleaved = operator.methodcaller("cast", dtype), _interleaves(tensor, memory_format)
     return derive((Tensor.to, (tensor, dtype), {}), f"cast to {dtype}", cast, is_interleaved=is_interleaved)
+
+
+@handles(torch.ops.aten._to_copy.default)
+def _to_copy(
+    _: Function, tensor: RecordedTensor, dtype: torch.dtype, layout: Any = None, device: Any = "cpu"
+) -> RecordedTensor:
+    """`torch.as_tensor` casts with this, behind the back of `__torch_function__`."""
+    if dtype == tensor._dtype or layout not in (None, torch.strided):
+        raise Unknown
+    return _to(Tensor.to, tensor, device, dtype)
 
 
 def target_of(function: Function, tensor: RecordedTensor, arguments: Any, options: Any) -> tuple[torch.dtype, Any]:
@@ -322,7 +333,7 @@ def looks_last(tensor: RecordedTensor) -> bool:
 
 @handles(torch.nn.functional.pad)
 def _pad(function: Function, tensor: Any, pad: Any, mode: str = "constant", value: Any = None) -> RecordedTensor:
-    require_planes(tensor, 3, 4)
+    require_planes(tensor, 2, 3, 4)
     (left, right, top, bottom, *others), fill = map(operator.index, pad), value or 0
     is_level = fill in range(256) or tensor._dtype == torch.float32 or not fill
     if (
@@ -379,7 +390,7 @@ def _copy(function: Function, tensor: RecordedTensor, values: Any, non_blocking:
 def _fill(call: Call) -> RecordedTensor:
     function, (tensor, *rest), _ = call
     (roles, numbers, box), given = window(tensor), rest[-1]
-    if isinstance(given, Tensor) and (given.dim() > len(roles) or len(numbers) > 1):
+    if tensor._dtype == torch.int64 or (isinstance(given, Tensor) and (given.dim() > len(roles) or len(numbers) > 1)):
         raise Unknown
     is_patch = type(given) is Tensor and (given.shape, given.dtype) == (tensor.shape, torch.float32)
     if is_patch and roles == CHANNELS + DOWN + ACROSS and tensor._dtype == torch.float32:  # As random erasing has it.

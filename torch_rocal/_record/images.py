@@ -10,7 +10,7 @@ from typing import Any
 from PIL import Image, ImageFilter
 
 from torch_rocal._record.aliases import SHOWN_CLASS, Alias
-from torch_rocal._record.cores import Core, Pixels, image_of
+from torch_rocal._record.cores import MODES, Core, Pixels, image_of
 from torch_rocal._record.recorder import Unknown, state
 
 _KNOWN_FILTERS = (ImageFilter.BuiltinFilter.filter, ImageFilter.GaussianBlur.filter, ImageFilter.BoxBlur.filter)
@@ -59,23 +59,25 @@ def _made_of(attributes: dict[str, Any], core: Any, cls: type[Image.Image], keep
     """An image with that core, which a step has made of the one with those attributes."""
     image, own = object.__new__(cls), BLANK.copy()
     own["_im"], own["_mode"], own["_size"] = core, core.mode, core.size
+    if core.mode == "P":
+        own["palette"] = attributes["palette"].copy()
     if not keeps_info:
         own["info"] = {}
     elif "info" in attributes:
-        own["info"] = _copy_of(attributes["info"]) if attributes["info"] else {}
+        own["info"] = copy_of(attributes["info"]) if attributes["info"] else {}
     else:
         own["_header"] = attributes["_header"]
     image.__dict__ = own
     return image
 
 
-def _copy_of(info: dict[Any, Any]) -> dict[Any, Any]:
+def copy_of(info: dict[Any, Any]) -> dict[Any, Any]:
     return {key: value.copy() if isinstance(value, list) else value for key, value in info.items()}
 
 
 def _find_info(attributes: dict[str, Any]) -> None:
     if "info" not in attributes:
-        attributes["info"] = _copy_of(attributes["_header"].opened.info)
+        attributes["info"] = copy_of(attributes["_header"].opened.info)
 
 
 def _recorded(name: str, is_known: Callable[..., bool] | None = None) -> Any:
@@ -83,7 +85,8 @@ def _recorded(name: str, is_known: Callable[..., bool] | None = None) -> Any:
 
     @functools.wraps(getattr(Image.Image, name))
     def method(self: "RecordedImage", *arguments: Any, **options: Any) -> Image.Image:
-        if self._core() is None or not (is_known is None or is_known(self, *arguments, **options)):
+        is_recording = isinstance(self, RecordedImage) and self._core() is not None
+        if not (is_recording and (is_known is None or is_known(self, *arguments, **options))):
             force(self)
             return getattr(Image.Image, name)(self, *arguments, **options)
         return self._derived(getattr(self._shell(), name)(*arguments, **options))
@@ -92,7 +95,7 @@ def _recorded(name: str, is_known: Callable[..., bool] | None = None) -> Any:
 
 
 def _converts(image: Image.Image, mode: Any = None, matrix: Any = None, *_: object, **__: object) -> bool:
-    return mode in (None, "RGB", "L", "HSV") and matrix is None and "transparency" not in vars(image).get("info", ())
+    return (mode in ("RGB", "L", "HSV") or (mode is None and image.mode != "P")) and matrix is None
 
 
 def _filters(_: Image.Image, filter: Any = None, *__: object, **___: object) -> bool:
@@ -103,6 +106,9 @@ def _points(_: Image.Image, lut: Any = None, *__: object, **___: object) -> bool
     return not isinstance(lut, Image.ImagePointHandler)
 
 
+_convert, _point = _recorded("convert", _converts), _recorded("point", _points)
+
+
 class RecordedImage(Image.Image, metaclass=Alias):
     """All of Pillow reaches pixels through `im`. That makes them, and leaves a plain PIL image."""
 
@@ -110,11 +116,9 @@ class RecordedImage(Image.Image, metaclass=Alias):
     _stands_for: Any = Image.Image
     _im: Any
 
-    _convert = _recorded("convert", _converts)
     copy = __copy__ = _recorded("copy")
     crop = _recorded("crop")
     filter = _recorded("filter", _filters)
-    _point = _recorded("point", _points)
     reduce = _recorded("reduce")
     resize = _recorded("resize")
     rotate = _recorded("rotate")
@@ -124,14 +128,14 @@ class RecordedImage(Image.Image, metaclass=Alias):
     def convert(self, mode: str | None = None, *arguments: Any, **options: Any) -> Image.Image:
         if mode == self._mode and not (arguments or options) and (core := self._core()) is not None:
             return self._with(core)
-        return self._convert(mode, *arguments, **options)
+        return _convert(self, mode, *arguments, **options)
 
     def point(self, lut: Any, mode: str | None = None) -> Image.Image:
         """Pillow's would round each of a table's levels first."""
         if type(lut) is list and mode is None and (core := self._core()) is not None:
             with contextlib.suppress(Unknown, TypeError, ValueError):
                 return self._with(core.looked_up(bytes(lut)))
-        return self._point(lut, mode)
+        return _point(self, lut, mode)
 
     @property
     def im(self) -> Any:
@@ -158,7 +162,7 @@ class RecordedImage(Image.Image, metaclass=Alias):
     def thumbnail(self, *arguments: Any, **options: Any) -> None:
         if self._core() is not None:
             return self._shell().thumbnail(*arguments, **options)
-        self._force()
+        force(self)
         return Image.Image.thumbnail(self, *arguments, **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -179,6 +183,8 @@ class RecordedImage(Image.Image, metaclass=Alias):
 
     def _core(self) -> Core | None:
         """None unless the next step may be recorded."""
+        if (palette := self.palette) is not None and palette.dirty:  # Only real pixels can take a new one.
+            return None
         return self._im if isinstance(self._im, Core) and state.recorder is not None else None
 
     def _force(self) -> None:
@@ -249,6 +255,6 @@ def recorded(core: Core) -> Image.Image:
 def core_of(image: object) -> Core:
     """Of an image whose next step may be recorded."""
     core = image._core() if isinstance(image, RecordedImage) else None
-    if core is None:
+    if core is None or core.mode not in MODES:
         raise Unknown
     return core

@@ -6,7 +6,7 @@ from typing import Any
 from PIL import Image, JpegImagePlugin
 
 from torch_rocal._record.checks import check, verdicts
-from torch_rocal._record.cores import Core, GrayFile, planes_of, start_of
+from torch_rocal._record.cores import Core, FileCore, planes_of, start_of
 from torch_rocal._record.files import File, RecordedFile
 from torch_rocal._record.pictures import outline_of
 from torch_rocal._record.recorder import Unknown
@@ -38,10 +38,10 @@ def open_jpeg(contents: Any, address: Any, name: str | bytes) -> RecordedJpeg | 
         return None
     file = _JpegFile(contents, os.fsdecode(name) or None)
     start, file.may_have_exif = start_of(file, (width, height), 3), bool(may_have_exif)
-    core = Core(start, "RGB", file.decode) if components == 3 else GrayFile(start.gray(1), "L", file.decode)
+    core = Core(start, "RGB", file.decode) if components == 3 else FileCore(start.gray(1), "L", file.decode, file)
     try:
         if not verdicts.get("decode"):
             check("decode", lambda: (core.picture, planes_of(file.decode())))
     except Unknown:
         return None
-    return RecordedJpeg._of(core, name)
+    return RecordedJpeg._of(file, core, name)

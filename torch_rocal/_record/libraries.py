@@ -17,7 +17,7 @@ from torch_rocal._record.cores import NO_STEPS, Change, Core, image_of
 from torch_rocal._record.functions import derive, filter_for, looks_last, require_planes
 from torch_rocal._record.images import core_of, recorded
 from torch_rocal._record.pictures import Picture
-from torch_rocal._record.pillow import after, records
+from torch_rocal._record.pillow import after, padded, records
 from torch_rocal._record.recorder import Recorder, Unknown, recording
 from torch_rocal._record.tape import Value, evaluate, shown
 from torch_rocal._record.tensors import Function, RecordedTensor, is_waiting, pictures_in, tensor_of
@@ -92,7 +92,11 @@ def _normalizing(*means_and_deviations: float) -> Recipe:
 @records("transformers.image_processing_backends", "TorchvisionBackend.process_image")
 def _process_image(original: Function, self: Any, image: Any, **options: Any) -> RecordedTensor:
     converts, core = bool(options.get("do_convert_rgb")), core_of(image)
-    if core.mode == "HSV" or "transparency" in image.info or torch.device(options.get("device") or "cpu").type != "cpu":
+    if (
+        core.mode not in ("RGB", "L")
+        or "transparency" in image.info
+        or torch.device(options.get("device") or "cpu").type != "cpu"
+    ):
         raise Unknown
     image = image.convert("RGB") if converts else image
     return as_tensor(
@@ -181,15 +185,18 @@ def _to_grayscale(original: Function, img: Any, num_output_channels: int) -> Ima
 
 @records(_V1_PIL, "pad")
 def _pad(original: Function, img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> Image.Image:
-    if padding_mode == "constant" or not isinstance(fill, int | float | tuple | list | None):
+    """Its way through `ImageOps.expand` is recorded anyway, but for a palette image."""
+    is_level = fill is None or (type(fill) in (int, float) and 0 <= fill < 256)
+    if not isinstance(fill, int | float | tuple | list | None) or not isinstance(padding, int | tuple | list):
+        raise Unknown
+    if padding_mode == "constant" and not (core_of(img).mode == "P" and is_level):
         raise Unknown
     given = (padding,) if isinstance(padding, int) else tuple(map(operator.index, padding))
     if len(given) not in (1, 2, 4):
         raise Unknown
-    change = operator.methodcaller("pad", (given * 4)[:4], padding=padding_mode)
-    return after(
-        img, f"pad {padding_mode}", change, lambda plain: original(plain, given, 0, padding_mode), keeps_info=False
-    )
+    level = int(fill or 0) if padding_mode == "constant" else 0
+    change = operator.methodcaller("pad", (given * 4)[:4], (level,) * 3, padding_mode)
+    return padded(img, f"pad {padding_mode}", change, lambda plain: original(plain, given, level, padding_mode))
 
 
 def _for_channels(values: Any, channels: int) -> list[float]:

@@ -26,13 +26,34 @@ _new = tuple.__new__  # It takes half the time of a named tuple's constructor.
 class Origin:
     """The file or the array that pictures start from. It is decoded once for all of them."""
 
-    __slots__ = ("__weakref__", "contents", "is_blamed", "is_regular", "mode", "name", "pixels", "upright")
+    __slots__ = (
+        "__weakref__",
+        "contents",
+        "is_blamed",
+        "is_regular",
+        "may_be_damaged",
+        "mode",
+        "name",
+        "pixels",
+        "upright",
+    )
 
     def __init__(
-        self, contents: Any, name: str | None, mode: str = "RGB", *, is_regular: bool = True, upright: bool = False
+        self,
+        contents: Any,
+        name: str | None,
+        mode: str = "RGB",
+        *,
+        is_regular: bool = True,
+        upright: bool = False,
+        may_be_damaged: bool = False,
     ) -> None:
-        """`contents` are a path, a file's bytes or a `Raw`. A regular one cannot turn out to be bad."""
+        """`contents` are a path, a file's bytes or a `Raw`.
+
+        A regular one cannot turn out to be bad, unless it `may_be_damaged` where only decoding all of it shows.
+        """
         self.contents, self.name, self.mode, self.is_regular, self.upright = contents, name, mode, is_regular, upright
+        self.may_be_damaged = may_be_damaged
         self.pixels: dict[int, Any] = {}  # What Pillow has made of it so far.
         self.is_blamed = False
 
@@ -58,11 +79,11 @@ def outline_of(address: Any, length: int) -> tuple[int, int, int, int]:
     return outline & 0xFFFF, outline >> 16 & 0xFFFF, outline >> 32 & 0xFFFF, outline >> 48
 
 
-def objection_to(file: bytes) -> str | None:
+def objection_to(address: Any, length: int) -> str | None:
     """Why that file is left to Pillow, if it is."""
     if (library := _library()) is None:
         return "the host library cannot be built"
-    objection = library.torch_rocal_objection(file, len(file))
+    objection = library.torch_rocal_objection(address, length)
     return objection and objection.decode()
 
 
@@ -116,6 +137,8 @@ class Picture(NamedTuple):
         top, left, height, width = box
         if top >= 0 and left >= 0 and top + height <= self.height and left + width <= self.width:
             return self if (height, width) == (self.height, self.width) else self.move("crop", height, width, *box)
+        if self.dtype == torch.int64 and not all(level in range(256) for level in fill):
+            raise Unknown
         if not (-height < top < self.height and -width < left < self.width):
             raise Unknown
         return self.move("pad", height, width, *box, PADDINGS.index(padding), 0, *fill)
@@ -144,9 +167,10 @@ class Picture(NamedTuple):
         return _new(Picture, (origin, recipe.then("pillow_gray", (channels,)), channels, height, width, dtype))
 
     def cast(self, dtype: torch.dtype) -> "Picture":
-        if dtype == self.dtype:
-            return self
-        origin, recipe, channels, height, width, _ = self
+        """To the kernels an int64 picture is still one of uint8. Its column is cast when they are done."""
+        origin, recipe, channels, height, width, own = self
+        if dtype == own or {dtype, own} == {torch.uint8, torch.int64}:
+            return self._replace(dtype=dtype)
         return Picture(origin, recipe.then(CASTS[dtype], (1,)), channels, height, width, dtype)
 
     def look_up(self, table: NDArray[Any]) -> "Picture":

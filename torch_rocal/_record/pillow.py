@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from torch_rocal._record import jpegs
+from torch_rocal._record import jpegs, pngs
 from torch_rocal._record.cores import Change, Core, Pixels, image_of, levels_of
 from torch_rocal._record.files import read
 from torch_rocal._record.hooks import Hooks
@@ -24,6 +24,7 @@ hooks = Hooks()
 os.register_at_fork(after_in_child=hooks.after_fork)
 
 _MODES = ("RGB", "L")
+_OPENERS: dict[int, Function] = {jpegs.SIGNATURE[0]: jpegs.open_jpeg, pngs.SIGNATURE[0]: pngs.open_png}
 _MOST_ARRAY_PIXELS = 256 * 256  # Sending a larger one to the device whole may cost more than Pillow's work on a part.
 _ENHANCEMENTS = {
     ImageEnhance.Brightness: "brightness",
@@ -53,22 +54,51 @@ def records(module: str, name: str) -> Callable[[Function], Function]:
 
 def after(image: Any, kind: str, change: Change, call: Function, *, keeps_info: bool, mode: str | None = None) -> Any:
     """The image after a step, which `call` makes of a plain one."""
-    core = core_of(image)
-    if core.mode not in _MODES:
-        raise Unknown
+    core = _plain_core_of(image)
     return image._with(core.then(kind, change, lambda pixels: call(image_of(pixels)).im, mode), keeps_info=keeps_info)
+
+
+def _plain_core_of(image: Any) -> Core:
+    """Of an image with no palette and no transparent colour, for which each function has rules of its own."""
+    core = core_of(image)
+    if core.mode not in _MODES or "transparency" in image.__dict__.get("info", ()):
+        raise Unknown
+    return core
+
+
+def padded(image: Any, kind: str, change: Change, call: Function) -> Any:
+    """Like `after`, for padding. One pixel with the image's palette and `info` shows what becomes of those."""
+    core = core_of(image)
+    if core.mode != "P" and "transparency" not in vars(image).get("info", ()):
+        return after(image, kind, change, call, keeps_info=False)
+    palette, info = image.palette and image.palette.copy(), dict(image.info)
+
+    def made_of(pixels: Pixels) -> Image.Image:
+        plain = image_of(pixels)
+        plain.palette, plain.info = palette and palette.copy(), dict(info)
+        (result := call(plain)).load()
+        return result
+
+    pixel = Image.new(core.mode, (1, 1))
+    pixel.palette = palette and palette.copy()
+    if palette:
+        pixel.im.putpalette(palette.mode, palette.mode, palette.tobytes())
+    model, result = made_of(pixel.im), image._with(core.then(kind, change, lambda pixels: made_of(pixels).im))
+    result.palette, result.info = model.palette, model.info
+    return result
 
 
 @hooks.on("PIL.Image", "open")
 def _open(original: Function, /, fp: Any, mode: str = "r", formats: Any = None) -> Image.Image:
     if (recorder := state.recorder) is None:
         return original(fp, mode, formats)
-    found = read(fp, (jpegs.SIGNATURE,), recorder.parcel) if mode == "r" and formats is None else None
-    if found is not None and (stand_in := jpegs.open_jpeg(*found)) is not None:
-        recorder.note(stand_in._im.origin)
+    signatures = (jpegs.SIGNATURE, pngs.SIGNATURE) if recorder.abilities.decodes_png else (jpegs.SIGNATURE,)
+    found = read(fp, signatures, recorder.parcel) if mode == "r" and formats is None else None
+    if found is not None and (stand_in := _OPENERS[found[0][0]](*found)) is not None:
+        recorder.note(stand_in._header)
         return stand_in
     image = original(fp, mode, formats)
-    objection = objection_to(bytes(found[0])) if found is not None and image.format == "JPEG" else None
+    objection = found and objection_to(found[1], len(found[0]))
     what = f"it opens {image.format} files of mode {image.mode}"
     recorder.blame(f"a {image.format} is left to Pillow: {objection}" if objection else what)
     return image
@@ -88,9 +118,7 @@ def _from_array(original: Function, /, *arguments: Any, **options: Any) -> Image
 
 
 def _start_enhancing(kind: Any, original: Function, self: Any, image: Any) -> None:
-    core = core_of(image)
-    if core.mode not in _MODES:
-        raise Unknown
+    core = _plain_core_of(image)
     degenerate = Degenerate(core, _ENHANCEMENTS[kind], lambda plain: kind(plain).degenerate)
     self.image = image
     self.degenerate = image._with(degenerate, keeps_info=kind in (ImageEnhance.Color, ImageEnhance.Sharpness))
@@ -133,10 +161,11 @@ def _equalize(original: Function, image: Any) -> Image.Image:
 
 @records("PIL.ImageOps", "expand")
 def _expand(original: Function, image: Any, border: Any = 0, fill: Any = 0) -> Image.Image:
-    core_of(image)
+    if core_of(image).mode == "P" and type(fill) is not int:  # A colour would be looked up in its palette.
+        raise Unknown
     margins, levels = [*map(operator.index, ImageOps._border(border))], levels_of(fill, image.mode)
     change = operator.methodcaller("pad", margins, levels)
-    return after(image, "expand", change, lambda plain: original(plain, border, fill), keeps_info=False)
+    return padded(image, "pad by expanding", change, lambda plain: original(plain, border, fill))
 
 
 @records("PIL.Image", "Image.paste")

@@ -12,9 +12,11 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
+from PIL import ImageFile
+
 from torch_rocal._record.parcels import Parcel, Tenant
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 
 
@@ -44,13 +46,21 @@ class Report:
         self.checks |= other.checks
 
 
+class Abilities(NamedTuple):
+    """The loader's."""
+
+    decodes_png: bool  # Faster than Pillow in the workers would.
+    outlives_errors: bool  # Then it must know of a bad sample before the batch is collated.
+    takes_truncated: bool  # As `ImageFile.LOAD_TRUNCATED_IMAGES` is in its own process.
+
+
 class Recorder:
     """That of one batch."""
 
     has_recorded = False  # Whether this process ever has. Until then, no batch can hold anything that waits.
 
-    def __init__(self, parcel: Parcel) -> None:
-        self.parcel, self.report = parcel, Report()
+    def __init__(self, parcel: Parcel, abilities: Abilities) -> None:
+        self.parcel, self.abilities, self.report = parcel, abilities, Report()
         self.origins: list[weakref.ref[Any]] = []  # Of the images that it has read.
         self.is_collating = False  # Then calls on whole batches may be left to torch on the device.
         self._kept: dict[Any, Any] = {}
@@ -58,6 +68,10 @@ class Recorder:
     def blame(self, cause: str = "") -> None:
         """Notes that the code that is running costs an image its recording."""
         self.report.forced[_site(cause)] += 1
+
+    def watches_for_damage(self) -> bool:
+        """Whether it would be too late for a job to find that a file is bad."""
+        return self.abilities.outlives_errors or self.abilities.takes_truncated != ImageFile.LOAD_TRUNCATED_IMAGES
 
     def note(self, origin: Tenant) -> None:
         Recorder.has_recorded = True
@@ -92,9 +106,9 @@ def _site(cause: str) -> Site:
     """The innermost line of the user's own, or else of any library that the loader has called."""
     frame: FrameType | None = sys._getframe()
     caller = None
-    while frame is not None and not frame.f_code.co_filename.startswith(_PACKAGE + "_loader"):
+    while frame is not None and not frame.f_code.co_filename.startswith(PACKAGE + "_loader"):
         file, module = frame.f_code.co_filename, frame.f_globals.get("__name__") or ""
-        if not file.startswith((_PACKAGE, "<frozen")) and module.partition(".")[0] not in ("PIL", "numpy", "torch"):
+        if not file.startswith((PACKAGE, "<frozen")) and module.partition(".")[0] not in ("PIL", "numpy", "torch"):
             if not file.startswith(_STANDARD) and "-packages" + os.sep not in file:
                 inside = caller and f"in {caller.f_globals.get('__name__')}.{caller.f_code.co_name}"
                 return Site(file, frame.f_lineno, cause or inside or "")

@@ -49,6 +49,7 @@ class _Part(NamedTuple):
     shapes: list[tuple[int, ...]] | None  # Of arrays. Otherwise it has files.
     names: list[str | None]
     upright: list[bool]
+    decodes_all: bool  # So that any damage is found.
     columns: list[tuple[int, bool, list[int]]]  # The position, whether it is interleaved, and its `Recipes`.
 
 
@@ -66,6 +67,7 @@ class Recording:
             column, position = columns.setdefault(key, []), positions.setdefault(key, len(positions))
             self._spans[number] = position, len(column) * layout.area, len(pictures) * layout.area
             column += pictures
+        self._dtypes = {position: key[2] for key, position in positions.items()}
         self._parts = [
             self._part({(positions[key], key[1].is_interleaved): own for key, own in columns.items() if key[0] == kind})
             for kind in dict.fromkeys(key[0] for key in columns)
@@ -86,7 +88,8 @@ class Recording:
         (mode, is_raw), contents = next(iter(rows)).kind, [origin.contents for origin in rows]
         shapes = [raw.array.shape for raw in contents] if is_raw else None
         row = self.parcel.put([Raw(raw.array, _FORM).to_bytes() for raw in contents] if is_raw else contents)
-        return _Part(mode, row, shapes, [each.name for each in rows], [each.upright for each in rows], packed)
+        names, upright = [each.name for each in rows], [each.upright for each in rows]
+        return _Part(mode, row, shapes, names, upright, any(each.may_be_damaged for each in rows), packed)
 
     def start(self, limits: Limits, budget: int | None = None) -> Job:
         """The job that makes its pictures, for a lane to run."""
@@ -107,7 +110,8 @@ class Recording:
                 recipes = Recipes(entries.view(np.int64), numbers.view(np.float64), data.view(np.float32))
                 layout = torch.channels_last if is_interleaved else torch.contiguous_format
                 columns.append(Column(position, [], {}, _COMPILED, recipes, is_by_recipe=True, memory_format=layout))
-            groups.append(Group(np.arange(len(part.names)), self._inputs(part), columns, part.mode, is_whole=True))
+            owners, inputs = np.arange(len(part.names)), self._inputs(part)
+            groups.append(Group(owners, inputs, columns, part.mode, is_whole=True, decodes_all=part.decodes_all))
         return groups
 
     def _inputs(self, part: _Part) -> Samples:
@@ -125,9 +129,10 @@ class Recording:
 
     def finish(self, job: Job, batch: Any) -> Any:
         """The batch with real tensors, once the job is done."""
-        if job.errors:  # Only files that Pillow takes are recorded, so no policy provides for this.
+        if job.errors:  # A file that may be bad is recorded only where its error would end the batch.
             raise job.errors.pop(min(job.errors))
-        columns = {position: parts[0][1] for position, parts in job.finish(Followed())[0].items()}
+        made = job.finish(Followed())[0]
+        columns = {position: made[position][0][1].to(dtype) for position, dtype in self._dtypes.items()}
         device = next(iter(columns.values())).device
         given = {
             number: columns[position].as_strided((length,), (1,), start)

@@ -11,7 +11,7 @@ from torch_rocal._record import arrays, libraries, shortcuts  # noqa: F401  They
 from torch_rocal._record.batching import BlankBatches
 from torch_rocal._record.parcels import Parcel, Post
 from torch_rocal._record.pillow import hooks
-from torch_rocal._record.recorder import Recorder, Site, recording, state
+from torch_rocal._record.recorder import Abilities, Recorder, Site, recording, state
 from torch_rocal._record.truthful import TruthfulTypes
 
 # In samples. A recording that ends in Pillow after all costs a few percent.
@@ -36,6 +36,7 @@ class Session:
     """That of one process in one epoch."""
 
     is_stream: bool  # Which may hold images back for a while, to shuffle them.
+    abilities: Abilities
     post: Post = dataclasses.field(default_factory=Post)
     _in_vain: int = 0
     _is_over: bool = False
@@ -50,7 +51,7 @@ class Session:
             with recording(None):
                 yield
             return
-        recorder = Recorder(Parcel(self.post))
+        recorder = Recorder(Parcel(self.post), self.abilities)
         if self._is_caching():
             self._is_over, recorder.report.forced[_KEEPS] = True, len(self._earlier)
         hooks.enter()

@@ -1,5 +1,6 @@
 """Tensors that have no values until something asks for them."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -113,11 +114,16 @@ class RecordedTensor(torch.Tensor, metaclass=_TensorAlias):
                 result = handler(function, *arguments, **options)
             except Exception:
                 continue
-            return result if cls is RecordedTensor else _as_torchvision_would(function, arguments, result)
+            return (
+                result if cls is RecordedTensor else _as_torchvision_would(cls._stands_for, function, arguments, result)
+            )
         return _in_torch(function, arguments, options)
 
     @classmethod
     def __torch_dispatch__(cls, function: Function, _: Any, arguments: Any = (), options: Any = None) -> Any:  # type: ignore[override]
+        for handler in HANDLERS.get(function, ()) if state.recorder is not None else ():
+            with contextlib.suppress(Exception), torch._C._EnableTorchFunction():
+                return handler(function, *arguments, **options or {})
         return _in_torch(function, arguments, options or {})
 
     def _forced(self) -> torch.Tensor:
@@ -150,8 +156,8 @@ def _in_torch(function: Function, arguments: Any, options: Any) -> Any:
 def _kind_for(cls: type) -> type[RecordedTensor] | None:
     if cls is torch.Tensor:
         return RecordedTensor
-    is_image = cls is getattr(sys.modules.get("torchvision.tv_tensors"), "Image", None)
-    return _recorded_kind(cls) if is_image else None
+    tv_tensors = sys.modules.get("torchvision.tv_tensors")
+    return _recorded_kind(cls) if tv_tensors is not None and cls in (tv_tensors.Image, tv_tensors.Mask) else None
 
 
 @functools.cache
@@ -160,10 +166,9 @@ def _recorded_kind(cls: type) -> Any:
     return _TensorAlias(f"RecordedTv{cls.__name__}", (RecordedTensor, cls), own)
 
 
-def _as_torchvision_would(function: Function, arguments: Any, result: Any) -> Any:
-    """What is made of a `tv_tensors.Image` is a plain tensor, but for a few functions or if the user has asked."""
+def _as_torchvision_would(image: type, function: Function, arguments: Any, result: Any) -> Any:
+    """What is made of a `tv_tensors.Image` or `Mask` is a plain tensor, but for a few functions or on request."""
     helpers = sys.modules["torchvision.tv_tensors._torch_function_helpers"]
-    image = sys.modules["torchvision.tv_tensors"].Image
     keeps = helpers._must_return_subclass() or (
         function in helpers._FORCE_TORCHFUNCTION_SUBCLASS and isinstance(arguments[0], image)
     )
