@@ -10,7 +10,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torch_rocal._batch import NATIVE_DTYPES
-from torch_rocal._record.functions import handles, named, shares_memory, target_of, view
+from torch_rocal._record.functions.copying import target_of
+from torch_rocal._record.functions.deriving import handles, named
+from torch_rocal._record.functions.indexing import shares_memory, view
 from torch_rocal._record.pictures import Picture
 from torch_rocal._record.recorder import Unknown, state
 from torch_rocal._record.tape import Read, Value, map_arguments, reads_in

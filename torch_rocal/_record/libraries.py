@@ -14,7 +14,8 @@ from torch_rocal._plan.pending import PILLOWS_MANNER
 from torch_rocal._plan.recipes import Recipe
 from torch_rocal._record.checks import verdicts
 from torch_rocal._record.cores import NO_STEPS, Change, Core, image_of
-from torch_rocal._record.functions import derive, filter_for, looks_last, require_planes
+from torch_rocal._record.functions.deriving import derive
+from torch_rocal._record.functions.geometry import filter_for, looks_last, require_planes
 from torch_rocal._record.images import core_of, recorded
 from torch_rocal._record.pictures import Picture
 from torch_rocal._record.pillow import after, padded, records
