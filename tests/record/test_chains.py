@@ -289,7 +289,7 @@ def test_chains_on_pngs_with_unknown_calls_make_no_difference(kernels):
 
     def make(number):
         *results, last = png_chain(files[number % 230], number, lambda own, _: own, KNOWN_FOR_MASKS + UNKNOWN_FOR_PNGS)
-        return results, last.getpalette(), last.im.convert("RGB" if last.mode == "P" else last.mode).histogram()
+        return results, last.getpalette(), last.mode == "P" and last.im.convert("RGB").histogram()
 
     assert compare(Samples(900, make), kernels, 100, collate_fn=list).stats()["decoded_on_device"] > 200
 

@@ -111,7 +111,7 @@ class RecordedArray:
             array = self.make(image).astype(dtype).transpose(order)
             return _FROM_NUMPY(array if array.ndim == 3 else array[None])
 
-        planes = as_tensor(
+        planes: torch.Tensor = as_tensor(
             self.image,
             f"NumPy to {dtype}",
             lambda picture: picture if is_plain else picture.look_up(table),

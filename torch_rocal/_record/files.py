@@ -42,7 +42,8 @@ def _read_path(path: str | bytes, signatures: tuple[bytes, ...], parcel: Parcel)
             room = (data := os.pread(descriptor, length, 0)), data
         elif os.preadv(descriptor, room[:1], 0) != length:
             return None
-        return (*room, path) if bytes(room[0][:_SIGNATURE]).startswith(signatures) else None
+        contents, address = room
+        return (contents, address, path) if bytes(contents[:_SIGNATURE]).startswith(signatures) else None
     finally:
         os.close(descriptor)
 
@@ -94,7 +95,7 @@ class RecordedFile(RecordedImage, metaclass=_FileAlias):
     def thumbnail(self, *arguments: Any, **options: Any) -> None:
         plain = self._stands_for
         kind = RecordedImage if isinstance(self._unless_loaded(), RecordedFile) else plain
-        return kind.thumbnail(self, *arguments, **options)
+        kind.thumbnail(self, *arguments, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name != "info" and not name.startswith("__") and "decoderconfig" not in vars(self):

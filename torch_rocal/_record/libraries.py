@@ -187,16 +187,15 @@ def _to_grayscale(original: Function, img: Any, num_output_channels: int) -> Ima
 @records(_V1_PIL, "pad")
 def _pad(original: Function, img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> Image.Image:
     """Its way through `ImageOps.expand` is recorded anyway, but for a palette image."""
-    is_level = fill is None or (type(fill) in (int, float) and 0 <= fill < 256)
     if not isinstance(fill, int | float | tuple | list | None) or not isinstance(padding, int | tuple | list):
         raise Unknown
-    if padding_mode == "constant" and not (core_of(img).mode == "P" and is_level):
+    level: Any = 0 if fill is None or padding_mode != "constant" else fill
+    if padding_mode == "constant" and not (core_of(img).mode == "P" and level in range(256)):
         raise Unknown
     given = (padding,) if isinstance(padding, int) else tuple(map(operator.index, padding))
     if len(given) not in (1, 2, 4):
         raise Unknown
-    level = int(fill or 0) if padding_mode == "constant" else 0
-    change = operator.methodcaller("pad", (given * 4)[:4], (level,) * 3, padding_mode)
+    change = operator.methodcaller("pad", (given * 4)[:4], (int(level),) * 3, padding_mode)
     return padded(img, f"pad {padding_mode}", change, lambda plain: original(plain, given, level, padding_mode))
 
 

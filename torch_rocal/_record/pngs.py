@@ -39,8 +39,8 @@ class _PngFile(File):
     def __init__(self, contents: Any, name: str | None) -> None:
         super().__init__(contents, name, may_be_damaged=True)
         width, height, self.depth, self.color_type = _HEADER.unpack_from(contents, len(SIGNATURE) + _CHUNK.size)
-        self.size, self.pieces = (width, height), []  # Where each IDAT chunk starts and ends.
-        at = _AFTER_HEADER
+        self.pieces: list[tuple[int, int]] = []  # Where each IDAT chunk starts and ends.
+        self.size, at = (width, height), _AFTER_HEADER
         while (chunk := _CHUNK.unpack_from(contents, at))[1] == b"IDAT" or not self.pieces:
             start, at = at, at + _FRAMING + chunk[0]
             self.pieces += [(start, at)] if chunk[1] == b"IDAT" else []
@@ -144,8 +144,7 @@ def open_png(contents: Any, address: Any, name: str | bytes) -> RecordedPng | No
         return None
     start = start_of(file.as_gray(), file.size, 1) if mode in ("L", "P") else start_of(file, file.size, 3)
     core = Core(start, mode, file.decode) if mode == "RGB" else FileCore(start, mode, file.decode, file)
-    image, [(decoder, _, *rest)] = RecordedPng._of(file, core, name), miniature.tile
-    tile = type(miniature.tile[0])(decoder, (0, 0, *file.size), *rest)
+    image, tile = RecordedPng._of(file, core, name), miniature.tile[0]._replace(extents=(0, 0, *file.size))
     own = {key: value for key, value in vars(image).items() if key not in ("palette", "readonly", "_readonly")}
     image.__dict__ = dict(vars(miniature) | own, tile=[tile], _fp=None, _miniature=miniature)
     return image
