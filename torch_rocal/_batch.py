@@ -10,7 +10,8 @@ from torch.utils import _pytree as pytree
 
 from torch_rocal._ops import ops
 
-NATIVE_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
+NATIVE_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.uint16)
+WHITES = {torch.uint8: 255, torch.uint16: 65535}  # Of the types that have levels.
 
 
 class ImageBatch:
@@ -117,6 +118,8 @@ def take(images: Images, rows: torch.Tensor) -> Images:
     if isinstance(images, ImageBatch):
         layout = images._layout.unflatten(0, (len(images), images._frames or 1))[rows].flatten(0, 1)
         return ImageBatch(images._data, layout, images._frames)
+    if images.dtype == torch.uint16:  # Torch cannot index those.
+        return take(images.view(torch.int16), rows).view(torch.uint16)  # type: ignore[union-attr]
     return images.index_select(0, rows.to(images.device, non_blocking=True))
 
 
@@ -141,10 +144,12 @@ def merge(parts: Sequence[tuple[NDArray[np.int64], Images]]) -> Images:
     order = torch.from_numpy(np.concatenate([places for places, _ in parts]).argsort())
     dense = [images for _, images in parts if isinstance(images, torch.Tensor)]
     if len(dense) == len(parts):
-        _check_alike([f"{tuple(images.shape[1:])} {images.dtype}" for images in dense])
+        _check_alike([f"{tuple(images.shape[1:])} {images.dtype}" for images in dense], parts)
+        if dense[0].dtype == torch.uint16:
+            return take(torch.cat(dense), order)
         return torch.cat(dense)[order.to(dense[0].device, non_blocking=True)]
     ragged = [images if isinstance(images, ImageBatch) else as_ragged(images) for _, images in parts]
-    _check_alike([f"{batch._data.shape[1]}-channel {batch.dtype}" for batch in ragged])
+    _check_alike([f"{batch._data.shape[1]}-channel {batch.dtype}" for batch in ragged], parts)
     _check_alike([_length_of(batch._frames) for batch in ragged])
     layouts, start = [batch._layout.clone() for batch in ragged], 0
     for layout, batch in zip(layouts, ragged, strict=True):
@@ -157,9 +162,14 @@ def _length_of(frames: int) -> str:
     return f"{frames}-frame" if frames else "still"
 
 
-def _check_alike(kinds: list[str]) -> None:
+def _check_alike(kinds: list[str], parts: Sequence[tuple[NDArray[np.int64], Images]] = ()) -> None:
     if len(set(kinds)) > 1:
-        raise ValueError(f"one batch cannot hold {' and '.join(sorted(set(kinds)))} images")
+        message = f"one batch cannot hold {' and '.join(sorted(set(kinds)))} images"
+        firsts = {kind: int(places[0]) for kind, (places, _) in zip(kinds, parts, strict=False) if len(places)}
+        if len(firsts) > 1:
+            samples = " and ".join(map(str, sorted(firsts.values())))
+            message += f"; make samples {samples} of this one alike, by their mode or their transforms"
+        raise ValueError(message)
 
 
 def as_ragged(images: torch.Tensor) -> ImageBatch:

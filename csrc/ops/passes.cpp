@@ -10,7 +10,8 @@
 namespace torch_rocal::plan {
 namespace {
 
-constexpr ScalarType kScalarTypes[] = {ScalarType::Byte, ScalarType::Half, ScalarType::BFloat16, ScalarType::Float};
+constexpr ScalarType kScalarTypes[] = {ScalarType::Byte, ScalarType::Half, ScalarType::BFloat16, ScalarType::Float,
+                                       ScalarType::UInt16};
 
 // Passes that one launch of each kernel can serve.
 struct Launch {
@@ -242,7 +243,7 @@ class Rounds {
 
 Operand operand_of(const Tensor& tensor, const std::optional<Tensor>& layout) {
   const auto type = std::find(std::begin(kScalarTypes), std::end(kScalarTypes), tensor.scalar_type());
-  require(type != std::end(kScalarTypes), "images must be uint8, float16, bfloat16 or float32");
+  require(type != std::end(kScalarTypes), "images must be uint8, uint16, float16, bfloat16 or float32");
   Images images = locate(tensor, layout);
   return {bytes_of(tensor), std::move(images), int32_t(tensor.size(1)), Type(type - kScalarTypes), layout.has_value()};
 }

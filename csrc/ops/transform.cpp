@@ -56,7 +56,7 @@ class Application {
 
   Column plan(const Tensor& sizes_tensor, int64_t channels, int64_t type) {
     const PerImage<Size> sizes(sizes_tensor, "sizes");
-    require(type >= 0 && type <= int64_t(Type::kFloat32), "there is no such type");
+    require(type >= 0 && type <= int64_t(Type::kUint16), "there is no such type");
     return plan({sizes.data(), sizes.data() + sizes.size()}, channels, Type(type), true);
   }
 

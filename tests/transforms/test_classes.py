@@ -202,7 +202,7 @@ def test_transforms_survive_pickling_and_copying():
         (lambda: T.RandomHorizontalFlip(50), "between 0 and 1"),
         (lambda: T.Normalize(MEAN, (1, 0, 1)), "std must not be zero"),
         (lambda: T.ToDtype("float16"), "torch.dtype"),
-        (lambda: T.ToDtype(torch.int16, scale=True), "between uint8 and floating"),
+        (lambda: T.ToDtype(torch.int16, scale=True), "between uint8, uint16 and floating"),
         (lambda: T.Compose([T.Resize(5), 3]), "sequence of callables"),
         (lambda: T.Compose([T.Resize(5), T.ToTensor]), r"ToTensor\(\)"),
         (lambda: T.RandomCrop(9)(places(8, 20, 1)), "has 8 x 20 pixels, too few for a crop of 9 x 9"),

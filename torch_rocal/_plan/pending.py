@@ -7,7 +7,7 @@ import numpy as np
 import PIL
 import torch
 
-from torch_rocal._batch import NATIVE_DTYPES, ImageBatch, Images
+from torch_rocal._batch import NATIVE_DTYPES, WHITES, ImageBatch, Images
 from torch_rocal._batch_context import current_batch
 from torch_rocal._plan import pointwise
 from torch_rocal._plan.following import Following
@@ -31,9 +31,11 @@ PILLOWS_MANNER = MANNERS[int(PIL.__version__.partition(".")[0]) < 13]
 PADDINGS = ("constant", "edge", "reflect", "symmetric")
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 AS_PILLOW = {name: len(_INTERPOLATIONS) + number for number, name in enumerate(_INTERPOLATIONS)}
-CASTS = dict(zip(NATIVE_DTYPES, ("uint8", "float16", "bfloat16", "float32"), strict=True))
+CASTS = dict(zip(NATIVE_DTYPES, ("uint8", "float16", "bfloat16", "float32", "uint16"), strict=True))
 # The steps in which Pillow's arithmetic differs from that of torchvision's kernels for tensors.
 _PILLOWS_OWN = ("gray", "contrast", "saturation", "hue", "sharpness", "autocontrast")
+# The steps that mean the same for a channel of any kind, such as alpha or depth.
+_FOR_ANY_CHANNELS = ("gaussian_blur", "box_blur", "erase", "pixelate")
 # The steps that tell red from blue. Values that a user gives for each channel go by the channels' places.
 _KNOW_COLORS = (
     "gray",
@@ -168,7 +170,6 @@ class Pending:
         size: Size | None = None,
     ) -> None:
         """The images keep their sizes unless `sides` are given, which only a projection may do."""
-        self._check_steps()
         mode, fades, *fill = self.warp_manner(interpolation, fills)
         mask_fill, chosen, after = self._mask_fill(fills), self.chosen(among), self.sides if sides is None else sides
         self._tell(warp.kind, chosen, after, warp.parameters, warp.field)
@@ -185,7 +186,7 @@ class Pending:
 
     def smooth_field(self, arguments: Sequence[Number]) -> Number | Operand:
         """A displacement of blurred noise. Targets need it on the host too, for which this waits for the device."""
-        self._check_steps()
+        self._check_native("this transform takes")
         if self.targets is None:
             return self.do("make_field", self.chosen(), *arguments, count=1)[0]
         source = self.settle()
@@ -207,8 +208,8 @@ class Pending:
     # Values. A step that changes the type applies to all images.
 
     def cast(self, dtype: torch.dtype, scale: bool = False) -> None:
-        if scale and self.dtype != torch.uint8 and not self.dtype.is_floating_point:
-            raise TypeError(f"scale=True converts between uint8 and floating-point types, not {self.dtype}")
+        if scale and self.dtype not in WHITES and not self.dtype.is_floating_point:
+            raise TypeError(f"scale=True converts between uint8, uint16 and floating-point types, not {self.dtype}")
         if dtype == self.dtype:
             return
         if self.dtype not in NATIVE_DTYPES or dtype not in NATIVE_DTYPES:
@@ -217,9 +218,7 @@ class Pending:
                 torch.promote_types(self.dtype, torch.float32) if scale and not dtype.is_floating_point else self.dtype
             )
             return self._in_torch(lambda images: pointwise.cast(images.to(wide), dtype, scale))
-        scales = scale and self.dtype.is_floating_point != dtype.is_floating_point
-        factor = 1 if not scales else 1 / 255 if dtype.is_floating_point else pointwise.TO_LEVELS
-        self._step(CASTS[dtype], 1, factor)
+        self._step(CASTS[dtype], 1, pointwise.scale_factor(self.dtype, dtype) if scale else 1)
         self.dtype = dtype
 
     def round_to_levels(self) -> None:
@@ -230,9 +229,9 @@ class Pending:
 
     def to_unit_range(self) -> None:
         """It divides where `cast` multiplies, as torchvision's two transforms do; the last bits differ."""
-        if self.dtype == torch.uint8:
+        if (white := WHITES.get(self.dtype)) is not None:
             self.cast(torch.float32)
-            self._step("normalize", 1, 0, 0, 0, 255, 255, 255)
+            self._step("normalize", 1, 0, 0, 0, white, white, white)
 
     def normalize(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
         if not self.dtype.is_floating_point:
@@ -249,11 +248,18 @@ class Pending:
             raise ValueError(f"{name} has {len(values)} values, but the images have {self.channels} channels")
         return values if len(values) == 3 else values * 3 if len(values) == 1 else (compute("by_channel", *values),) * 3
 
+    def check_levels(self, values: tuple[float, ...], name: str) -> None:
+        if (white := WHITES.get(self.dtype)) is not None and not 0 <= min(values) <= max(values) < white + 1:
+            kind = str(self.dtype).removeprefix("torch.")
+            raise ValueError(f"{name} must lie between 0 and {white} for {kind} images, not {values}")
+
     def add(
         self, name: str, *arguments: Number, among: Number | None = None, other: Number | Operand = 0, shift: int = 0
     ) -> None:
         """A step of csrc/host/augment/lowering.cpp. If it reads an `other` batch, sample i reads sample i - `shift`."""
-        self._check_steps()
+        self._check_native("this transform takes")
+        if self.channels not in (1, 3) and name not in _FOR_ANY_CHANNELS:
+            raise ValueError(f"this transform takes images of one or three channels, not {self.channels}")
         chosen, swaps = self.chosen(among), self.is_bgr and name in _KNOW_COLORS
         if swaps:
             self._step("permute", chosen, 2, 1, 0)
@@ -392,18 +398,12 @@ class Pending:
 
     def _check_native(self, subject: str) -> None:
         if self.dtype not in NATIVE_DTYPES:
-            raise TypeError(f"{subject} uint8, float16, bfloat16 or float32, not {self.dtype}")
-
-    def _check_steps(self) -> None:
-        self._check_native("this transform takes")
-        if self.channels not in (1, 3):
-            raise ValueError(f"this transform takes images of one or three channels, not {self.channels}")
+            raise TypeError(f"{subject} uint8, uint16, float16, bfloat16 or float32, not {self.dtype}")
 
     def _fill(self, fills: Fills) -> tuple[Number, ...]:
         fill = fills.images or (0.0,)
         by_channel = self.by_channel(fill, "fill")
-        if self.dtype == torch.uint8 and not 0 <= min(fill) <= max(fill) < 256:
-            raise ValueError(f"fill must lie between 0 and 255 for uint8 images, not {fill}")
+        self.check_levels(fill, "fill")
         return by_channel
 
     def _mask_fill(self, fills: Fills) -> float:

@@ -2,15 +2,21 @@
 
 import torch
 
-TO_LEVELS = 256 - 1e-3  # Just under 256, so that each level gets an equal share of [0, 1].
+from torch_rocal._batch import WHITES
+
+
+def scale_factor(before: torch.dtype, after: torch.dtype) -> float:
+    """Torchvision's. From floats it is just under the count of levels, so that each gets an equal share of [0, 1]."""
+    if before.is_floating_point:
+        return 1 if after.is_floating_point else WHITES[after] + 1 - 1e-3
+    return 1 / WHITES[before] if after.is_floating_point else (WHITES[after] + 1) / (WHITES[before] + 1)
 
 
 def cast(images: torch.Tensor, dtype: torch.dtype, scale: bool) -> torch.Tensor:
     if not scale or images.is_floating_point() == dtype.is_floating_point:
         return images.to(dtype)
-    if dtype.is_floating_point:
-        return images.to(dtype) * (1 / 255)
-    return (images * TO_LEVELS).to(dtype)
+    factor = scale_factor(images.dtype, dtype)
+    return images.to(dtype) * factor if dtype.is_floating_point else (images * factor).to(dtype)
 
 
 def round_to_levels(images: torch.Tensor) -> torch.Tensor:

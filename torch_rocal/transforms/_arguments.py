@@ -236,8 +236,8 @@ def probability(p: float) -> float:
 def check_dtype(dtype: torch.dtype, scale: bool) -> None:
     if not isinstance(dtype, torch.dtype):
         raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
-    if scale and dtype != torch.uint8 and not dtype.is_floating_point:
-        raise TypeError(f"scale=True converts between uint8 and floating-point types, not {dtype}")
+    if scale and dtype not in (torch.uint8, torch.uint16) and not dtype.is_floating_point:
+        raise TypeError(f"scale=True converts between uint8, uint16 and floating-point types, not {dtype}")
 
 
 def by_channel(value: Any, name: str) -> tuple[float, ...]:

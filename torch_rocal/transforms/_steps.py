@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_rocal._batch import Images, frames_in
+from torch_rocal._batch import WHITES, Images, frames_in
 from torch_rocal._plan.geometry import Fills, Size
 from torch_rocal._plan.ops import Operand
 from torch_rocal._plan.pending import Pending, Sides
@@ -81,7 +81,7 @@ def choose_filter(
 
 
 def white(images: Pending) -> float:
-    return 255 if images.dtype == torch.uint8 else 1
+    return WHITES.get(images.dtype, 1)
 
 
 def one_of_five_crops(images: Pending, size: Size, number: int) -> None:
@@ -97,8 +97,7 @@ def erase(
         return images.add("erase_with_noise", *box, random.share(), among=among)
     if len(value) not in (1, images.channels):
         raise ValueError(f"there are {len(value)} values to erase with, but the images have {images.channels} channels")
-    if images.dtype == torch.uint8 and not 0 <= min(value) <= max(value) < 256:
-        raise ValueError(f"the values to erase with must lie between 0 and 255 for uint8 images, not {value}")
+    images.check_levels(value, "the values to erase with")
     images.add("erase", *box, *images.by_channel(tuple(value), "value"), among=among)
 
 

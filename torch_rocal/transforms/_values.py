@@ -14,7 +14,7 @@ from torch_rocal.transforms._base import Transform
 
 
 class ToDtype(Transform):
-    """Casts to `dtype`. With `scale`, 255 in uint8 corresponds to 1 in floating point.
+    """Casts to `dtype`. With `scale`, 255 in uint8 and 65535 in uint16 correspond to 1 in floating point.
 
     One dtype is for images alone. A dict has a dtype or None for each type in `tv_tensors`, or else for "others".
     """
@@ -71,7 +71,7 @@ class Normalize(Transform):
 
 
 class ToTensor(Transform):
-    """Scales uint8 images to float32 in [0, 1]."""
+    """Scales uint8 and uint16 images to float32 in [0, 1]."""
 
     _changes_format = True
 

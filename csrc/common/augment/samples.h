@@ -11,10 +11,13 @@
 
 namespace torch_rocal::augment {
 
-enum class Type : int32_t { kUint8, kFloat16, kBfloat16, kFloat32 };
+enum class Type : int32_t { kUint8, kFloat16, kBfloat16, kFloat32, kUint16 };
 
 TR_INLINE constexpr int bytes_in(Type type) { return type == Type::kUint8 ? 1 : type == Type::kFloat32 ? 4 : 2; }
-TR_INLINE constexpr float white_in(Type type) { return type == Type::kUint8 ? 255.f : 1.f; }
+TR_INLINE constexpr bool has_levels(Type type) { return type == Type::kUint8 || type == Type::kUint16; }
+TR_INLINE constexpr float white_in(Type type) {
+  return type == Type::kUint8 ? 255.f : has_levels(type) ? 65535.f : 1.f;
+}
 
 // Torchvision's factor from [0, 1] to levels, which are then rounded down.
 constexpr float kToLevels = 255.999f;
@@ -39,12 +42,19 @@ TR_INLINE float nearest(float value) { return (value + 0x1.8p23f) - 0x1.8p23f; }
 // Toward zero. What does not fit, or is not a number, gives zero.
 TR_INLINE int32_t whole_part(float value) { return int32_t(magnitude(value) < 0x1p31f ? value : 0.f); }
 
-// Each type has `get`, and `of`, which takes a value that `Uint8` can hold exactly or rounds one for the others.
+// Each type has `get`, and `of`, which takes a value that an integer can hold exactly or rounds one for the others.
 struct Uint8 {
   uint8_t bits;
 
   TR_INLINE float get() const { return bits; }
   TR_INLINE static Uint8 of(float value) { return {uint8_t(same_bits<uint32_t>(value + 0x1p23f))}; }
+};
+
+struct Uint16 {
+  uint16_t bits;
+
+  TR_INLINE float get() const { return bits; }
+  TR_INLINE static Uint16 of(float value) { return {uint16_t(same_bits<uint32_t>(value + 0x1p23f))}; }
 };
 
 struct Float32 {
@@ -100,6 +110,8 @@ TR_INLINE void with_type(Type type, Function function) {
       return function(Float16{});
     case Type::kBfloat16:
       return function(Bfloat16{});
+    case Type::kUint16:
+      return function(Uint16{});
     default:
       return function(Float32{});
   }

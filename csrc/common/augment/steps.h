@@ -16,7 +16,7 @@ TR_INLINE float pillow_luma(float red, float green, float blue) {
 
 // The level that a histogram counts a value as.
 TR_INLINE int32_t level_of(float value, float white) {
-  return clamp(whole_part(white == 1 ? value * kToLevels : value), 0, kLevels - 1);
+  return clamp(whole_part(value * (white == 1 ? kToLevels : white < kLevels ? 1 : 1.f / kLevels)), 0, kLevels - 1);
 }
 
 template <int kCount>

@@ -34,8 +34,9 @@ bool cast(Arguments a, Context& context, Step& step) {
   return !is_exact && make(step, context, Op::kLinear, kCast, {a[0], a[0], a[0]});
 }
 
+template <Type kType>
 bool round_to_levels(Arguments, Context& context, Step& step) {
-  context.type = Type::kUint8;
+  context.type = kType;
   step.white = white_in(context.type);
   return make(step, context, Op::kLinear, kClamped, {1, 1, 1});
 }
@@ -49,17 +50,17 @@ bool scale(Arguments a, Context& context, Step& step) {
 bool by_table(Arguments a, Context& context, Step& step) {
   const int count = context.channels * kLevels;
   const auto is_level = [](float value) { return value >= 0 && value < kLevels && value == std::floor(value); };
-  const bool has_levels = context.type == Type::kUint8;
-  require(a[0] == count && (!has_levels || std::all_of(context.data, context.data + count, is_level)),
+  const bool is_8_bit = context.type == Type::kUint8;
+  require(a[0] == count && (!is_8_bit || std::all_of(context.data, context.data + count, is_level)),
           "a table must have a value for each level");
-  make(step, context, Op::kLookUp, has_levels ? kExact : kCast);
+  make(step, context, Op::kLookUp, is_8_bit ? kExact : kCast);
   step.table = {{}, add_table(context, context.data, count), context.channels == 1 ? 0u : kLevels};
   return true;
 }
 
 // Three means and three deviations.
 bool normalize(Arguments a, Context& context, Step& step) {
-  require(context.type != Type::kUint8, "only floating-point images can be normalised");
+  require(!has_levels(context.type), "only floating-point images can be normalised");
   make(step, context, Op::kNormalize, kCast, {a[0], a[1], a[2], a[3], a[4], a[5]});
   round_numbers(step, context);
   return true;
@@ -119,15 +120,16 @@ bool gamma(Arguments a, Context& context, Step& step) {
 // Bits.
 bool posterize(Arguments a, Context& context, Step& step) {
   const double steps = 1 << integer(a[0], 0, 8, context, "a count of bits");
-  return make(step, context, Op::kPosterize, kExact, {context.type == Type::kUint8 ? steps / 256 : steps, steps - 1});
+  return make(step, context, Op::kPosterize, kExact,
+              {has_levels(context.type) ? steps / (white_in(context.type) + 1) : steps, steps - 1});
 }
 
-Finish exact_for_levels(const Context& context) { return context.type == Type::kUint8 ? kExact : kCast; }
+Finish exact_for_levels(const Context& context) { return has_levels(context.type) ? kExact : kCast; }
 
 // A threshold, on the image's own scale.
 bool solarize(Arguments a, Context& context, Step& step) {
   make(step, context, Op::kSolarize, exact_for_levels(context), {a[0]});
-  if (context.type != Type::kUint8) round_numbers(step, context);
+  if (!has_levels(context.type)) round_numbers(step, context);
   return true;
 }
 
@@ -343,7 +345,9 @@ const Operation* operation_named(std::string_view name) {
       {"float16", by_level(cast<Type::kFloat16>, Type::kFloat16)},
       {"bfloat16", by_level(cast<Type::kBfloat16>, Type::kBfloat16)},
       {"float32", by_level(cast<Type::kFloat32>, Type::kFloat32)},
-      {"round_to_levels", by_level(round_to_levels, Type::kUint8)},
+      {"uint16", by_level(cast<Type::kUint16>, Type::kUint16)},
+      {"round_to_levels", by_level(round_to_levels<Type::kUint8>, Type::kUint8)},
+      {"round_to_uint16", by_level(round_to_levels<Type::kUint16>, Type::kUint16)},
       {"by_table", with_data({by_table})},
       {"scale", by_level(scale)},
       {"normalize", by_level(normalize)},
@@ -390,7 +394,7 @@ const Operation* operation_named(std::string_view name) {
 }
 
 const Operation* cast_to(Type type) {
-  constexpr const char* kNames[] = {"uint8", "float16", "bfloat16", "float32"};
+  constexpr const char* kNames[] = {"uint8", "float16", "bfloat16", "float32", "round_to_uint16"};
   return operation_named(kNames[int(type)]);
 }
 

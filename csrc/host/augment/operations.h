@@ -14,7 +14,7 @@ using Operations = std::unordered_map<std::string_view, Operation>;
 // What becomes of a step's results. Floats are always rounded to their type.
 enum Finish {
   kExact,        // They are among the step's inputs.
-  kCast,         // As torch casts: levels are cut short, and wrap around.
+  kCast,         // As torch casts: levels are cut short, and wrap around. Those of 16 bits are clamped instead.
   kClampedDown,  // Clamped; levels are rounded down, as in torchvision's colour steps.
   kClamped,      // Clamped; levels are rounded to the nearest.
   kRounded,      // Levels as above; floats may leave [0, 1].
@@ -24,10 +24,11 @@ inline bool make(Step& step, const Context& context, Op op, Finish finish, std::
   constexpr Rounding kForLevels[] = {Rounding::kNone, Rounding::kWrap, Rounding::kDown, Rounding::kNearest,
                                      Rounding::kNearest};
   constexpr Rounding kForType[] = {Rounding::kNone, Rounding::kFloat16, Rounding::kBfloat16, Rounding::kNone};
-  const bool has_levels = context.type == Type::kUint8;
+  const bool is_whole = has_levels(context.type);
+  if (finish == kCast && context.type == Type::kUint16) finish = kClampedDown;
   step.op = op;
-  step.clamps = finish == kClampedDown || finish == kClamped || (finish == kRounded && has_levels);
-  step.rounding = has_levels || finish == kExact ? kForLevels[finish] : kForType[int(context.type)];
+  step.clamps = finish == kClampedDown || finish == kClamped || (finish == kRounded && is_whole);
+  step.rounding = is_whole || finish == kExact ? kForLevels[finish] : kForType[int(context.type)];
   std::copy(numbers.begin(), numbers.end(), step.numbers);
   return true;
 }

@@ -179,7 +179,7 @@ void Chain::close() {
   if (pass.kind == Pass::kProgram || type == Type::kUint8 || type == Type::kFloat32)
     return void(append(std::move(pass)));
 
-  const auto cast = [&](Format format, Type to) {  // The resampler takes no half precision.
+  const auto cast = [&](Format format, Type to) {  // The resampler takes no type of 16 bits.
     Pass& casting = append({Pass::kProgram, kNoImage, kNoImage, format, {format.size, format.channels, to}});
     casting.steps.push_back({augment::cast_to(to), {1}});
   };
