@@ -16,6 +16,7 @@ from torch.utils import data
 import torch_rocal
 from torch_rocal import readers
 from torch_rocal import transforms as T
+from torch_rocal._codecs.tasks import Task
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{STOCK_WAY}", "ignore:.*pin_memory", "ignore:.*in_order")
 
@@ -166,8 +167,8 @@ def test_a_slow_worker_times_out_and_the_batch_still_comes(paths):
 
 def test_slow_decoding_times_out_and_the_batch_still_comes(tmp_path, monkeypatch):
     Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
-    original, go = Image.open, threading.Event()
-    monkeypatch.setattr(Image, "open", lambda file: go.wait(30) and original(file))
+    original, go = Task.run, threading.Event()
+    monkeypatch.setattr(Task, "run", lambda *arguments: go.wait(30) and original(*arguments))
     epoch = iter(folder_loader(tmp_path, timeout=0.1))
     with pytest.raises(RuntimeError, match="timed out"):
         next(epoch)

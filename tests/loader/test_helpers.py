@@ -42,10 +42,10 @@ def pool(monkeypatch):
 
 @pytest.fixture
 def decoded_here(monkeypatch):
-    """The formats of the images that Pillow decodes in this process."""
-    formats, original = [], tasks.decode
-    monkeypatch.setattr(tasks, "decode", lambda image, *rest: formats.append(image.format) or original(image, *rest))
-    return formats
+    """The names of the images that Pillow decodes in this process."""
+    names, original = [], tasks.decode
+    monkeypatch.setattr(tasks, "decode", lambda file, *rest: names.append(file.name) or original(file, *rest))
+    return names
 
 
 def webps(count):
@@ -171,7 +171,7 @@ def test_a_users_plug_in_decodes_the_files_that_it_claims(tmp_path, monkeypatch,
     first, *rest = load(tmp_path)
     assert first.tolist() == [[list(file[:2])]] * 3
     assert_same(rest, [pillow_pixels(each) for each in others])
-    assert decoded_here == ["FLAT"]
+    assert decoded_here == [str(tmp_path / "0000" / "image.jpg")]
 
 
 def test_a_format_that_the_user_has_removed_stays_closed(tmp_path, monkeypatch):
@@ -264,4 +264,4 @@ def test_a_finished_loader_holds_no_block(tmp_path, pool):
     for _ in range(30):
         load(tmp_path)
     # Each of these images takes a page, and 240 have passed.
-    assert 0 < sum(os.fstat(helper._memory.fileno()).st_blocks * 512 for helper in pool._all) <= 100 * 4096
+    assert 0 < sum(os.fstat(helper._memory).st_blocks * 512 for helper in pool._all) <= 100 * 4096

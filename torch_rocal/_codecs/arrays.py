@@ -115,12 +115,12 @@ class ArrayCodec(Codec):
         stored = {inputs.shapes[row][0] if inputs.form.is_image else 1: row for row in rows}
         made = {}
         for channels, row in stored.items():
-            if mode != "RGB" and not self._is_picture(channels):
+            if mode not in ("RGB", "UNCHANGED") and not self._is_picture(channels):
                 kind = f"has {channels} channels of {inputs.form.dtype}" if inputs.form.is_image else "is a plain array"
                 raise ValueError(
                     f"mode={mode!r} is for uint8 images of one or three channels, but {inputs.name(row)} {kind}"
                 )
-            made[self.options.channels if self._is_picture(channels) else channels] = row
+            made[self.options.form.channels if self._is_picture(channels) and mode != "UNCHANGED" else channels] = row
         if len(made) > 1:
             first, second, *_ = (f"{inputs.name(row)} has {channels}" for channels, row in made.items())
             raise ValueError(f"the images of a batch must have equally many channels, but {first} and {second}")

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from torch_rocal._codecs.arena import Arena
-from torch_rocal._codecs.pillow import Style, Wish, decode, open_image
+from torch_rocal._codecs.pillow import File, Style, Wish, decode
 from torch_rocal._codecs.stamps import read_unchanged
 
 NO_PIXELS, DECLINED = 0, -1  # In place of an offset.
@@ -44,7 +44,7 @@ class Request(NamedTuple):
 
 
 class Reply(NamedTuple):
-    images: list[tuple[int, int, int]]  # The offset in the arena, the height and the width.
+    images: list[tuple[int, int, int, int, int]]  # The offset in the arena, and what `decode` has returned.
     remarks: dict[int, list[Remark]]  # By image.
     arena_bytes: int
 
@@ -88,15 +88,14 @@ def _answer(request: Request, arena: Arena) -> Reply:
             offset = NO_PIXELS
             try:
                 source = read_unchanged(*place) if isinstance(place, tuple) else place
-                with open_image(source, "", request.surroundings.formats) as opened:
-                    size = decode(opened, wish, request.style, room, allocate)
-                images.append((offset, *size))
+                found = decode(File(source, "", request.surroundings.formats), wish, request.style, room, allocate)
+                images.append((offset, *found))
                 if caught:
                     remarks[number] = [_remark(each) for each in caught]
             except Exception:
                 if offset != NO_PIXELS:
                     arena.free(offset)
-                images.append((DECLINED, 0, 0))
+                images.append((DECLINED, 0, 0, 0, 0))
             caught.clear()
     return Reply(images, remarks, arena.size)
 

@@ -10,10 +10,11 @@ import torch
 from torch_rocal._batch import ImageBatch
 from torch_rocal._codecs import codec as columns
 from torch_rocal._codecs.codec import HEIGHT, WIDTH, Codec, Limits, Numbers, Report, Samples, Tally, host_bytes
-from torch_rocal._codecs.errors import DecodeError
+from torch_rocal._codecs.errors import DecodeError, decode_error
 from torch_rocal._codecs.helper import NO_PIXELS
 from torch_rocal._codecs.inputs import IS_PATH, NO_OFFSET, Inputs, Options
-from torch_rocal._codecs.pillow import Style, Wish, pixel_limit
+from torch_rocal._codecs.levels import FLOAT32, UINT8, UINT16, Form, form_of
+from torch_rocal._codecs.pillow import Style, Wish, open_image, pixel_limit
 from torch_rocal._codecs.surroundings import foreign_claims, surroundings
 from torch_rocal._codecs.tasks import Help, Task
 from torch_rocal._ops import host_library
@@ -25,7 +26,9 @@ _PROGRESSIVE, _PNG = 1, 2  # `Coding` in csrc/host/stager.h.
 _COLOR_TYPES = {0: "grey", 2: "RGB", 3: "palette", 4: "grey with alpha", 6: "RGBA"}  # In csrc/common/png/record.h.
 _COLOR_SPACES = ("grey", "YCbCr", "RGB", "CMYK", "YCCK")  # In csrc/common/jpeg/record.h.
 _SUBSAMPLINGS = {(1, 1): "4:4:4", (2, 1): "4:2:2", (2, 2): "4:2:0", (1, 2): "4:4:0", (4, 1): "4:1:1", (4, 2): "4:1:0"}
-_PILLOWS_BYTES = 12  # For a pixel: its image, the converted one and the bytes.
+DTYPES = {UINT8: torch.uint8, UINT16: torch.uint16, FLOAT32: torch.float32}
+_DEPTH = columns.CODING + 2  # A PNG's, by which the job chooses the type of its masks.
+_PILLOWS_COPIES = 3  # Of a pixel, each of a word or more: its image, the converted one and the bytes.
 _TYPICAL_FILE_BYTES, _RECORD_OVERHEAD = 128 << 10, 4096
 _WORTH_HELPERS = 16  # Outside a loader, fewer images than these are done before a helper would have started.
 _MOST_IMAGES_A_TASK = 16
@@ -50,7 +53,7 @@ class ImageCodec(Codec):
     def __init__(self, samples: Samples, images: Inputs, options: Options, limits: Limits) -> None:
         """`images` are the samples, or their frames."""
         super().__init__(samples, options, limits)
-        self.images, self.format, count = images, Format(options.channels, torch.uint8), len(images)
+        self.images, count = images, len(images)
         self.host_reasons: dict[int, str] = {}
         self.faults: dict[int, DecodeError] = {}  # By image.
         self._addresses = np.full(count, NO_PIXELS)  # Of the images that Pillow has made whole.
@@ -76,6 +79,9 @@ class ImageCodec(Codec):
         )
         if not self.staging:
             raise MemoryError("no memory to read a batch")
+        self._form, self._model = self._first_form() if options.mode == "UNCHANGED" else (options.form, 0)
+        if len(self.faults) < count or not count:  # Otherwise no form is known, which a transform could refuse.
+            self.format = Format(self._form.channels, DTYPES[self._form.type])
         if limits.pillow_bytes is not None:  # Lanes are too few to keep all cores busy with small batches.
             self.staged_bytes += min(count * limits.pillow_bytes, limits.held)
             self.batches_ahead = -(-_IMAGES_A_THREAD * thread_count() // max(count, 1))
@@ -107,7 +113,7 @@ class ImageCodec(Codec):
 
     def load(self, images: Numbers, regions: Numbers) -> ImageBatch | None:
         tops, lefts, heights, widths = regions.T
-        sizes, step, device = self.table[images, HEIGHT : WIDTH + 1], self.options.pixel_bytes, self.limits.device
+        sizes, step, device = self.table[images, HEIGHT : WIDTH + 1], self._form.pixel_bytes, self.limits.device
         sources, strides = self._addresses[images] + (tops * sizes[:, 1] + lefts) * step, sizes[:, 1] * step
         if len(missing := np.flatnonzero(self._addresses[images] == NO_PIXELS)):
             tasks = self._start(images[missing], regions[missing], 0)
@@ -122,7 +128,8 @@ class ImageCodec(Codec):
         if not self._native.torch_rocal_copy_rows(rows.ctypes.data, len(rows)):  # `Rows` in csrc/host/rows.cpp.
             raise MemoryError("no memory to gather a batch")
         layout = np.column_stack([starts - tops * widths - lefts, sizes, widths, np.ones_like(widths)])
-        return ImageBatch(pixels.to(device, non_blocking=True)[:, : self.options.channels], torch.from_numpy(layout))
+        data = pixels.to(device, non_blocking=True).view(DTYPES[self._form.type])
+        return ImageBatch(data[:, : self._form.channels], torch.from_numpy(layout))
 
     def tally(self) -> Tally:
         self.record_bytes, on_host = self._native.torch_rocal_stage_finish(self.staging), len(self.host_reasons)
@@ -145,6 +152,16 @@ class ImageCodec(Codec):
     def _allocate(self, size: int) -> torch.Tensor:
         return self._host_buffer(1 << max(size - 1, 15).bit_length())
 
+    def _first_form(self) -> tuple[Form, int]:
+        """That of the first image with a good header, and its number. A transform's ops depend on it."""
+        for index in range(len(self.images)):
+            try:
+                with open_image(self.images.source(index), self.images.name(index)) as opened:
+                    return form_of(opened), index
+            except DecodeError as error:
+                self.faults[index] = decode_error(error.sample, error.cause)  # Without the frames, which hold this.
+        return self.options.form, 0
+
     def _hand_over(self) -> None:
         """Leaves to Pillow whatever has been declined since the last call."""
         self._native.torch_rocal_stage_finish(self.staging)
@@ -161,7 +178,7 @@ class ImageCodec(Codec):
         stated = inputs.stated_sizes if options.apply_exif_orientation is None else None
         wanted = inputs.to_turn(options)[images], None if stated is None else stated[images], regions
         wishes = list(map(Wish, *[[None] * count if each is None else each.tolist() for each in wanted]))
-        style, help = Style(options.mode, options.clips_16_bits, options.pixel_bytes), self._help(count, threads)
+        style, help = Style(options.mode, options.clips_16_bits, self._form), self._help(count, threads)
         length = min(-(-count // threads), _MOST_IMAGES_A_TASK)
         parts = [slice(first, first + length) for first in range(0, count, length)]
         tasks = [Task(inputs, images[part], wishes[part], style, room * len(wishes[part]) // count) for part in parts]
@@ -189,13 +206,25 @@ class ImageCodec(Codec):
         for task in tasks:
             self.table[task.images, HEIGHT : WIDTH + 1] = task.sizes
             self.faults |= {int(task.images[number]): error for number, error in task.faults.items()}
+            if self.options.mode == "UNCHANGED":
+                self._check_forms(task)
+
+    def _check_forms(self, task: Task) -> None:
+        if len(odd := np.flatnonzero((task.forms != self._form).any(1) & task.forms.all(1))):
+            name, form = self.images.name(int(task.images[odd[0]])), Form(*task.forms[odd[0]].tolist())
+            raise ValueError(
+                f"{name} has {form}, but {self.images.name(self._model)} has {self._form}, and mode='UNCHANGED' cannot "
+                "put both in one batch; convert the files, keep them in separate batches, or use mode='RGB' or 'GRAY'"
+            )
 
     def _collect(self) -> None:
-        tasks, self._measuring = self._measuring, []
+        tasks, self._measuring, step = self._measuring, [], self._form.pixel_bytes
         self._wait_for(tasks)
         self._measured += tasks
         for task in tasks:
             areas, is_whole = task.sizes.prod(1), task.addresses != NO_PIXELS
             self._addresses[task.images] = task.addresses
-            self.table[task.images, columns.COST] = areas * _PILLOWS_BYTES * ~is_whole
-            self.pillow_bytes += int(areas[is_whole].sum()) * self.options.pixel_bytes
+            self.table[task.images, columns.COST] = areas * _PILLOWS_COPIES * max(step, 4) * ~is_whole
+            self.pillow_bytes += int(areas[is_whole].sum()) * step
+            if self.options.mode == "STORED":
+                self.table[task.images, _DEPTH] = np.where(task.forms[:, 1] == UINT8, 8, 16)

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.errors import decode_error
+from torch_rocal._codecs.levels import UINT8, Form
 from torch_rocal._codecs.stamps import read_unchanged
 from torch_rocal._ops import host_library
 
@@ -22,7 +23,9 @@ IS_PATH = -1
 NO_OFFSET = -1
 # A row of `Guard` in csrc/host/stager.cpp: a file's stamp, then any range that must end in its checksum.
 STAMP, CHECKED, GUARD_COLUMNS = slice(0, 4), slice(4, 6), 6
-MODES = ("RGB", "BGR", "GRAY")
+PUBLIC_MODES = ("RGB", "BGR", "GRAY", "UNCHANGED")
+# As `Colors` in csrc/common/form.h. The last is for masks: the low and the high byte of the number that a pixel stores.
+MODES = (*PUBLIC_MODES, "STORED")
 
 # A path, or the contents of a file.
 Source = str | NDArray[np.uint8]
@@ -34,18 +37,16 @@ class Options:
     apply_exif_orientation: bool | None  # None leaves it to each image's reader.
     clips_16_bits: bool = False  # As Pillow's `convert` does to grey, in place of keeping the high byte.
 
-    def __post_init__(self) -> None:
-        if self.mode not in MODES:
-            raise ValueError(f"mode must be one of {', '.join(map(repr, MODES))}, not {self.mode!r}")
-
     @property
-    def channels(self) -> int:
-        return 1 if self.mode == "GRAY" else 3
+    def form(self) -> Form:
+        """Of a decoded image, unless the mode leaves that to the files."""
+        return Form({"GRAY": 1, "STORED": 2}.get(self.mode, 3), UINT8)
 
-    @property
-    def pixel_bytes(self) -> int:
-        """Of a decoded pixel. A colour one takes a whole word."""
-        return 1 if self.mode == "GRAY" else 4
+
+def checked_mode(mode: str) -> str:
+    if mode not in PUBLIC_MODES:
+        raise ValueError(f"mode must be one of {', '.join(map(repr, PUBLIC_MODES))}, not {mode!r}")
+    return mode
 
 
 class Names(Sequence[str]):

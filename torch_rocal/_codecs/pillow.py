@@ -8,11 +8,12 @@ import io
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import Image, UnidentifiedImageError
 
 from torch_rocal._codecs.errors import decode_error
+from torch_rocal._codecs.levels import UINT8, Form, Levels, Planes, to_bytes
 from torch_rocal._plan.limits import MAX_PIXELS
 
 if TYPE_CHECKING:
@@ -32,12 +33,20 @@ _TURNS = {
 _SIDEWAYS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
 
 
+class File(NamedTuple):
+    """The arguments of `open_image`."""
+
+    source: "Source | bytes"
+    name: str
+    formats: list[str] | None = None
+
+
 class Style(NamedTuple):
     """What is wanted of all images of a group."""
 
     mode: str
     clips_16_bits: bool
-    pixel_bytes: int
+    form: Form
 
 
 class Wish(NamedTuple):
@@ -54,27 +63,47 @@ def pixel_limit() -> int:
 
 
 def decode(
-    opened: Image.Image, wish: Wish, style: Style, room: int, allocate: Callable[[int], memoryview]
-) -> tuple[int, int]:
-    """Returns the image's height and width. Any pixels go row by row into the bytes that it has asked for."""
-    turn = _turn_of(opened, wish)
-    if wish.region is None and opened.height * opened.width * style.pixel_bytes > room:
-        return opened.size if turn in _SIDEWAYS else (opened.height, opened.width)
-    opened.load()
-    image = opened if style.clips_16_bits else _to_eight_bits(opened)
-    image = image if turn is None else image.transpose(turn)
-    size = image.height, image.width
-    if wish.region is not None and tuple(wish.region) != (0, 0, *size):
-        top, left, height, width = wish.region
-        image = image.crop((left, top, left + width, top + height))
-    wanted = "L" if style.mode == "GRAY" else "RGB"
+    file: File, wish: Wish, style: Style, room: int, allocate: Callable[[int], memoryview]
+) -> tuple[int, int, int, int]:
+    """Returns the image's height and width, and its own form if the mode converts nothing.
+
+    Any pixels go row by row into the bytes that it has asked for. An image whose form is not the one wanted gives none.
+    """
+    with open_image(*file) as opened:
+        levels = None
+        if style.mode in ("UNCHANGED", "STORED"):
+            levels = Levels(opened, lambda: Image.open(_as_file(file.source), formats=file.formats))
+        form, turn = style.form if levels is None else levels.form, _turn_of(opened, wish)
+        fits = wish.region is not None or opened.height * opened.width * style.form.pixel_bytes <= room
+        if not fits or (style.mode == "UNCHANGED" and form != style.form):
+            return *(opened.size if turn in _SIDEWAYS else (opened.height, opened.width)), *form
+        opened.load()
+        if levels is None:
+            planes = [opened if style.clips_16_bits else _to_eight_bits(opened)]
+        else:
+            planes = levels.stored() if style.mode == "STORED" else levels.unchanged()
+        planes = planes if turn is None else [plane.transpose(turn) for plane in planes]
+        size = planes[0].height, planes[0].width
+        if wish.region is not None and tuple(wish.region) != (0, 0, *size):
+            top, left, height, width = wish.region
+            planes = [plane.crop((left, top, left + width, top + height)) for plane in planes]
+        _write(planes, style, allocate(planes[0].height * planes[0].width * style.form.pixel_bytes))
+    return *size, *form
+
+
+def _write(planes: Planes, style: Style, target: memoryview) -> None:
+    image, wanted = planes[0], "L" if style.mode == "GRAY" else "RGB"
+    if style.mode in ("UNCHANGED", "STORED"):
+        if style.form == (3, UINT8):
+            _copy(image, "RGBX", target)
+        else:
+            target[:] = to_bytes(planes)
+        return
     image = image if image.mode == wanted else image.convert(wanted)
-    target = allocate(image.height * image.width * style.pixel_bytes)
     if style.mode == "BGR":
         target[:] = image.tobytes("raw", "BGRX")
     else:
         _copy(image, "L" if wanted == "L" else "RGBX", target)
-    return size
 
 
 def _copy(image: Image.Image, mode: str, target: memoryview) -> None:
@@ -94,7 +123,7 @@ def _turn_of(image: Image.Image, wish: Wish) -> Image.Transpose | None:
 
 
 @contextlib.contextmanager
-def open_image(source: "Source | bytes", name: str, formats: Any = None) -> Iterator[Image.Image]:
+def open_image(source: "Source | bytes", name: str, formats: list[str] | None = None) -> Iterator[Image.Image]:
     """Whatever goes wrong, also in the caller's block, becomes a `DecodeError`."""
     try:
         status = os.stat(source) if isinstance(source, str) else None
@@ -102,8 +131,7 @@ def open_image(source: "Source | bytes", name: str, formats: Any = None) -> Iter
             raise ValueError("not a regular file")
         if (len(source) if status is None else status.st_size) == 0:
             raise ValueError("the file is empty")
-        file = source if isinstance(source, str) else io.BytesIO(source if isinstance(source, bytes) else source.data)
-        with Image.open(file, formats=formats) as image:
+        with Image.open(_as_file(source), formats=formats) as image:
             if image.height * image.width > MAX_PIXELS:
                 raise ValueError(f"{image.height} x {image.width} pixels are over the limit of {MAX_PIXELS}")
             yield image
@@ -111,6 +139,10 @@ def open_image(source: "Source | bytes", name: str, formats: Any = None) -> Iter
         raise  # No fault of the file's.
     except Exception as error:  # Pillow's plug-ins raise all kinds.
         raise decode_error(name, describe(error)) from None
+
+
+def _as_file(source: "Source | bytes") -> str | io.BytesIO:
+    return source if isinstance(source, str) else io.BytesIO(source if isinstance(source, bytes) else source.data)
 
 
 def is_turned_sideways(image: Image.Image) -> bool:

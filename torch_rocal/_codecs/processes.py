@@ -15,6 +15,7 @@ import subprocess
 import sys
 import threading
 import warnings
+import weakref
 from concurrent.futures import CancelledError
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -63,7 +64,8 @@ class Helper:
         # Unlike /dev/shm, this has no size of its own and leaves nothing behind. Some builds of Python lack the call.
         if (memory := ctypes.CDLL(None, use_errno=True).memfd_create(b"torch_rocal", _CLOSE_ON_EXEC)) < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        self._memory, self._arena = os.fdopen(memory, "rb", 0), np.zeros(0, np.uint8)
+        self._memory, self._arena = memory, np.zeros(0, np.uint8)
+        self._close_memory = weakref.finalize(self, os.close, memory)
         ours, theirs = socket.socketpair()
         with ours, theirs:
             theirs.setblocking(True)  # Whatever the user's default timeout is.
@@ -93,7 +95,7 @@ class Helper:
         except (EOFError, OSError):
             raise HelperDied(self.end()) from None
         if reply.arena_bytes > len(self._arena):
-            self._arena = np.frombuffer(mmap.mmap(self._memory.fileno(), reply.arena_bytes), np.uint8)
+            self._arena = np.frombuffer(mmap.mmap(self._memory, reply.arena_bytes), np.uint8)
         return reply
 
     def lease(self, offsets: NDArray[np.int64]) -> Lease:
@@ -106,7 +108,7 @@ class Helper:
 
     def close(self) -> None:
         self._connection.close()
-        self._memory.close()
+        self._close_memory()
 
 
 class Pool:

@@ -14,7 +14,7 @@ from torch_rocal._codecs.codec import Numbers
 from torch_rocal._codecs.errors import DecodeError, decode_error
 from torch_rocal._codecs.helper import DECLINED, NO_PIXELS, Place, Remark, Request, Surroundings
 from torch_rocal._codecs.inputs import Inputs
-from torch_rocal._codecs.pillow import Style, Wish, decode, open_image
+from torch_rocal._codecs.pillow import File, Style, Wish, decode
 from torch_rocal._codecs.processes import Helper, HelperDied, pool
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
@@ -34,7 +34,8 @@ class Task:
     def __init__(self, inputs: Inputs, images: Numbers, wishes: Sequence[Wish], style: Style, room: int) -> None:
         self.images, self.room = images, room
         self.addresses = np.full(len(images), NO_PIXELS)
-        self.sizes = np.zeros((len(images), 2), np.int64)
+        self._found = np.zeros((len(images), 4), np.int64)
+        self.sizes, self.forms = self._found[:, :2], self._found[:, 2:]  # Zeros for a fault.
         self.faults: dict[int, DecodeError] = {}
         self._inputs, self._wishes, self._style = inputs, wishes, style
         self._owners: list[object] = []
@@ -78,8 +79,8 @@ class Task:
         numbers, found = np.array(list(places)), np.array(reply.images)
         offsets, has_pixels = found[:, 0], found[:, 0] > NO_PIXELS
         self._owners.append(lease := helper.lease(offsets[has_pixels]))
-        self.addresses[numbers], self.sizes[numbers] = (offsets + lease.address) * has_pixels, found[:, 1:]
-        self.room -= int(found[has_pixels, 1:].prod(1).sum()) * self._style.pixel_bytes
+        self.addresses[numbers], self._found[numbers] = (offsets + lease.address) * has_pixels, found[:, 1:]
+        self.room -= int(found[has_pixels, 1:3].prod(1).sum()) * self._style.form.pixel_bytes
         self._open -= set(numbers[offsets != DECLINED].tolist())
         for turn, remarks in reply.remarks.items():
             if not all(map(_repeat, remarks)):
@@ -100,10 +101,10 @@ class Task:
             self.room -= size
             return pixels.data
 
-        index, self.addresses[number] = int(self.images[number]), NO_PIXELS
+        index, self.addresses[number], self._found[number] = int(self.images[number]), NO_PIXELS, 0
         try:
-            with open_image(self._inputs.source(index), self._inputs.name(index)) as opened:
-                self.sizes[number] = decode(opened, self._wishes[number], self._style, self.room, allocate)
+            file = File(self._inputs.source(index), self._inputs.name(index))
+            self._found[number] = decode(file, self._wishes[number], self._style, self.room, allocate)
         except DecodeError as error:
             self.faults[number] = decode_error(error.sample, error.cause)  # The frames of the first hold its pixels.
 

@@ -9,7 +9,9 @@ import torch
 from PIL import Image
 from torch.utils import _pytree as pytree
 
-from torch_rocal._codecs.inputs import Source, as_source
+from torch_rocal._codecs.images import DTYPES
+from torch_rocal._codecs.inputs import Source, as_source, checked_mode
+from torch_rocal._codecs.levels import form_of
 from torch_rocal._codecs.pillow import is_turned_sideways, open_image
 from torch_rocal._codecs.raw import Raw
 from torch_rocal._device import DeviceLike
@@ -76,7 +78,7 @@ class EncodedImage(RecordedImage):
         self._wanted = mode  # None leaves the choice to whoever decodes it.
         self._upright = upright  # Whether its format says to follow its EXIF orientation.
         self._calls, self._steps = calls, steps
-        if calls:
+        if calls or mode == "UNCHANGED":
             self.__class__ = _Transformed
 
     def convert(self, mode: str | None = None, *arguments: Any, **options: Any) -> Any:
@@ -167,7 +169,7 @@ class EncodedImage(RecordedImage):
         return f"EncodedImage({self.name or f'{size} bytes'}{steps})"
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _PILLOWS or self._calls or "_im" in vars(self):
+        if name not in _PILLOWS or isinstance(self, _Transformed) or "_im" in vars(self):
             raise AttributeError(_misuse(_SIZE if name in ("size", "width", "height") else repr(name)))
         self._open()
         return getattr(self, name)
@@ -184,12 +186,12 @@ class EncodedImage(RecordedImage):
 
 
 class _Transformed(EncodedImage):
-    """Its transforms draw only in the loader, so nothing else can go on from them."""
+    """Its transforms draw only in the loader, or Pillow may have no mode for it. Nothing else can go on from it."""
 
     @property
     def size(self) -> tuple[int, int]:
         steps = self._start()[0]
-        images = Pending(Format(steps.channels, torch.uint8, (steps.height, steps.width)))
+        images = Pending(Format(*self._form(steps), (steps.height, steps.width)))
         try:
             for call in self._calls:
                 call.transform._apply_to(images, Random(view=call.view))
@@ -199,8 +201,16 @@ class _Transformed(EncodedImage):
             raise AttributeError
         return images.format.size[::-1]
 
+    def _form(self, steps: Steps) -> tuple[int, torch.dtype]:
+        if self._wanted != "UNCHANGED" or isinstance(self._source, Raw):
+            return steps.channels, torch.uint8
+        with open_image(self._source, self.name or "the image") as image:
+            form = form_of(image)
+        return form.channels, DTYPES[form.type]
+
     def _core(self) -> NoReturn:
-        raise TypeError(_misuse("pixels for Pillow's methods after a transform"))
+        when = "after a transform" if self._calls else "with mode='UNCHANGED'"
+        raise TypeError(_misuse(f"pixels for Pillow's methods {when}"))
 
     __array__ = EncodedImage._refuse
     __array_interface__ = mode = property(EncodedImage._refuse)
@@ -226,27 +236,32 @@ def _refuse_to_flatten(image: EncodedImage) -> NoReturn:
 pytree.register_pytree_node(_Transformed, _refuse_to_flatten, lambda leaves, _: leaves)
 
 
-def read_image(path_or_bytes: ImageLike | IO[bytes], *, name: str | None = None) -> EncodedImage:
+def read_image(
+    path_or_bytes: ImageLike | IO[bytes], *, mode: str | None = None, name: str | None = None
+) -> EncodedImage:
     """Stands in for `PIL.Image.open(...).convert("RGB")` in a dataset.
 
     A path is read only when the image is decoded, by the loader's native threads. A file object is read at once. `name`
-    is what messages call an image that is given as bytes or as a file object.
+    is what messages call an image that is given as bytes or as a file object. `mode` is as for `decode`, and takes
+    the place of the loader's.
     """
+    if mode is not None:
+        checked_mode(mode)
     if hasattr(path_or_bytes, "read"):
         own_name = getattr(path_or_bytes, "name", None)
         if getattr(path_or_bytes, "seekable", bool)():
             path_or_bytes.seek(0)  # type: ignore[union-attr]
         if not isinstance(data := path_or_bytes.read(), bytes | bytearray):
             raise TypeError("the file must be opened in binary mode")
-        return read_image(data, name=name or (own_name if isinstance(own_name, str) else None))
+        return read_image(data, mode=mode, name=name or (own_name if isinstance(own_name, str) else None))
     source = as_source(path_or_bytes, "path_or_bytes")
     if not isinstance(source, str):
         # A buffer that can change may be filled with the next sample before this one is decoded.
-        return EncodedImage(source if isinstance(path_or_bytes, bytes) else source.copy(), name)
+        return EncodedImage(source if isinstance(path_or_bytes, bytes) else source.copy(), name, mode)
     if name is not None:
         raise ValueError("name is for an image given as bytes; a file is called by its path")
     path = source if os.path.isabs(source) else os.path.join(os.getcwd(), source)
-    return EncodedImage(path, path)
+    return EncodedImage(path, path, mode)
 
 
 def recipes_of(images: list[EncodedImage]) -> dict[str, Any]:

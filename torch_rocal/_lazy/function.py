@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from torch_rocal._batch import ImageBatch, Images, merge
-from torch_rocal._codecs.inputs import Options, as_source, gather
+from torch_rocal._codecs.inputs import Options, as_source, checked_mode, gather
 from torch_rocal._codecs.raw import Raw, form_of, gather_raw
 from torch_rocal._device import DeviceLike, resolve_device
 from torch_rocal._engine.groups import Column, Followed, Group, Result, Step
@@ -24,13 +24,14 @@ def decode(
     mode: str = "RGB",
     apply_exif_orientation: bool | None = None,
 ) -> Any:
-    """Decodes images of any format that Pillow opens, to Pillow's pixels. JPEGs are decoded on the device.
+    """Decodes images of any format that Pillow opens, to Pillow's pixels. JPEG and PNG are decoded on the device.
 
     Args:
         images: What `collate` made, or a list. Each item is the contents of a file (bytes or a 1-D uint8 tensor), its
             path, or an `EncodedImage`.
         device: By default the current GPU, or the CPU if there is none.
-        mode: "RGB", "BGR" or "GRAY", for the images that were not given one by `EncodedImage.convert`.
+        mode: "RGB", "BGR", "GRAY", or "UNCHANGED" for the channels and the depth that the files have. It is for the
+            images that were not given one by `read_image` or `EncodedImage.convert`.
         apply_exif_orientation: Turn each image as `PIL.ImageOps.exif_transpose` does. By default only those of a
             reader whose format asks for it are turned.
 
@@ -39,10 +40,11 @@ def decode(
 
     Raises:
         DecodeError: For an image that Pillow refuses, or a file that cannot be read.
+        ValueError: For images whose channels or depths differ.
     """
     if isinstance(images, bytes | bytearray | memoryview | str | os.PathLike | torch.Tensor | EncodedImage):
         raise TypeError("decode takes a list of images; for one, write decode([image])[0]")
-    Options(mode, apply_exif_orientation)
+    checked_mode(mode)
     target = resolve_device(device)
     groups: dict[tuple[Any, ...], dict[int, EncodedImage]] = collections.defaultdict(dict)
     for index, image in enumerate(images):

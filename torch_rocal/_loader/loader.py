@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import BatchSampler, default_collate, default_convert
 
 from torch_rocal._codecs.errors import DecodeError
-from torch_rocal._codecs.inputs import Options
+from torch_rocal._codecs.inputs import Options, checked_mode
 from torch_rocal._device import DeviceLike, resolve_device
 from torch_rocal._keys import check_shard
 from torch_rocal._lazy.collation import collate
@@ -54,7 +54,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             does, and one that is not has each sample once, in equally many steps.
         fill_last: Repeat samples so that the last batch is full too.
         on_error: For a bad sample: "raise", "skip" it, or "replace" it with a good one.
-        mode: "RGB", "BGR" or "GRAY".
+        mode: "RGB", "BGR", "GRAY", or "UNCHANGED" for the channels and the depth that the files have.
         apply_exif_orientation: Turn each image as `PIL.ImageOps.exif_transpose` does. By default only those of a
             reader whose format asks for it are turned.
         memory_format: Of batches of images: `torch.contiguous_format` or `torch.channels_last`.
@@ -341,7 +341,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             raise TypeError(f"batch_transform must be callable, not {self.batch_transform!r}")
         return Settings(
             self.device,
-            Options(self.mode, self.apply_exif_orientation),
+            Options(checked_mode(self.mode), self.apply_exif_orientation),
             self.memory_format,
             int(min(self.memory_limit, 1 << 62)),
             self.on_error,

@@ -60,6 +60,8 @@ class VideoClips(Clips):
     def stage(self, options: Options, limits: Limits) -> "VideoCodec":
         if options.apply_exif_orientation:
             raise ValueError("apply_exif_orientation is for still images; a video is always turned upright")
+        if options.mode == "UNCHANGED":
+            raise ValueError("mode='UNCHANGED' is for still images; a video is converted to 'RGB', 'BGR' or 'GRAY'")
         return VideoCodec(self, options, limits)
 
 
@@ -68,7 +70,7 @@ class VideoCodec(Codec):
 
     def __init__(self, inputs: VideoClips, options: Options, limits: Limits) -> None:
         super().__init__(inputs, options, limits)
-        self.format, self.frames = Format(options.channels, torch.uint8, inputs.size), inputs.length
+        self.format, self.frames = Format(options.form.channels, torch.uint8, inputs.size), inputs.length
         self.errors = {row: decode_error(inputs.name(row), cause) for row, cause in inputs.faults.items()}
         self.pictures = {row: each.cursor.track.picture for each in inputs.passes for row in each.rows}
         self.frame_bytes = np.zeros(len(inputs), np.int64)
@@ -99,7 +101,7 @@ class VideoCodec(Codec):
         super().stop()
 
     def load(self, images: Numbers, regions: Numbers) -> ImageBatch:
-        device, step, rows = self.limits.device, self.options.pixel_bytes, images[:: self.frames] // self.frames
+        device, step, rows = self.limits.device, self.options.form.pixel_bytes, images[:: self.frames] // self.frames
         planes, starts = self.buffer, self.starts[rows]
         if device.type != "cpu":
             lengths = self.frame_bytes[rows] * self.frames
@@ -116,7 +118,7 @@ class VideoCodec(Codec):
         layout = torch.from_numpy(np.column_stack([offsets, sizes, widths, np.ones_like(widths)]))
         pixels = torch.empty((int(areas.sum()), step), dtype=torch.uint8, device=device)
         ops(device).convert_yuv(planes, *map(torch.from_numpy, (stored, colours[kinds], regions)), pixels, layout)
-        return ImageBatch(pixels[:, : self.options.channels], layout)
+        return ImageBatch(pixels[:, : self.options.form.channels], layout)
 
     def _submit(self, work: Pass) -> Future[Report]:
         inputs, rows, shared = self.samples, work.rows, work.shared

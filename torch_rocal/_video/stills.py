@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.codec import HEIGHT, WIDTH, Limits
@@ -11,7 +10,6 @@ from torch_rocal._codecs.errors import decode_error
 from torch_rocal._codecs.images import ImageCodec
 from torch_rocal._codecs.inputs import Inputs, Options
 from torch_rocal._plan.geometry import Size
-from torch_rocal._plan.running import Format
 from torch_rocal._video.clips import Clips
 
 Numbers = NDArray[np.int64]
@@ -41,7 +39,7 @@ class StillCodec(ImageCodec):
     def __init__(self, clips: StillClips, options: Options, limits: Limits) -> None:
         super().__init__(clips, clips.images, options, limits)
         is_turned = bool(options.apply_exif_orientation)
-        self.format, self.frames = Format(options.channels, torch.uint8, clips.shared[is_turned]), clips.length
+        self.format, self.frames = self.format and self.format._replace(size=clips.shared[is_turned]), clips.length
         self._expected = clips.sizes[:, int(is_turned)].repeat(clips.length, 0)
 
     def measure(self) -> None:
