@@ -111,7 +111,7 @@ def _blank(function: Function, *arguments: Any, dtype: Any = None, device: Any =
     shape, dtype = tuple(map(operator.index, arguments[0])), dtype or torch.get_default_dtype()
     # Masks may have no dimension for their channel, and be of int64.
     planes = (shape[0], 1, *shape[1:]) if like is not None and (like.ndim, len(shape)) == (2, 3) else shape
-    is_known = dtype in NATIVE_DTYPES or (like is not None and dtype == torch.int64)
+    is_known = (dtype in NATIVE_DTYPES and dtype != torch.uint16) or (like is not None and dtype == torch.int64)
     is_batch = len(planes) > 3 and planes[-3] in (1, 3) and min(planes) > 0 and is_known
     if not (_is_collating() and is_batch and torch.device(device or torch.get_default_device()).type == "cpu"):
         raise Unknown

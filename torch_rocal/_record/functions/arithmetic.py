@@ -45,7 +45,7 @@ def _arithmetic(name: str, function: Function, tensor: RecordedTensor, operand: 
     if dtype == torch.uint8 and (is_float or (name == "div" and isinstance(operand, int))):
         dtype = torch.get_default_dtype()
     is_known = dtype == torch.float32 or (dtype.is_floating_point and name == "mul" and isinstance(operand, float))
-    if not is_known or dtype not in NATIVE_DTYPES or (name == "div" and not all(values)):
+    if not is_known or dtype not in NATIVE_DTYPES or dtype == torch.uint16 or (name == "div" and not all(values)):
         raise Unknown
 
     def change(picture: Picture) -> Picture:
