@@ -1,4 +1,7 @@
+import functools
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -36,3 +39,24 @@ def test_the_variable_overrides_them(monkeypatch):
     monkeypatch.setenv(_threads.THREADS, "0")
     with pytest.raises(ValueError, match="positive integer"):
         _threads.thread_count()
+
+
+def test_ranked_tasks_run_in_order_of_rank_and_report_errors():
+    go, order = threading.Event(), []
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit(go.wait, 60)
+        ranked = _threads.Ranked(executor)
+        tasks = [ranked.submit(int(name[0]), functools.partial(order.append, name)) for name in ("2", "1b", "3", "1a")]
+        failing = ranked.submit(0, lambda: 1 / 0)
+        assert tasks[2].cancel()
+        go.set()
+    assert order == ["1b", "1a", "2"] and isinstance(failing.exception(), ZeroDivisionError)
+
+
+def test_ranked_tasks_are_cancelled_with_their_executor():
+    go, executor = threading.Event(), ThreadPoolExecutor(1)
+    executor.submit(go.wait, 60)
+    task = _threads.Ranked(executor).submit(0, list)
+    executor.shutdown(wait=False, cancel_futures=True)
+    go.set()
+    assert task.cancelled()

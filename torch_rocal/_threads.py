@@ -1,11 +1,15 @@
 """How many threads to use, and the Python threads that work in the background."""
 
 import functools
+import itertools
 import math
 import os
+import queue
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 THREADS = "TORCH_ROCAL_THREADS"
 CGROUP = Path("/sys/fs/cgroup")
@@ -45,6 +49,41 @@ def reading_threads() -> ThreadPoolExecutor:
     return _executor("torch_rocal-reading", thread_count())
 
 
+class Ranked:
+    """Has an executor take the waiting task of the lowest rank first."""
+
+    def __init__(self, executor: ThreadPoolExecutor) -> None:
+        self._executor, self._numbers = executor, itertools.count()
+        self._waiting: queue.PriorityQueue[tuple[int, int, Future[Any], Callable[[], Any]]] = queue.PriorityQueue()
+
+    def submit(self, rank: int, function: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._waiting.put((rank, next(self._numbers), future, function))
+        self._executor.submit(self._run_first).add_done_callback(self._follow_cancelling)
+        return future
+
+    def _run_first(self) -> None:
+        *_, future, function = self._waiting.get_nowait()
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            result = function()
+        except BaseException as error:
+            future.set_exception(error)
+            del future  # With the error's traceback it would be a cycle.
+        else:
+            future.set_result(result)
+
+    def _follow_cancelling(self, turn: Future[None]) -> None:
+        if turn.cancelled():
+            self._waiting.get_nowait()[2].cancel()
+
+
+@functools.cache
+def ranked_pillow_threads() -> Ranked:
+    return Ranked(pillow_threads())
+
+
 def is_exiting() -> bool:
     """Whether the interpreter is waiting for these threads, to end."""
     return threading._SHUTTING_DOWN  # type: ignore[attr-defined]
@@ -58,4 +97,5 @@ def _executor(name: str, threads: int) -> ThreadPoolExecutor:
 
 
 os.register_at_fork(after_in_child=pillow_threads.cache_clear)
+os.register_at_fork(after_in_child=ranked_pillow_threads.cache_clear)
 os.register_at_fork(after_in_child=reading_threads.cache_clear)

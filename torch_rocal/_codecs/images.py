@@ -1,6 +1,8 @@
 """Encoded images. Native threads read them and parse the JPEGs and PNGs, and Pillow takes whatever that leaves."""
 
 import ctypes
+import functools
+import itertools
 import os
 from concurrent.futures import CancelledError, Future
 
@@ -19,7 +21,7 @@ from torch_rocal._codecs.surroundings import foreign_claims, surroundings
 from torch_rocal._codecs.tasks import Help, Task
 from torch_rocal._ops import host_library
 from torch_rocal._plan.running import Format
-from torch_rocal._threads import is_exiting, pillow_threads, reading_threads, thread_count
+from torch_rocal._threads import is_exiting, ranked_pillow_threads, reading_threads, thread_count
 
 DAMAGED = "damaged data"  # The reason that csrc/ops/job.cpp gives.
 _PROGRESSIVE, _PNG = 1, 2  # `Coding` in csrc/host/stager.h.
@@ -33,6 +35,8 @@ _TYPICAL_FILE_BYTES, _RECORD_OVERHEAD = 128 << 10, 4096
 _WORTH_HELPERS = 16  # Outside a loader, fewer images than these are done before a helper would have started.
 _MOST_IMAGES_A_TASK = 16
 _IMAGES_A_THREAD = 4  # On their way, to keep it busy.
+
+_ranks = itertools.count()
 
 
 def _guess_bytes(images: Inputs) -> int:
@@ -60,6 +64,7 @@ class ImageCodec(Codec):
         self._measured: list[Task] = []  # They hold those.
         self._measuring: list[Task] = []
         self._early: Future[None] | None = None
+        self._rank = next(_ranks)  # Its last regions must not wait for all the batches that have started since.
         self.table = table = np.zeros((count, columns.COLUMNS), np.int64)
         table[:, columns.ADDRESS], table[:, columns.LENGTH] = images.addresses, images.lengths
         table[:, columns.OFFSET] = NO_OFFSET if images.offsets is None else images.offsets
@@ -177,12 +182,15 @@ class ImageCodec(Codec):
         inputs, options, count, threads = self.images, self.options, len(images), thread_count()
         stated = inputs.stated_sizes if options.apply_exif_orientation is None else None
         wanted = inputs.to_turn(options)[images], None if stated is None else stated[images], regions
-        wishes = list(map(Wish, *[[None] * count if each is None else each.tolist() for each in wanted]))
+        wishes = [Wish(False, None, None)] * count  # One object is quicker to send than many.
+        if regions is not None or wanted[0].any():
+            wishes = list(map(Wish, *[[None] * count if each is None else each.tolist() for each in wanted]))
         style, help = Style(options.mode, options.clips_16_bits, self._form), self._help(count, threads)
         length = min(-(-count // threads), _MOST_IMAGES_A_TASK)
         parts = [slice(first, first + length) for first in range(0, count, length)]
         tasks = [Task(inputs, images[part], wishes[part], style, room * len(wishes[part]) // count) for part in parts]
-        self._tasks += [pillow_threads().submit(self._run, task, help) for task in tasks]
+        submit = ranked_pillow_threads().submit
+        self._tasks += [submit(self._rank, functools.partial(self._run, task, help)) for task in tasks]
         return tasks
 
     def _help(self, count: int, threads: int) -> Help | None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torch_rocal._codecs.errors import decode_error
+from torch_rocal._codecs.errors import DecodeError, decode_error
 from torch_rocal._codecs.levels import UINT8, Form
 from torch_rocal._codecs.stamps import read_unchanged
 from torch_rocal._ops import host_library
@@ -109,18 +109,23 @@ class Inputs:
             raise decode_error(self.name(index), self.faults[index])
         return self.name(index) if self.lengths[index] == IS_PATH else np.frombuffer(self._contents(index), np.uint8)
 
-    def place(self, index: int) -> "Place":
-        """Where another process finds it. Raises as `source` does."""
-        if index in self.faults:
-            raise decode_error(self.name(index), self.faults[index])
+    def places(self, indices: NDArray[np.int64]) -> "list[Place | None]":
+        """Where another process finds each, unless `source` would raise."""
+        if not self.faults and (self.lengths[indices] == IS_PATH).all():
+            return [os.fsdecode(ctypes.c_char_p(address).value or b"") for address in self.addresses[indices].tolist()]
+        return [None if index in self.faults else self._place(index) for index in indices.tolist()]
+
+    def _place(self, index: int) -> "Place | None":
         if self.lengths[index] == IS_PATH:
             return self.name(index)
-        if self.offsets is None or self.guards is None or self.offsets[index] == NO_OFFSET:
+        offset = NO_OFFSET if self.offsets is None else int(self.offsets[index])
+        if offset != NO_OFFSET and self.guards is not None and not self.guards[index, CHECKED][1]:
+            path = os.fsdecode(ctypes.string_at(int(self.addresses[index])))
+            return path, self.guards[index, STAMP].tolist(), offset, int(self.lengths[index])
+        try:
             return self._contents(index)
-        if self.guards[index, CHECKED][1]:
-            return self._contents(index)
-        path = os.fsdecode(ctypes.string_at(int(self.addresses[index])))
-        return path, self.guards[index, STAMP].tolist(), int(self.offsets[index]), int(self.lengths[index])
+        except (DecodeError, RuntimeError):
+            return None
 
     def prefix(self, index: int, count: int) -> bytes:
         """Its first bytes, unchecked."""

@@ -1,6 +1,5 @@
 """Has Pillow decode some images of a batch: in a helper as far as that gives the same, and else on this thread."""
 
-import contextlib
 import dataclasses
 import signal
 import sys
@@ -49,12 +48,10 @@ class Task:
                 self._decode_here(number)
 
     def _use_helpers(self, help: Help, is_stopped: Callable[[], bool]) -> None:
-        places, helpers = {}, pool()
-        for number, index in enumerate(self.images.tolist()):
-            with contextlib.suppress(Exception):  # It is raised again here.
-                prefix = self._inputs.prefix(index, _PREFIX_BYTES) if help.claims else b""
-                if not any(claim(prefix) for claim in help.claims):
-                    places[number] = self._inputs.place(index)
+        found, helpers = enumerate(self._inputs.places(self.images)), pool()
+        places = {number: place for number, place in found if place is not None}
+        if help.claims:
+            places = {number: place for number, place in places.items() if not self._is_claimed(number, help)}
         # After a helper's death the images go one by one, so that the next death names its cause.
         rounds, is_alone, helper = [places] * bool(places), False, None
         while rounds and not is_stopped() and (helper := helper or helpers.borrow(is_new=is_alone)):
@@ -72,6 +69,13 @@ class Task:
                 raise
         if helper is not None:
             helpers.give_back(helper)
+
+    def _is_claimed(self, number: int, help: Help) -> bool:
+        try:
+            prefix = self._inputs.prefix(int(self.images[number]), _PREFIX_BYTES)
+            return any(claim(prefix) for claim in help.claims)
+        except Exception:  # Pillow decides what comes of that.
+            return True
 
     def _ask(self, helper: Helper, places: dict[int, Place], help: Help) -> None:
         images = [(place, self._wishes[number]) for number, place in places.items()]
