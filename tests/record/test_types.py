@@ -93,6 +93,9 @@ def test_type_keeps_its_other_uses(paths):
         made, other = type("Made", (), {"size": n}), Meta("Other", (), {})
         facts = made.__module__, made.size, type(other) is Meta, type(made) is type, Meta.__bases__, type.__name__
         checks = isinstance(made, type), isinstance(n, (type, str)), issubclass(Meta, type), isinstance(n, type | None)
+        match made:
+            case type():
+                checks += (issubclass(type, object), type.__call__(made).size)
         return F.to_tensor(Image.open(paths[n])), facts, checks, repr(type[int]), repr(type)
 
     assert_on_device(compare(Samples(12, make), CPU, collate_fn=list), 12)

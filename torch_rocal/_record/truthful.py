@@ -15,44 +15,38 @@ _EXEMPT = {"torch_rocal", "torch", "PIL", "numpy", *sys.stdlib_module_names} - {
 _SIGNS = frozenset(("torch", "Tensor", "PIL", "Image"))  # Among the globals of a library that handles images.
 
 
-class _Type:
-    """In all other uses it does what the built-in does."""
+class _LikeType(type):
+    """In all other uses, its one class does what the built-in does."""
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
+    def __new__(cls, name: str, bases: tuple[type, ...], *arguments: Any, **options: Any) -> Any:
+        return type(name, tuple(type if base is _TYPE else base for base in bases), *arguments, **options)
+
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
         if len(arguments) == 3 and isinstance(arguments[2], dict):  # A new class belongs to its maker's module.
             arguments = (*arguments[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **arguments[2]})
         kind = type(*arguments, **options)
-        return kind._shown if isinstance(kind, Alias) else self if kind is type else kind
+        return kind._shown if isinstance(kind, Alias) else cls if kind is type else kind
 
-    def __getattribute__(self, name: str) -> Any:
-        return (lambda _: (type,)) if name == "__mro_entries__" else getattr(type, name)
-
-    def __instancecheck__(self, value: object) -> bool:
+    def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, type)
 
-    def __subclasscheck__(self, kind: Any) -> bool:
-        return kind is self or issubclass(kind, type)
+    def __subclasscheck__(cls, kind: Any) -> bool:
+        return issubclass(kind, type)
 
-    def __getitem__(self, parameter: Any) -> Any:
+    def __getitem__(cls, parameter: Any) -> Any:
         return type[parameter]
 
-    def __or__(self, other: Any) -> Any:
-        return type | other
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is type
 
-    def __ror__(self, other: Any) -> Any:
-        return other | type
+    def __ne__(cls, other: object) -> bool:
+        return not cls == other
 
-    def __eq__(self, other: object) -> bool:
-        return other is self or other is type
-
-    def __hash__(self) -> int:
+    def __hash__(cls) -> int:
         return hash(type)
 
-    def __repr__(self) -> str:
-        return repr(type)
 
-
-_TYPE = _Type()
+_TYPE: Any = type.__new__(_LikeType, "type", (type,), {"__module__": "builtins"})
 
 
 class TruthfulTypes:
