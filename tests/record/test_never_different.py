@@ -157,7 +157,7 @@ def test_exif_orientations(hardware):
 
 
 def test_other_threads_and_the_loop_see_plain_pillow(paths):
-    seen, code = [], F.to_tensor.__code__
+    seen, code, thresholds = [], F.to_tensor.__code__, gc.get_threshold()
 
     def look(image):
         seen.extend([is_stand_in(Image.open(paths[0])), is_stand_in(F.to_tensor(image.copy()))])
@@ -176,7 +176,7 @@ def test_other_threads_and_the_loop_see_plain_pillow(paths):
         collate_fn=lambda rows: (torch.stack([x for x, _ in rows]), [y for _, y in rows]),
     ):
         assert (type(images) is torch.Tensor, type(pictures_[0]) is Image.Image) == (True, True)
-        assert F.to_tensor.__code__ is code
+        assert (F.to_tensor.__code__, gc.get_threshold()) == (code, thresholds)
         look(pictures_[0])
     assert set(seen) == {False}
 

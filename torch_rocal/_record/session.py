@@ -17,8 +17,23 @@ from torch_rocal._record.truthful import TruthfulTypes
 # In samples. A recording that ends in Pillow after all costs a few percent.
 _PATIENCE, _REST = 64, 4096
 _EVIDENCE = 16  # Images.
+_OBJECTS = 100_000  # That may be made between two collections.
 _KEEPS = Site("", 0, "the dataset keeps its images, so recording has stopped")
 
+
+class _RareCollections:
+    """A batch's recordings are many small objects, none of them garbage, which each collection would walk."""
+
+    def install(self) -> None:
+        self._before = gc.get_threshold()[0]
+        gc.set_threshold(self._before and max(self._before, _OBJECTS))
+
+    def remove(self) -> None:
+        if gc.get_threshold()[0] == _OBJECTS:  # Or the dataset has chosen another meanwhile.
+            gc.set_threshold(self._before)
+
+
+hooks.add(_RareCollections())
 hooks.add(_types := TruthfulTypes())
 
 
