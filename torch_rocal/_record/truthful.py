@@ -54,7 +54,7 @@ class TruthfulTypes:
 
     def __init__(self) -> None:
         self._covered: list[dict[str, Any]] = []  # Modules' globals.
-        self._seen: dict[str, object] = {}
+        self._seen: dict[str, int] = {}  # Ids. A module that is held has its globals cleared at exit, before `__del__`.
         self._idle: dict[str, list[dict[str, Any]]] = {}  # The modules of libraries that have shown no sign so far.
         self._libraries: set[str] = set()
         self._count = 0
@@ -64,12 +64,12 @@ class TruthfulTypes:
         if self._count == len(modules := sys.modules):
             return
         self._count = len(modules)
-        for name, module in [each for each in modules.copy().items() if self._seen.get(each[0]) is not each[1]]:
+        for name, module in [each for each in modules.copy().items() if self._seen.get(each[0]) != id(each[1])]:
             names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
             if getattr(names.get("__spec__"), "_initializing", False):
                 self._count = 0
                 continue
-            self._seen[name] = module
+            self._seen[name] = id(module)
             if names and (package := name.partition(".")[0]) not in _EXEMPT:
                 self._take(package, names)
 
