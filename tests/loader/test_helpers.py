@@ -238,6 +238,24 @@ def test_helpers_end_with_their_parent(tmp_path, how):
             os.killpg(process.pid, signal.SIGKILL)
 
 
+def test_a_fork_in_mid_epoch_leaves_the_pixels_on_their_way_alone(tmp_path):
+    write_folder(tmp_path, files := webps(40))
+    epoch, expected = iter(DataLoader(readers.ImageFolder(tmp_path), 2, device="cpu")), list(map(pillow_pixels, files))
+    found = [*next(epoch)[0], *next(epoch)[0]]
+
+    def in_a_worker(_):
+        """It frees its copy of the epoch, and needs helpers of its own."""
+        nonlocal epoch
+        epoch = None
+        return [each.clone() for each in load(tmp_path)], len(psutil.Process().children())
+
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "collate_fn": in_a_worker, "timeout": 120}
+    [(theirs, helpers)] = torch.utils.data.DataLoader([0], **options)
+    assert_same(theirs, expected)
+    assert helpers > 0
+    assert_same([*found, *(image for images, _ in epoch for image in images)], expected)
+
+
 def test_an_arena_reuses_free_blocks_spares_the_others_and_gives_pages_back(tmp_path, monkeypatch):
     monkeypatch.setattr(arena, "_FIRST_BYTES", 1 << 20)
     with os.fdopen(os.memfd_create("test"), "rb") as file:

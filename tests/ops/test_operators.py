@@ -112,7 +112,7 @@ def test_every_operator_passes_opcheck(calls):
         ("evaluate", SIZES, lambda sizes: sizes.int(), "sizes must be an int64"),
         ("evaluate", SIZES, lambda sizes: sizes - 9, "would be empty"),
         ("evaluate", CHANNELS, lambda _: 0, "at least one channel"),
-        ("evaluate", TYPE, lambda _: 4, "no such type"),
+        ("evaluate", TYPE, lambda _: 5, "no such type"),
         ("evaluate", COUNT, lambda count: count - 1, "another count of arguments"),
         ("match_anchors", 0, lambda anchors: anchors.double(), "must be float32"),
         ("match_anchors", 1, lambda boxes: boxes[1:], "counts must add up"),

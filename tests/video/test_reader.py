@@ -212,6 +212,8 @@ def test_bad_arguments(root, options, message):
 def test_what_cannot_be_honoured_is_refused(root, tmp_path):
     with pytest.raises(ValueError, match="always turned upright"):
         next(iter(load(readers.Video(root, 2), apply_exif_orientation=True)))
+    with pytest.raises(ValueError, match="'UNCHANGED' is for still images"):
+        next(iter(load(readers.Video(root, 2), mode="UNCHANGED")))
     with pytest.raises(ValueError, match=r"a\.mp4 \(frames 0 to 1\) "):
         next(iter(load(readers.Video(root, 2, transform=T.RandomCrop(33)))))
     (tmp_path / "run").mkdir()

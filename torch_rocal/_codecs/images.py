@@ -235,4 +235,4 @@ class ImageCodec(Codec):
             self.table[task.images, columns.COST] = areas * _PILLOWS_COPIES * max(step, 4) * ~is_whole
             self.pillow_bytes += int(areas[is_whole].sum()) * step
             if self.options.mode == "STORED":
-                self.table[task.images, _DEPTH] = np.where(task.forms[:, 1] == UINT8, 8, 16)
+                self.table[task.images, _DEPTH] = np.where(task.forms[:, 1] > UINT8, 16, 8)
