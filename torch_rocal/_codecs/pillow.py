@@ -8,7 +8,7 @@ import io
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from PIL import Image, UnidentifiedImageError
 
@@ -31,6 +31,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
+_LARGE_BLOCK = 1 << 20
 
 
 class File(NamedTuple):
@@ -70,6 +71,7 @@ def decode(
     Any pixels go row by row into the bytes that it has asked for. An image whose form is not the one wanted gives none.
     """
     with open_image(*file) as opened:
+        _read_in_large_blocks(opened)
         levels = None
         if style.mode in ("UNCHANGED", "STORED"):
             levels = Levels(opened, lambda: Image.open(_as_file(file.source), formats=file.formats))
@@ -89,6 +91,12 @@ def decode(
             planes = [plane.crop((left, top, left + width, top + height)) for plane in planes]
         _write(planes, style, allocate(planes[0].height * planes[0].width * style.form.pixel_bytes))
     return *size, *form
+
+
+def _read_in_large_blocks(opened: Any) -> None:
+    """For pixels that Pillow only copies, which it would do 64 KB at a time."""
+    if opened.format in ("WEBP", "AVIF", "BMP", "TIFF") and [tile[0] for tile in opened.tile] in ([], ["raw"]):
+        opened.decodermaxblock = _LARGE_BLOCK
 
 
 def _write(planes: Planes, style: Style, target: memoryview) -> None:
