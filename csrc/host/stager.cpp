@@ -139,11 +139,12 @@ int64_t now() { return std::chrono::nanoseconds(std::chrono::steady_clock::now()
 
 }  // namespace
 
-Staging::Staging(Sample* samples, int64_t count, uint8_t* records, int64_t capacity, int64_t max_pixels)
+Staging::Staging(Sample* samples, int64_t count, uint8_t* records, int64_t capacity, int64_t max_pixels, bool takes_png)
     : samples_(samples),
       records_(records),
       capacity_(capacity),
       max_pixels_(max_pixels),
+      takes_png_(takes_png),
       spilled_(count),
       loop_(ParallelLoop::start(count, [this](int64_t index) { stage(index); }, ParallelLoop::kReads)) {}
 
@@ -184,6 +185,7 @@ void Staging::stage(int64_t index) {
 const char* Staging::parse(int64_t index, Bytes file) {
   thread_local Buffer record;
   Sample& sample = samples_[index];
+  if (!takes_png_ && png::has_signature(file)) return "a PNG, on the CPU";
   if (const char* reason = parse_any(file, {max_pixels_, sample.upright != 0}, record)) return reason;
   if (png::has_signature(file)) {
     describe(sample, png::frame_of(record.data()));
@@ -204,9 +206,9 @@ const char* Staging::parse(int64_t index, Bytes file) {
 
 // The samples, what they point to and `records` must live until `torch_rocal_stage_free`. Null if out of memory.
 TR_EXPORT Staging* torch_rocal_stage(Sample* samples, int64_t count, uint8_t* records, int64_t capacity,
-                                     int64_t max_pixels) {
+                                     int64_t max_pixels, bool takes_png) {
   try {
-    return new Staging(samples, count, records, capacity, max_pixels);
+    return new Staging(samples, count, records, capacity, max_pixels, takes_png);
   } catch (const std::bad_alloc&) {
     return nullptr;
   }

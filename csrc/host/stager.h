@@ -35,7 +35,7 @@ struct Sample {
 
 class Staging {
  public:
-  Staging(Sample* samples, int64_t count, uint8_t* records, int64_t capacity, int64_t max_pixels);
+  Staging(Sample* samples, int64_t count, uint8_t* records, int64_t capacity, int64_t max_pixels, bool takes_png);
   ~Staging() { loop_->cancel(); }
 
   // Waits. Returns whether every image has a record in the buffer.
@@ -60,6 +60,7 @@ class Staging {
   uint8_t* records_;
   int64_t capacity_;
   const int64_t max_pixels_;
+  const bool takes_png_;  // The CPU back end has no use for their records.
   std::vector<Buffer> spilled_;
   std::atomic<int64_t> used_{0}, nanoseconds_{0};
   const std::shared_ptr<ParallelLoop> loop_;  // Last, since it starts the work.

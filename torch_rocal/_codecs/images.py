@@ -20,6 +20,7 @@ from torch_rocal._codecs.pillow import Style, Wish, open_image, pixel_limit
 from torch_rocal._codecs.surroundings import foreign_claims, surroundings
 from torch_rocal._codecs.tasks import Help, Task
 from torch_rocal._ops import host_library
+from torch_rocal._ops.libraries import runs_kernels
 from torch_rocal._plan.running import Format
 from torch_rocal._threads import is_exiting, ranked_pillow_threads, reading_threads, thread_count
 
@@ -80,7 +81,12 @@ class ImageCodec(Codec):
         self._records = self._allocate(min(guess, limits.pinned // 2))
         self._native, self._process = host_library(), os.getpid()
         self.staging = self._native.torch_rocal_stage(
-            table.ctypes.data, count, self._records.data_ptr(), self.staged_bytes, pixel_limit()
+            table.ctypes.data,
+            count,
+            self._records.data_ptr(),
+            self.staged_bytes,
+            pixel_limit(),
+            runs_kernels(limits.device),
         )
         if not self.staging:
             raise MemoryError("no memory to read a batch")

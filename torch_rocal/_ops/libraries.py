@@ -23,7 +23,7 @@ _HOST_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "torch_rocal_use_gpu": (None, [c_void_p, c_void_p]),
     "torch_rocal_use_emulator": (None, [c_void_p]),
     "torch_rocal_take_failure": (c_int, [c_void_p, c_void_p]),
-    "torch_rocal_stage": (c_void_p, [c_void_p, c_int64, c_void_p, c_int64, c_int64]),
+    "torch_rocal_stage": (c_void_p, [c_void_p, c_int64, c_void_p, c_int64, c_int64, c_bool]),
     "torch_rocal_objection": (c_char_p, [c_void_p, c_int64]),
     "torch_rocal_outline_jpeg": (c_int64, [c_void_p, c_int64]),
     "torch_rocal_stage_stop": (None, [c_void_p]),
@@ -77,6 +77,11 @@ def ops(device: torch.device | None = None) -> Any:
     """The operators of `torch.ops.torch_rocal`, ready to run on `device`. Those that touch no pixels need none."""
     _load_for(None if device is None else device.type)
     return torch.ops.torch_rocal if torch.compiler.is_compiling() else _operators
+
+
+def runs_kernels(device: torch.device) -> bool:
+    """Otherwise the CPU back end does the work."""
+    return device.type == "cuda" or bool(os.environ.get(EMULATE))
 
 
 @functools.cache
