@@ -128,8 +128,8 @@ def test_dtypes_and_layouts(tmp_path, device, dtype, memory_format):
 
 
 def test_a_batch_over_the_memory_limit_is_decoded_in_parts(tmp_path, device, monkeypatch):
-    parts = spy(monkeypatch, ImageCodec, "load")  # Once for each part that has a PNG.
-    files = [jpeg(300, 320, n, progressive=n == 1) for n in range(3)] + [encode(picture(300, 300), "PNG")]
+    parts = spy(monkeypatch, ImageCodec, "load")  # Once for each part that has a BMP.
+    files = [jpeg(300, 320, n, progressive=n == 1) for n in range(3)] + [encode(picture(300, 300), "BMP")]
     loader = crop_loader(tmp_path, files * 3, device=device, memory_limit=1 << 20)
     assert len(check_epoch(loader, files * 3)) == 12
     assert len(parts) > 1

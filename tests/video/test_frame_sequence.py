@@ -13,7 +13,7 @@ def write_frames(folder, count, size=(24, 30)):
     folder.mkdir(parents=True)
     paths = [folder / f"frame{number + 7}.jpg" for number in range(count)]
     for number, path in enumerate(paths):
-        path.write_bytes(encode(picture(*size, number), "PNG") if number == 2 else jpeg(*size, number))
+        path.write_bytes(encode(picture(*size, number), "BMP") if number == 2 else jpeg(*size, number))
     return torch.from_numpy(np.stack([Image.open(path).convert("RGB") for path in paths])).permute(0, 3, 1, 2)
 
 
