@@ -23,8 +23,8 @@ def twisted(image, degrees=0, saturation=1):
 def vignetted(image, strength):
     height, width, _ = image.shape
     rows, columns = np.mgrid[:height, :width]
-    squares = (rows - (height - 1) / 2) ** 2 + (columns - (width - 1) / 2) ** 2
-    return image * np.exp(-strength * squares / (4 * (max(height, width) / 2) ** 2))[..., None]
+    squares = (rows - (height >> 1)) ** 2 + (columns - (width >> 1)) ** 2
+    return image * np.exp(-strength * squares / (4 * (max(height, width) >> 1) ** 2))[..., None]
 
 
 def filtered(image, weights, mode):
@@ -68,6 +68,11 @@ def test_each_follows_its_formula_on_levels_to_255(dtype, root, photos, device):
         # The native gamma cuts its levels short, as rocAL's table does.
         levels = 0.01 if dtype is types.FLOAT else 1 if function is fn.gamma_correction else 0.501
         assert_near(samples(output), [formula(photos[0].astype(float)).clip(0, 255)], levels)
+
+
+def test_the_middle_of_a_vignette_is_a_pixel_whether_sides_are_odd_or_even(root, photos, device):
+    results = through(root, lambda x: fn.vignette(x, vignette=6.0), device)
+    assert_near(results, [vignetted(photo, 6) for photo in photos], 0.501)
 
 
 def test_blend_mixes_two_branches_of_one_decoding(root, photos, device):

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from rocal import assert_near, build, coordinates, samples, windows
 
-from torch_rocal.compat import fn
+from torch_rocal.compat import fn, types
 
 ANCHORS = np.array([[4, 6, 24, 20], [28, 8, 48, 36], [0, 0, 30, 45], [8, 8, 30, 30], [14, 14, 36, 34], [40, 0, 52, 5]])
 
@@ -83,6 +83,13 @@ def test_boxes_follow_the_first_output_through_a_crop_and_a_flip(coco, device):
         lambda x: fn.rotate(x, angle=fn.uniform(range=[-40, 40])),
         lambda x: fn.warp_affine(x, matrix=[0.9, 5, 0.2, -0.1, 1.1, -3]),
         fn.fish_eye,
+        lambda x: fn.warp_perspective(
+            x, perspective=[0.9, 0.1, 2, 0, 1, -3, 0.002, 0, 1], dest_width=70, dest_height=50
+        ),
+        lambda x: fn.rotate(x, angle=20, interpolation_type=types.NEAREST_NEIGHBOR_INTERPOLATION),
+        lambda x: fn.flip(fn.median_filter(fn.gaussian_filter(fn.vignette(x), stddev=1.0)), horizontal=1),
+        lambda x: fn.random_resized_crop(x, resize_width=64, resize_height=48, crop_area_factor=[0.7, 1]),
+        lambda x: fn.flip(fn.python_function(x, function=np.copy, layout=types.NHWC), horizontal=1),
         lambda x: fn.flip(fn.random_crop(x, crop_area_factor=0.8), vertical=fn.random.coin_flip()),
         lambda x: fn.normalize(fn.resize_mirror_normalize(x, resize_shorter=90), mean=[0], stddev=[1]),
     ],
@@ -94,6 +101,12 @@ def test_a_box_stays_around_its_pixels(step, tmp_path):
     pipe = ran(lambda: step(read(annotated(tmp_path, [[25, 20, 25, 16]]))), 8)
     found = [Image.fromarray(image[..., 0] > 127).getbbox() for image in samples(pipe.get_output_tensors()[0])]
     assert_near(np.concatenate(boxes_of(pipe)), found, 1.5)
+
+
+@pytest.mark.parametrize("function", [fn.remap, fn.ricap])
+def test_boxes_cannot_follow_a_table_or_a_mosaic(function, coco):
+    with pytest.raises(ValueError, match=f"boxes cannot follow {function.__name__}"):
+        build(lambda: function(read(coco)))
 
 
 def annotated(folder, boxes, height=60):

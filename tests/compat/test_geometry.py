@@ -180,16 +180,29 @@ def test_the_crops_that_resize(root, photos):
         images = decoded(root)
         return (
             fn.resize_crop(images, crop_area_factor=0.25, crop_aspect_ratio=1.0, x_drift=0.25, y_drift=0.75, **size),
-            fn.roi_resize(images, roi_w=30, roi_h=20, roi_pos_x=1.0, roi_pos_y=0.5, **size),
+            fn.roi_resize(images, roi_w=30, roi_h=20, roi_pos_x=1, roi_pos_y=15, **size),
+            fn.roi_resize(images, roi_w=30, roi_h=20, roi_pos_x=15.0, roi_pos_y=40, **size),
             fn.resize_crop_mirror(images, crop_w=30, crop_h=20, **size),
         )
 
     wanted = (
         pillow(photo[15:35, 5:25], 11, 15),
-        pillow(photo[10:30, 10:], 11, 15),
+        pillow(photo[15:35, 1:31], 11, 15),
+        pillow(photo[20:, 10:], 11, 15),
         pillow(photo[:20, :30], 11, 15)[:, ::-1],
     )
     assert_near([output.at(2) for output in build(define).run()], wanted)
+
+
+def test_random_resized_crop_draws_the_area_evenly_and_the_ratio_by_its_logarithm(tmp_path):
+    options = {"resize_width": 100, "resize_height": 100, "interpolation_type": types.NEAREST_NEIGHBOR_INTERPOLATION}
+    ranges = {"crop_area_factor": [0.1, 0.4], "crop_aspect_ratio": [0.5, 2]}
+    root = coordinates(tmp_path, 100, 100)
+    images = np.array(through(root, lambda x: fn.random_resized_crop(x, **options, **ranges), batch_size=300), int)
+    width, height = (images[:, -1, -1, :2] - images[:, 0, 0, :2] + 1).T
+    assert images.shape == (300, 100, 100, 3)
+    np.testing.assert_allclose(np.sort(height * width), np.linspace(1000, 4000, 300), atol=300)
+    np.testing.assert_allclose(np.sort(np.log2(width / height)), np.linspace(-1, 1, 300), atol=0.2)
 
 
 def test_flip(root, photos):
@@ -207,37 +220,10 @@ def assert_shows(image, source_x, source_y, pixels):
     assert not image[outside].any()
 
 
-def from_the_middle(height, width):
-    rows, columns = np.mgrid[:height, :width]
-    return columns - (width - 1) / 2, rows - (height - 1) / 2
-
-
-def test_rotate_turns_anticlockwise(tmp_path, root, photos):
-    [image] = through(
-        coordinates(tmp_path), lambda x: fn.rotate(x, angle=30.0, dest_width=90, dest_height=70), batch_size=1
-    )
-    (x, y), cosine, sine = from_the_middle(70, 90), np.sqrt(3) / 2, 0.5
-    assert_shows(image, cosine * x - sine * y + 39.5, sine * x + cosine * y + 29.5, 0.501)
-    assert_near([through(root, lambda x: fn.rotate(x, angle=90))[2]], [np.rot90(photos[2])])
-    assert (
-        through(tmp_path, lambda x: fn.rotate(x, angle=45, fill_value=77), batch_size=1)[0][0, 0].tolist() == [77] * 3
-    )
-
-
-def test_warp_affine_has_rocals_order_of_entries(tmp_path):
-    [image] = through(
-        coordinates(tmp_path), lambda x: fn.warp_affine(x, matrix=[0.9, 5, 0.2, -0.1, 1.1, -3]), batch_size=1
-    )
-    x, y = from_the_middle(60, 80)
-    assert_shows(image, 0.9 * x + 0.2 * y + 5 + 39.5, -0.1 * x + 1.1 * y - 3 + 29.5, 0.501)
-
-
-def test_fish_eye(tmp_path):
-    [image] = through(coordinates(tmp_path), fn.fish_eye, batch_size=1)
-    x, y = from_the_middle(60, 80)
-    radii = np.hypot(x / 40, y / 30)
-    factors = np.where(radii <= 1, (radii + 1 - np.sqrt(1 - radii.clip(0, 1) ** 2)) / (2 * radii), 99)
-    assert_shows(image, x * factors + 39.5, y * factors + 29.5, 0.501)
+@pytest.mark.parametrize("interpolation", [types.NEAREST_NEIGHBOR_INTERPOLATION, types.CUBIC_INTERPOLATION])
+def test_rotate_turns_anticlockwise_about_a_pixel(interpolation, root, photos):
+    result = through(root, lambda x: fn.rotate(x, angle=90, interpolation_type=interpolation, fill_value=77))[2]
+    assert_near([result[1:], result[0]], [np.rot90(photos[2])[:-1], np.full((40, 3), 77)])
 
 
 def test_lens_correction(tmp_path):
@@ -284,6 +270,10 @@ def test_bad_geometry_is_refused(step, message, root):
     ("step", "message"),
     [
         (lambda x: fn.crop(x, crop=(4, 4), crop_pos_x=0.3), "crop_pos_x=0.3 has no effect: .* whole pixels"),
+        (
+            lambda x: fn.roi_resize(x, resize_width=4, roi_w=4, roi_h=4, roi_pos_x=0.5, roi_pos_y=0),
+            "roi_pos_x=0.5 has no effect: .* whole pixels",
+        ),
         (lambda x: fn.center_crop(x, crop=(4, 4), crop_d=2), "crop_d=2 has no effect"),
         (lambda x: fn.random_crop(x, allow_no_crop=False), "allow_no_crop=False has no effect"),
         (lambda x: fn.flip(x, device="gpu"), "device='gpu' has no effect"),

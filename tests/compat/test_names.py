@@ -17,6 +17,10 @@ mel_filter_bank nonsilent_region nop normalize one_hot pixelate preemphasis_filt
 resample resize resize_crop resize_crop_mirror resize_mirror_normalize roi_resize rotate saturation slice snow snp_noise
 spectrogram ssd_random_crop tensor_add_tensor_float tensor_mul_scalar_float to_decibels transpose uniform vignette
 warp_affine
+bitwise_ops channel_permute color_cast color_jitter color_to_greyscale crop_and_patch dilate erase erode gaussian_filter
+gaussian_noise grid_mask jpeg_compression_distortion log lut magnitude median_filter non_linear_blend phase posterize
+python_function random_resized_crop remap ricap shot_noise solarize spatter tensor_max tensor_mean tensor_min
+tensor_stddev tensor_sum threshold warp_perspective water
 """
 READERS = "caffe caffe2 cifar10 coco file mxnet numpy sequence_reader tfrecord video video_resize webdataset"
 DECODERS = "audio image image_random_crop image_raw image_slice"
@@ -29,7 +33,8 @@ SCALING_MODE_DEFAULT SCALING_MODE_STRETCH SCALING_MODE_NOT_SMALLER SCALING_MODE_
 NEAREST_NEIGHBOR_INTERPOLATION LINEAR_INTERPOLATION CUBIC_INTERPOLATION LANCZOS_INTERPOLATION GAUSSIAN_INTERPOLATION
 TRIANGULAR_INTERPOLATION EXTSOURCE_FNAME EXTSOURCE_RAW_COMPRESSED EXTSOURCE_RAW_UNCOMPRESSED ZERO CLAMP REFLECT PAD
 TRIMTOSHAPE ERROR MELSCALE_SLANEY MELSCALE_HTK LAST_BATCH_FILL LAST_BATCH_DROP LAST_BATCH_PARTIAL
-MISSING_COMPONENT_ERROR MISSING_COMPONENT_SKIP MISSING_COMPONENT_EMPTY
+MISSING_COMPONENT_ERROR MISSING_COMPONENT_SKIP MISSING_COMPONENT_EMPTY REPLICATE BITWISE_AND BITWISE_OR BITWISE_XOR
+BITWISE_NOT OUT_BOX OUT_ANCHORSHAPE OUT_STARTEND
 """
 ITERATORS = "ROCALGenericIterator ROCALClassificationIterator ROCALNumpyIterator draw_patches"
 MODULES = {
@@ -55,7 +60,7 @@ def test_a_module_has_rocals_names(name):
 def test_each_function_reader_and_decoder_is_used_by_some_other_test():
     text = "".join(path.read_text() for path in Path(__file__).parent.glob("*.py") if path != Path(__file__))
     groups = {"": FUNCTIONS.split(), "readers.": READERS.split(), "decoders.": DECODERS.split()}
-    assert list(map(len, groups.values())) == [53, 12, 5]
+    assert list(map(len, groups.values())) == [88, 12, 5]
     assert not [
         name for prefix, names in groups.items() for name in names if not re.search(rf"fn\.{prefix}{name}\b", text)
     ]

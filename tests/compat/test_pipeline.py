@@ -228,3 +228,14 @@ def test_the_engines_tuning_and_a_missing_gpu_warn(monkeypatch, root):
     with pytest.warns(UserWarning, match="runs on the CPU"), Pipeline(1) as pipe:
         pipe.set_outputs(small(root))
     assert pipe.build().rocal_run() == types.OK
+
+
+@pytest.mark.filterwarnings("ignore:torch sees no GPU")
+def test_a_device_may_be_a_gpus_number(root, recwarn):
+    with Pipeline(2):
+        decoded(root, device=0)
+        assert not [each for each in recwarn if "no effect" in str(each.message)]
+        with pytest.warns(UserWarning, match="device=1 has no effect"):
+            decoded(root, device=1)
+    with pytest.warns(UserWarning, match="device=0 has no effect"):
+        assert len(build(lambda: decoded(root, device=0)).run()) == 1

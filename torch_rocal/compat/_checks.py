@@ -1,12 +1,18 @@
 """Checks of arguments that many of rocAL's functions share."""
 
 import enum
+import math
+import numbers
+import reprlib
 import sys
 import warnings
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from torch_rocal.transforms._arguments import floats
+import numpy as np
+from numpy.typing import NDArray
+
+from torch_rocal.transforms._arguments import floats, number
 
 Member = TypeVar("Member", bound=enum.Enum)
 
@@ -36,9 +42,30 @@ def member(value: object, name: str, kind: type[Member], allowed: Collection[Mem
 
 
 def means_gpu(device: object) -> bool:
+    """A number is a GPU's."""
+    if isinstance(device, numbers.Integral) and not isinstance(device, bool) and int(device) >= 0:
+        return True
     if (kind := str(device).partition(":")[0]) != "cpu" and kind not in _GPU_NAMES:
-        raise ValueError(f'device must be "cpu", "gpu" or "cuda", not {device!r}')
+        raise ValueError(f'device must be "cpu", "gpu", "cuda" or a GPU\'s number, not {device!r}')
     return kind != "cpu"
+
+
+def gpu_number(device: object, usual: int) -> int:
+    """That which `device` names, as 1 and "cuda:1" do."""
+    return int(number) if (number := str(device).rpartition(":")[2]).isdecimal() else usual
+
+
+def finite(given: Any, name: str, low: float = -math.inf, high: float = math.inf) -> NDArray[np.float64]:
+    """The numbers of a list or an array of any shape, in order."""
+    try:
+        values = np.array(given, np.float64).reshape(-1)
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} must be a list of finite numbers, not {reprlib.repr(given)}")
+    for value in values[(values < low) | (values > high)][:1]:
+        number(float(value), f"each of {name}", low, high)
+    return values
 
 
 def some_floats(value: Any, name: str) -> tuple[float, ...]:

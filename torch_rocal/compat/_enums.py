@@ -113,6 +113,23 @@ class Border(Constant):
     REFLECT = "reflect"
 
 
+class ImageBorder(Constant):
+    REPLICATE = enum.auto()
+
+
+class Bitwise(Constant):
+    BITWISE_AND = enum.auto()
+    BITWISE_OR = enum.auto()
+    BITWISE_XOR = enum.auto()
+    BITWISE_NOT = enum.auto()
+
+
+class BoxFormat(Constant):
+    OUT_BOX = enum.auto()
+    OUT_ANCHORSHAPE = enum.auto()
+    OUT_STARTEND = enum.auto()
+
+
 class Bounds(Constant):
     PAD = enum.auto()
     TRIMTOSHAPE = enum.auto()

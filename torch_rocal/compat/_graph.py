@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from torch_rocal._batch import Images
 from torch_rocal._plan.geometry import Size
 from torch_rocal._plan.pending import Pending
-from torch_rocal.compat._checks import means_gpu, warn
-from torch_rocal.compat._enums import Layout
+from torch_rocal.compat._checks import gpu_number, means_gpu, warn
+from torch_rocal.compat._enums import DataType, Layout
 from torch_rocal.compat._parameters import Streams
 from torch_rocal.compat._source import Source
 
@@ -36,8 +36,9 @@ class Anchors(NamedTuple):
 
 
 class Graph:
-    def __init__(self, batch_size: int, wants_gpu: bool) -> None:
-        self.batch_size, self.wants_gpu = batch_size, wants_gpu
+    def __init__(self, batch_size: int, gpu: int | None, layout: Layout, dtype: DataType) -> None:
+        """`gpu` is the number of the one that the script asks for. The last two are the `Pipeline`'s defaults."""
+        self.batch_size, self.gpu, self.layout, self.dtype = batch_size, gpu, layout, dtype
         self.streams = Streams()
         self.is_built = False
         self.outputs: list[Node] = []
@@ -59,8 +60,8 @@ class Graph:
             raise RuntimeError("this pipeline is built, so its graph cannot change; record in another, with `with`")
 
     def check_device(self, device: object) -> None:
-        if device is not None and means_gpu(device) != self.wants_gpu:
-            warn(f"device={device!r} has no effect: all steps run where the Pipeline's rocal_cpu says")
+        if device is not None and (gpu_number(device, self.gpu or 0) if means_gpu(device) else None) != self.gpu:
+            warn(f"device={device!r} has no effect: all steps run where the Pipeline's rocal_cpu and device_id say")
 
 
 def current_graph() -> Graph:
@@ -138,6 +139,9 @@ class Step(NamedTuple):
     scale: Scale = Scale.IGNORED
     sides: Callable[[], Size] | None = None  # The result's, at the most, unless those are the input's.
     is_fit: bool = False  # It only holds a decoder's images to their largest size.
+    is_late: bool = False  # It cannot be planned before its batch is due.
+    channels: int | None = None  # The result's, unless those are the input's.
+    changes_second: bool = False  # It has two inputs, and takes the second's images first.
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -148,7 +152,6 @@ class ImageNode(Node):
     frames: int | None
     find_sides: Callable[[], Size]
     step: Step | None = None
-    is_late: bool = False  # Its step cannot be planned before its batch is due.
 
     @functools.cached_property
     def sides(self) -> Size:
@@ -164,7 +167,8 @@ class ImageNode(Node):
         return image if self.frames is None else (self.frames, *image)
 
     def then(self, step: Step, **changes: Any) -> "ImageNode":
-        changes = {"inputs": (self,), "is_late": False, "find_sides": step.sides or (lambda: self.sides), **changes}
+        changes = {"inputs": (self,), "find_sides": step.sides or (lambda: self.sides), **changes}
+        changes["channels"] = step.channels or self.channels
         return dataclasses.replace(self, source=None, step=step, **changes)
 
 

@@ -92,7 +92,7 @@ class Pipeline(Getters):
         if not rocal_cpu and not torch.cuda.is_available():
             warn("torch sees no GPU, so this pipeline runs on the CPU; pass rocal_cpu=True to ask for that")
         self._device = resolve_device("cpu" if rocal_cpu or not torch.cuda.is_available() else device_id)
-        self._graph = Graph(self._batch_size, not rocal_cpu)
+        self._graph = Graph(self._batch_size, None if rocal_cpu else self._device_id, tensor_layout, tensor_dtype)
         self._outputs, self._running = [], None
         self.set_seed(seed)
 

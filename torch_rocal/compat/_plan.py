@@ -1,8 +1,8 @@
 """Lowers a graph to the native loader, once, and finishes each batch that this delivers.
 
 The steps that lead from a decoder to an output run inside the loader, as one view of each image. Those that cannot run
-early are *late*, and run on the caller's stream when their batch is due: steps on arrays, on boxes, on two inputs, or
-with a parameter that the script may change.
+early are *late*, and run on the caller's stream when their batch is due: steps on arrays, on boxes, on two inputs, in
+torch, or with a parameter that the script may change.
 """
 
 import dataclasses
@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torch_rocal._batch import Images, as_clips, as_frames, as_ragged, frames_in
+from torch_rocal._batch import Images
 from torch_rocal._errors import naming_samples
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.random import Random
 from torch_rocal._plan.running import sizes_of
 from torch_rocal.compat._enums import Layout
+from torch_rocal.compat._fn.canvas import with_sizes
 from torch_rocal.compat._graph import CHANNELS_LAST, ArrayNode, Context, ImageNode, Node, Padded, Scale, run_steps
 from torch_rocal.compat._objects import Objects
 from torch_rocal.compat._order import Indices
@@ -61,11 +62,6 @@ class Plan:
         if not self.views:
             raise ValueError("no output of the pipeline comes from a reader")
         self.source = next(iter(self.views))
-        # Boxes follow the images that the first output is made of.
-        leader = outputs[0]
-        while leader.inputs and not (isinstance(leader, ImageNode) and self.routes[leader].view is not None):
-            leader = (self.routes[leader].root if isinstance(leader, ImageNode) else leader).inputs[0]
-        self.leader = leader
 
     def memory_format(self, source: Source) -> torch.memory_format:
         return torch.contiguous_format if source in self._planar or not self.views[source] else torch.channels_last
@@ -90,7 +86,9 @@ class Plan:
             self.routes[node] = Route(root, None, chain)
             return
         has_boxes, views = root.source.store.has_boxes, self.views[root.source]
-        early = next((number for number, each in enumerate(chain) if each.is_late or has_boxes), len(chain))
+        early = next(
+            (number for number, each in enumerate(chain) if has_boxes or (each.step and each.step.is_late)), len(chain)
+        )
         if chain[:early] not in views:
             views.append(chain[:early])
         if early < len(chain) or node.layout not in CHANNELS_LAST:
@@ -125,7 +123,7 @@ class Batch:
         self._context = Context(keys, _namer(plan.source, indices))
         with naming_samples(self._context.name):
             self.outputs = [self._value(node) for node in plan.outputs]
-        self.objects = self._objects.get(plan.leader)
+        self.objects = self._objects_of(plan.outputs[0])
         self._columns, self._images, self._values = {}, {}, {}
 
     def _value(self, node: Node) -> Padded:
@@ -145,24 +143,38 @@ class Batch:
         root, view, late = self._plan.routes[node]
         source = root.source
         images = self._columns[source][view] if source else _as_images(self._value(root.inputs[0]), root.layout)
-        has_boxes = source is not None and source.store.has_boxes
-        if late or has_boxes:
+        objects = self._start_objects(root, images)
+        if late or objects:
             pending = Pending(
                 images,
                 torch.channels_last if node.layout is Layout.NHWC else torch.contiguous_format,
                 self._context.keys.unsqueeze(1),
             )
-            if source is not None and has_boxes:
-                pending.follower = self._objects[node] = self._start_objects(source, images)
+            if objects:
+                pending.follower = self._objects[node] = dataclasses.replace(objects)
             run_steps(late, pending, self._images_of)
             images = pending.finish()
         self._images[node] = images
         return images
 
-    def _start_objects(self, source: Source, images: Images) -> Objects:
-        if self._first_objects is None:
-            self._first_objects = source.store.objects(self.indices, sizes_of(images).numpy()[:, ::-1])
-        return dataclasses.replace(self._first_objects)
+    def _start_objects(self, root: ImageNode, images: Images) -> Objects | None:
+        """Images that are made of an array take over its boxes, if their sizes are still the same."""
+        if root.source is None:
+            objects = self._objects_of(root.inputs[0])
+            return objects if objects and (objects.sides == _sides_of(images)).all() else None
+        if root.source.store.has_boxes and self._first_objects is None:
+            self._first_objects = root.source.store.objects(self.indices, _sides_of(images))
+        return self._first_objects
+
+    def _objects_of(self, node: Node) -> Objects | None:
+        """Those of the nearest images that it is made of."""
+        while node not in self._objects and node.inputs:
+            node = node.inputs[0]
+        return self._objects.get(node)
+
+
+def _sides_of(images: Images) -> Indices:
+    return sizes_of(images).numpy()[:, ::-1]
 
 
 def _namer(source: Source, indices: Indices) -> Callable[[int], str]:
@@ -188,8 +200,4 @@ def _as_images(arrays: Padded, layout: Layout) -> Images:
     others = np.delete(arrays.own_shapes, [-3, -2] if is_last else [-2, -1], axis=1)
     if (others != images.shape[1:-2]).any():
         raise ValueError("image steps need arrays with equally many channels, and equally many frames")
-    length, frames = frames_in(images), as_frames(images)
-    assert isinstance(frames, torch.Tensor)
-    ragged = as_ragged(frames)
-    ragged._layout[:, 1:3] = torch.from_numpy(sizes.repeat(length or 1, 0))
-    return as_clips(ragged, length)
+    return with_sizes(images, torch.from_numpy(sizes.copy()))

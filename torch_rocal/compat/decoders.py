@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
-from torch_rocal._plan.pending import Pending
 from torch_rocal.audio import Compose
 from torch_rocal.compat import types
 from torch_rocal.compat._checks import member, warn, without_effect
 from torch_rocal.compat._enums import Color, DataType, Decoder, LastBatch, SizePolicy
 from torch_rocal.compat._fn.sizes import fit
 from torch_rocal.compat._fn.tensors import array_node
+from torch_rocal.compat._fn.windows import random_box
 from torch_rocal.compat._graph import ArrayNode, ImageNode, Step, current_graph
 from torch_rocal.compat._opening import (
     Catalog,
@@ -33,7 +33,7 @@ from torch_rocal.compat._sounds import Preparation
 from torch_rocal.compat._source import Source, Store
 from torch_rocal.compat._stores import RawRecords
 from torch_rocal.readers import Audio
-from torch_rocal.transforms._arguments import integer, number, positive_range
+from torch_rocal.transforms._arguments import integer, number
 
 __all__ = ["audio", "image", "image_random_crop", "image_raw", "image_slice"]
 
@@ -52,7 +52,7 @@ def image(
     random_shuffle: bool = False,
     output_type: Color = types.RGB,
     decoder_type: Decoder = types.DECODER_TJPEG,
-    device: str | None = None,
+    device: str | int | None = None,
     decode_size_policy: SizePolicy = types.USER_GIVEN_SIZE_ORIG,
     max_decoded_width: int = 1000,
     max_decoded_height: int = 1000,
@@ -209,7 +209,8 @@ def _decode(inputs: Sequence[Any], search: Any = None, **given: Any) -> ImageNod
         without_effect("random_bbox_crop draws the box", **ranges, num_attempts=(given["num_attempts"], 100))
         node = node.then(search.step(node, "random_bbox_crop"))
     elif "random_area" in given:
-        node = node.then(_random_box(node, given["random_area"], given["random_aspect_ratio"], given["num_attempts"]))
+        spans = {name: given[name] for name in ("random_area", "random_aspect_ratio")}
+        node = node.then(Step(random_box(node, spans, integer(given["num_attempts"], "num_attempts", 1, 10_000))))
     limits = given["decode_size_policy"], given["max_decoded_height"], given["max_decoded_width"]
     return fit(node, largest_sides(store, *limits))
 
@@ -230,16 +231,3 @@ def _repeat(catalog: Catalog, **given: Any) -> None:
             if catalog.options[name] and os.path.realpath(catalog.options[name]) != os.path.realpath(value):
                 raise ValueError(f"the decoder's {name} is {value}, but the reader's is {catalog.options[name]}")
             catalog.options[name] = os.fspath(value)
-
-
-def _random_box(node: ImageNode, area: Sequence[float], ratio: Sequence[float], attempts: int) -> Step:
-    areas, ratios = (
-        positive_range(area, "random_area", may_start_at_zero=True),
-        positive_range(ratio, "random_aspect_ratio"),
-    )
-    stream, tries = node.graph.streams.new(), integer(attempts, "num_attempts", 1, 10_000)
-
-    def apply(images: Pending) -> None:
-        images.crop(stream().crop_box(images.sides, areas, ratios, tries), None)
-
-    return Step(apply)

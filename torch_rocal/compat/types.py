@@ -75,6 +75,17 @@ ZERO = _enums.Border.ZERO
 CLAMP = _enums.Border.CLAMP
 REFLECT = _enums.Border.REFLECT
 
+REPLICATE = _enums.ImageBorder.REPLICATE
+
+BITWISE_AND = _enums.Bitwise.BITWISE_AND
+BITWISE_OR = _enums.Bitwise.BITWISE_OR
+BITWISE_XOR = _enums.Bitwise.BITWISE_XOR
+BITWISE_NOT = _enums.Bitwise.BITWISE_NOT
+
+OUT_BOX = _enums.BoxFormat.OUT_BOX
+OUT_ANCHORSHAPE = _enums.BoxFormat.OUT_ANCHORSHAPE
+OUT_STARTEND = _enums.BoxFormat.OUT_STARTEND
+
 PAD = _enums.Bounds.PAD
 TRIMTOSHAPE = _enums.Bounds.TRIMTOSHAPE
 ERROR = _enums.Bounds.ERROR
@@ -100,6 +111,10 @@ def data_type_function(dtype: enum.Enum) -> str:
 
 __all__ = [
     "BGR",
+    "BITWISE_AND",
+    "BITWISE_NOT",
+    "BITWISE_OR",
+    "BITWISE_XOR",
     "CLAMP",
     "CONTEXT_INVALID",
     "CPU",
@@ -149,9 +164,13 @@ __all__ = [
     "NONE",
     "NTF",
     "OK",
+    "OUT_ANCHORSHAPE",
+    "OUT_BOX",
+    "OUT_STARTEND",
     "PAD",
     "PINNED_MEMORY",
     "REFLECT",
+    "REPLICATE",
     "RGB",
     "RGB_PLANAR",
     "RUNTIME_ERROR",

@@ -1,10 +1,25 @@
 """Colour and tone. Levels count to 255, and results are clamped."""
 
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
 from torch_rocal._plan.pending import Pending
-from torch_rocal._plan.values import trunc
-from torch_rocal.compat._fn.steps import Param, image_function, on_levels
+from torch_rocal._plan.values import floor, trunc
+from torch_rocal.compat._checks import without_effect
+from torch_rocal.compat._enums import Layout
+from torch_rocal.compat._fn.canvas import Canvas, painted
+from torch_rocal.compat._fn.steps import Param, cast, check_colored, image_function, on_levels, row_of, table
 from torch_rocal.compat._graph import ImageNode, Step
 from torch_rocal.transforms import _steps as steps
+from torch_rocal.transforms._arguments import integer
+
+_LUMA, _NATIVE_RED = (0.299, 0.587, 0.114), 0.2989
+# A turn of the hue in YIQ is the luma, plus its cosine times the first of these, plus its sine times the second.
+_IN_PHASE = (0.701, -0.587, -0.114), (-0.299, 0.413, -0.114), (-0.3, -0.588, 0.886)
+_IN_QUADRATURE = (0.168, 0.33, -0.497), (-0.328, 0.035, 0.292), (1.25, -1.05, -0.203)
 
 
 @image_function
@@ -92,3 +107,113 @@ def color_temp(node: ImageNode, *, adjustment_value: Param = 50) -> Step:
     """Adds levels to red, and takes them from blue."""
     levels = node.graph.streams.parameter(adjustment_value, "adjustment_value")
     return Step(on_levels(lambda images: steps.warm(images, levels())))
+
+
+@image_function
+def color_cast(node: ImageNode, *, alpha: Param = 1.0, rgb: Sequence[float] = (0.0, 0.0, 0.0)) -> Step:
+    """Computes `alpha * x + (1 - alpha) * colour`. `rgb` has one colour for all samples, or one for each.
+
+    As in rocAL, its last level goes to the first channel.
+    """
+    check_colored(node, "color_cast")
+    share, colors = node.graph.streams.parameter(alpha, "alpha"), table(node, rgb, "rgb", 3, low=0, high=255)
+
+    def apply(images: Pending) -> None:
+        shares = share()
+        images.add("linear", shares, *[(1 - shares) * level for level in row_of(np.trunc(colors[:, ::-1]))])
+
+    return Step(on_levels(apply), is_late=len(colors) > 1)
+
+
+@image_function
+def color_jitter(
+    node: ImageNode, *, brightness: Param = 1.0, contrast: Param = 1.0, hue: Param = 0.0, saturation: Param = 1.0
+) -> Step:
+    """Multiplies by `1 + contrast`, and by a matrix for the hue in degrees and the saturation.
+
+    As in rocAL, that is the transpose of YIQ's matrix, and `brightness` does nothing.
+    """
+    check_colored(node, "color_jitter")
+    without_effect("as in rocAL, color_jitter has no use for it; fn.brightness has", brightness=(brightness, 1))
+    given = {"contrast": contrast, "hue": hue, "saturation": saturation}
+    arguments = [node.graph.streams.parameter(value, name) for name, value in given.items()]
+
+    def formula(canvas: Canvas) -> torch.Tensor:
+        (gain, degrees, depth), result = canvas.drawn(*arguments), torch.zeros_like(canvas.pixels)
+        cosine, sine = depth * degrees.deg2rad().cos(), depth * degrees.deg2rad().sin()
+        for plane, *rows in zip(canvas.pixels.split(1, 2), _IN_PHASE, _IN_QUADRATURE, strict=True):
+            luma, first, second = (canvas.by_channel(np.array([row])) for row in (_LUMA, *rows))
+            result += plane * ((1 + gain) * (luma + cosine * first + sine * second))
+        return result.clamp(0, 255)
+
+    return painted(formula)
+
+
+@image_function
+def channel_permute(node: ImageNode, *, permutation: Sequence[int]) -> Step:
+    """Channel `i` of the result is channel `permutation[i]`. There is one order for all samples, or one for each."""
+    check_colored(node, "channel_permute")
+    orders = table(node, permutation, "permutation", 3, low=0, high=2, whole=True)
+    return Step(lambda images: images.add("permute", *row_of(orders)), is_late=len(orders) > 1)
+
+
+@functools.partial(image_function, usual_layout=Layout.NCHW)
+def color_to_greyscale(node: ImageNode, *, subpixel_layout: int = 0) -> Step:
+    """Gives one channel, `0.299 R + 0.587 G + 0.114 B`. `subpixel_layout` is 0 for RGB, and 1 for BGR."""
+    check_colored(node, "color_to_greyscale")
+    is_bgr = integer(subpixel_layout, "subpixel_layout", 0, 1)
+
+    def apply(images: Pending) -> None:
+        dtype = images.dtype
+        if is_bgr:
+            images.add("permute", 2, 1, 0)
+        cast(images, torch.float32)  # On whole levels the native step would round down.
+        images.add("scale", _LUMA[0] / _NATIVE_RED, 1, 1)
+        images.to_gray(1)
+        cast(images, dtype)
+
+    return Step(apply, channels=1)
+
+
+@image_function
+def lut(node: ImageNode) -> Step:
+    """Computes `255 - x`, which is the one table that rocAL has."""
+    return Step(on_levels(lambda images: images.add("invert")))
+
+
+@image_function
+def posterize(node: ImageNode, *, num_bits: Param = 4) -> Step:
+    """Keeps that many of each level's eight bits."""
+    bits = node.graph.streams.parameter(num_bits, "num_bits", low=0, high=8)
+
+    def apply(images: Pending) -> None:
+        cast(images, torch.uint8)
+        images.add("posterize", trunc(bits()))
+
+    return Step(apply)
+
+
+@image_function
+def solarize(node: ImageNode, *, threshold: Param = 0.5) -> Step:
+    """Inverts the levels from `threshold` up, which is a share of white."""
+    share = node.graph.streams.parameter(threshold, "threshold", low=0, high=1)
+
+    def apply(images: Pending) -> None:
+        images.add("solarize", floor(share() * 255 + 0.5) if images.dtype == torch.uint8 else share())
+
+    return Step(on_levels(apply))
+
+
+@image_function
+def threshold(node: ImageNode, *, min: Sequence[float], max: Sequence[float]) -> Step:
+    """Gives white where every channel lies from `min` to `max`, and else black.
+
+    Both have a level for each channel: for all samples, or for each.
+    """
+    least, most = table(node, min, "min", node.channels), table(node, max, "max", node.channels)
+
+    def formula(canvas: Canvas) -> torch.Tensor:
+        is_within = (canvas.pixels >= canvas.by_channel(least)) & (canvas.pixels <= canvas.by_channel(most))
+        return is_within.all(2, keepdim=True) * 255.0
+
+    return painted(formula)

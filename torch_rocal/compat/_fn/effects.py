@@ -1,44 +1,21 @@
-"""Blending, blurring, noise and weather."""
+"""Blurring, noise and weather."""
 
 import math
 
 import torch
 
-from torch_rocal._batch import Images
-from torch_rocal._plan.geometry import Fills
-from torch_rocal._plan.ops import Operand
 from torch_rocal._plan.pending import Pending
-from torch_rocal._plan.running import sizes_of
-from torch_rocal._plan.values import floor, per_sample
+from torch_rocal._plan.values import floor, maximum
 from torch_rocal.compat._checks import without_effect
-from torch_rocal.compat._fn.steps import Param, image_function, on_levels
+from torch_rocal.compat._fn.canvas import Canvas, painted
+from torch_rocal.compat._fn.steps import Param, image_function, margins, on_levels
 from torch_rocal.compat._graph import ImageNode, Scale, Step
 from torch_rocal.transforms import _steps as steps
 from torch_rocal.transforms._arguments import LONGEST_KERNEL, number
 
 _STREAK = (1, 12)  # The width and height of `transforms.Rain`'s.
-
-
-@image_function
-def blend(node: ImageNode, other: ImageNode, *, ratio: Param = None) -> Step:
-    """Computes `ratio * first + (1 - ratio) * second`. By default the ratio is drawn from 0.1 to 0.9.
-
-    The results have the first's sizes. If both have the same `dimensions`, the second is cut or padded to those.
-    """
-    kinds = [(each.channels, each.frames, each.dtype) for each in (node, other)]
-    if kinds[0] != kinds[1]:
-        raise ValueError(f"blend needs the same channels, frames and dtype in both, not {kinds[0]} and {kinds[1]}")
-    share = node.graph.streams.parameter(ratio, "ratio", (0.1, 0.9), low=0, high=1)
-
-    def apply(images: Pending, second: Images) -> None:
-        shares, under = share(), Pending(second, torch.contiguous_format)
-        sizes = images.evaluate(*images.sides)
-        if not torch.equal(sizes_of(second), sizes.long()) and node.sides == other.sides:
-            under.pad((0, 0, *per_sample(sizes)), images.size, "constant", Fills())
-            second = under.finish()
-        images.add("blend", shares, 1 - shares, other=Operand(second))
-
-    return Step(apply, Scale.USED)
+_DARK, _MOST_LIFT = 100 / 255, 1.5  # Dark mode lifts a lightness below the first, by up to that many times itself.
+_SKY_HUES, _LEAST_SKY = (0.514, 0.63), 0.196  # In turns; and the least saturation and lightness of a sky.
 
 
 @image_function
@@ -61,9 +38,20 @@ def blur(node: ImageNode, *, window_size: Param = None, sigma: float = 0.0) -> S
 
 @image_function
 def vignette(node: ImageNode, *, vignette: Param = 0.5) -> Step:
-    """Multiplies by `exp(-vignette * d ** 2)`, where `d` is the distance from the middle over the longer side."""
+    """Multiplies by `exp(-vignette * d ** 2)`, where `d` is the distance from the middle over the longer side.
+
+    As in RPP, the middle is the pixel (width // 2, height // 2), and that side is rounded down to an even length.
+    """
     strength = node.graph.streams.parameter(vignette, "vignette", low=0)
-    return Step(on_levels(lambda images: images.add("vignette", strength())))
+
+    def apply(images: Pending) -> None:
+        height, width = (2 * floor(side / 2) for side in images.sides)
+        longer = maximum(maximum(height, width), 1)
+        # With one pixel more than those even sides, the native step has the same middle.
+        with margins(images, (0, 0, height + 1 - images.sides[0], width + 1 - images.sides[1])):
+            images.add("vignette", strength() * (longer + 1) * (longer + 1) / (longer * longer))
+
+    return Step(on_levels(apply))
 
 
 @image_function
@@ -112,10 +100,40 @@ def snp_noise(
 
 
 @image_function
-def snow(node: ImageNode, *, snow: Param = 0.5) -> Step:
-    """Adds that many white flakes, five pixels across, for each hundred pixels."""
-    amount, noise = node.graph.streams.parameter(snow, "snow", low=0, high=steps.MOST_SNOW), node.graph.streams.new()
-    return Step(on_levels(lambda images: images.add("snow", noise().share(), amount())), Scale.USED)
+def snow(node: ImageNode, *, snow: Param = 0.5, brightness_coefficient: Param = None, dark_mode: Param = None) -> Step:
+    """Adds that many white flakes, five pixels across, for each hundred pixels, as rocAL 2.3 does.
+
+    With either of the other arguments it is later rocAL's: a lightness up to `1 / 3 + snow / 2` is multiplied by
+    `brightness_coefficient`, which is 2 by default, but not in a blue sky. `dark_mode` lifts the shadows first.
+    """
+    parameter = node.graph.streams.parameter
+    if brightness_coefficient is None and dark_mode is None:
+        amount, noise = parameter(snow, "snow", low=0, high=steps.MOST_SNOW), node.graph.streams.new()
+        return Step(on_levels(lambda images: images.add("snow", noise().share(), amount())), Scale.USED)
+    gain = 2 if brightness_coefficient is None else brightness_coefficient
+    arguments = (
+        parameter(snow, "snow", low=0, high=1),
+        parameter(gain, "brightness_coefficient", low=1, high=4),
+        parameter(dark_mode or 0, "dark_mode", low=0, high=1),
+    )
+    return painted(lambda canvas: _snowed(canvas, *canvas.drawn(*arguments)))
+
+
+def _snowed(canvas: Canvas, amount: torch.Tensor, gain: torch.Tensor, dark_mode: torch.Tensor) -> torch.Tensor:
+    """Changes the lightness of HSL alone."""
+    pixels = canvas.pixels.clamp(0, 255) / 255
+    least, most = pixels.amin(2, keepdim=True), pixels.amax(2, keepdim=True)
+    old, chroma = (most + least) / 2, most - least
+    room = (1 - (2 * old - 1).abs()).clamp(min=1e-6)  # The chroma at full saturation.
+    new = torch.where((dark_mode == 1) & (old <= _DARK), old * (1 + _MOST_LIFT * (1 - old / _DARK)), old)
+    is_snowy = new <= 1 / 3 + amount / 2
+    if pixels.shape[2] == 3:
+        red, green, blue = pixels.split(1, 2)
+        hue = (4 + (red - green) / chroma) / 6  # Where blue is the strongest.
+        is_blue = (blue == most) & (hue >= _SKY_HUES[0]) & (hue <= _SKY_HUES[1])
+        is_snowy &= ~(is_blue & (chroma / room >= _LEAST_SKY) & (new >= _LEAST_SKY))
+    new = torch.where(is_snowy, new * gain, new)
+    return 255 * (new + (pixels - old) * (1 - (2 * new - 1).abs()) / room).clamp(0, 1)
 
 
 @image_function

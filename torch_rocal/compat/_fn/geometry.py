@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from torch_rocal._plan.pending import Pending
-from torch_rocal._plan.values import maximum, minimum, trunc
+from torch_rocal._plan.values import maximum, trunc
 from torch_rocal.compat._checks import without_effect
 from torch_rocal.compat._enums import Interpolation, Scaling
 from torch_rocal.compat._fn import windows
@@ -122,14 +122,7 @@ def crop(
             images.crop([*(trunc((own[i] - sizes[i] + 1) * starts[i]) for i in (0, 1)), *sizes], None)
 
         return Step(at_random)
-    given = {"crop_pos_y": crop_pos_y, "crop_pos_x": crop_pos_x}
-    corner = [streams.parameter(value, name, low=0) for name, value in given.items()]
-    shares = {each.name: (given[each.name], 0.5) for each in corner if 0 < each.handle.span[1] < 1}
-    without_effect("as in rocAL, this function's positions are whole pixels", **shares)
-
-    def apply(images: Pending) -> None:
-        windows.cut(images, size, lambda axis, margin: trunc(minimum(corner[axis](), margin)))
-
+    apply = windows.pixel_crop(node, size, {"crop_pos_y": crop_pos_y, "crop_pos_x": crop_pos_x}, 0.5)
     return Step(apply, Scale.USED, lambda: windows.cropped_sides(node, size))
 
 
@@ -186,6 +179,22 @@ def resize_crop(
 
 
 @image_function
+def random_resized_crop(
+    node: ImageNode,
+    *,
+    resize_width: int = 0,
+    resize_height: int = 0,
+    crop_area_factor: Sequence[float] = (0.08, 1.0),
+    crop_aspect_ratio: Sequence[float] = (0.75, 1.33333),
+    interpolation_type: Interpolation = _LINEAR,
+) -> Step:
+    """Crops a box that is drawn as by `transforms.RandomResizedCrop`, with 100 tries, and resizes that."""
+    resizing = Resizing(resize_width, resize_height, interpolation_type=interpolation_type)
+    ranges = {"crop_area_factor": crop_area_factor, "crop_aspect_ratio": crop_aspect_ratio}
+    return resizing.step(node, _in_turn(windows.random_box(node, ranges, 100), resizing.apply))
+
+
+@image_function
 def roi_resize(
     node: ImageNode,
     *,
@@ -197,13 +206,12 @@ def roi_resize(
     roi_pos_y: Param = None,
     interpolation_type: Interpolation = _LINEAR,
 ) -> Step:
-    """Crops `roi_w` by `roi_h` pixels, and resizes those. The positions are shares of the margins."""
+    """Crops `roi_w` by `roi_h` pixels from a position in whole pixels, and resizes those."""
     if roi_w is None or roi_h is None or roi_pos_x is None or roi_pos_y is None:
         raise TypeError("roi_resize needs roi_w, roi_h, roi_pos_x and roi_pos_y")
     resizing = Resizing(resize_width, resize_height, interpolation_type=interpolation_type)
-    cropping = windows.placed_crop(
-        node, windows.crop_size((), int(roi_h), int(roi_w)), roi_pos_x, roi_pos_y, "roi_pos_"
-    )
+    size = windows.crop_size((), int(roi_h), int(roi_w))
+    cropping = windows.pixel_crop(node, size, {"roi_pos_y": roi_pos_y, "roi_pos_x": roi_pos_x})
     return resizing.step(node, _in_turn(cropping, resizing.apply), before=Scale.USED)
 
 

@@ -12,9 +12,11 @@ from torch_rocal.audio._padding import upload
 from torch_rocal.compat._checks import member, some_floats
 from torch_rocal.compat._enums import DataType, Layout
 from torch_rocal.compat._graph import ArrayNode, Context, ImageNode, Node, Padded, Shape, Step, only_inputs
+from torch_rocal.compat._output import padded_to
 from torch_rocal.transforms._arguments import integer, number
 
 FLOAT = DataType.FLOAT
+_LOG_OF_ZERO = math.log(2**-149)
 
 
 def array_node(
@@ -93,6 +95,54 @@ def transpose(
     dtype = node.dtype if output_dtype is None else dtype_of(output_dtype, "output_dtype")
     layout = member(output_layout, "output_layout", Layout)
     return array_node([node], compute, dtype, lambda: tuple(node.shape[axis] for axis in order), layout)
+
+
+def python_function(
+    *inputs: Node,
+    function: Callable[[NDArray[Any]], Any],
+    output_dims: Sequence[int] = (),
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+) -> ArrayNode:
+    """Calls `function` with each batch as a NumPy array of the input's `dimensions`. A GPU's batch goes to the host.
+
+    It must return an array whose samples have `output_dims`, or else the input's shape. With that shape they also keep
+    their own sizes. `dtype` and `layout` are by default the `Pipeline`'s, and `layout` only names the result's.
+    """
+    [node], dims = (
+        only_inputs(inputs, 1, "python_function"),
+        [integer(each, "each of output_dims", 1) for each in output_dims],
+    )
+    if not callable(function):
+        raise TypeError(f"function must be callable, not {function!r}")
+
+    def compute(context: Context, value: Padded) -> Padded:
+        batch = padded_to(value.data, node.shape).to("cpu", copy=True, memory_format=torch.contiguous_format)
+        made, wanted = function(batch.numpy()), (len(batch), *result.shape)
+        if not isinstance(made, np.ndarray) or made.shape != wanted:
+            found = f"one of {made.shape}" if isinstance(made, np.ndarray) else type(made).__name__
+            raise ValueError(
+                f"for the batch that starts with {context.name(0)}, {function!r} must return an array of {wanted}, "
+                f"not {found}; output_dims gives the shape of a sample"
+            )
+        if result.shape != node.shape:
+            return Padded(moved(made, value.data))
+        own = made[tuple(map(slice, value.data.shape))]
+        return masked(moved(own, value.data), value.shapes)
+
+    kind, order = dtype_of(dtype or node.graph.dtype, "dtype"), member(layout or node.graph.layout, "layout", Layout)
+    result = array_node([node], compute, kind, lambda: tuple(dims) or node.shape, order, len(dims))
+    return result
+
+
+def log(*inputs: Node, output_datatype: DataType = FLOAT) -> ArrayNode:
+    """Computes `log(abs(x))`. Zero gives that of the least float32 above it, about -103."""
+
+    def compute(context: Context, value: Padded) -> Padded:
+        data = value.data.float()
+        return masked(torch.where(data == 0, _LOG_OF_ZERO, data.abs().log()), value.own_shapes)
+
+    return array_node(only_inputs(inputs, 1, "log"), compute, dtype_of(output_datatype, "output_datatype"))
 
 
 def log1p(*inputs: Node, output_datatype: DataType = FLOAT) -> ArrayNode:

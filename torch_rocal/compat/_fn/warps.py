@@ -1,18 +1,22 @@
-"""Flips and warps."""
+"""Flips and warps. As in RPP, an image's middle is its pixel (width // 2, height // 2), also in a larger result."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
 
 from torch_rocal._plan.geometry import Fills, Size, Warp
 from torch_rocal._plan.pending import Pending
-from torch_rocal._plan.values import equal
+from torch_rocal._plan.values import Number, equal, floor
 from torch_rocal.compat._checks import member
 from torch_rocal.compat._enums import Interpolation
-from torch_rocal.compat._fn.steps import Apply, Param, image_function
+from torch_rocal.compat._fn.canvas import Canvas, paint, painted
+from torch_rocal.compat._fn.steps import Apply, Param, image_function, refuse_boxes, row_of, table
 from torch_rocal.compat._graph import ImageNode, Scale, Step
 from torch_rocal.transforms import LensCorrection
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms import _matrices as matrices
-from torch_rocal.transforms import _steps as steps
 
 _LINEAR = Interpolation.LINEAR_INTERPOLATION
 _SAMPLING = {
@@ -56,13 +60,12 @@ def rotate(
 ) -> Step:
     """Turns anticlockwise about the middle: by default, from 0 to 180 degrees."""
     degrees = node.graph.streams.parameter(angle, "angle", (0, 180))
-    size, sampling, fills = _destination(dest_width, dest_height), _sampling(interpolation_type), _fills(fill_value)
 
-    def apply(images: Pending) -> None:
-        middles = matrices.middle(images.sides), matrices.middle(size or images.sides)
-        images.warp(matrices.affine(matrices.undoing(0 - degrees()), *middles), sampling, fills, sides=size, size=size)
+    def entries() -> Sequence[Number]:
+        a, b, c, d = matrices.undoing(0 - degrees())
+        return a, b, 0, c, d, 0, 0, 0, 1
 
-    return Step(apply) if size is None else Step(apply, Scale.USED, lambda: size)
+    return _projection(entries, _destination(dest_width, dest_height), interpolation_type, fill_value)
 
 
 @image_function
@@ -76,19 +79,137 @@ def warp_affine(
 ) -> Step:
     """Shows at (x, y) the source's (m0 x + m2 y + m1, m3 x + m4 y + m5), both counted from the middle."""
     m = arguments.several(matrix, "matrix", 6)
-    size, sampling = _destination(dest_width, dest_height), _sampling(interpolation_type)
+    size = _destination(dest_width, dest_height)
+    return _projection(lambda: (m[0], m[2], m[1], *m[3:], 0, 0, 1), size, interpolation_type)
+
+
+@image_function
+def warp_perspective(
+    node: ImageNode,
+    *,
+    dest_width: int = 0,
+    dest_height: int = 0,
+    perspective: Sequence[float] = (1, 0, 0, 0, 1, 0, 0, 0, 1),
+    interpolation_type: Interpolation = _LINEAR,
+) -> Step:
+    """`perspective` takes (x, y, 1) in the result to the source, both counted from the middle.
+
+    It has the rows of one 3 x 3 matrix for all samples, or of one for each.
+    """
+    rows = table(node, perspective, "perspective", 9)
+    step = _projection(lambda: row_of(rows), _destination(dest_width, dest_height), interpolation_type)
+    return step._replace(is_late=step.is_late or len(rows) > 1)
+
+
+def _projection(
+    entries: Callable[[], Sequence[Number]], size: Size | None, interpolation: Interpolation, fill: float | None = None
+) -> Step:
+    """`entries` gives a matrix as `warp_perspective` takes it. The native bilinear filter would soften the edges."""
+    sampling = _SAMPLING[member(interpolation, "a warp's interpolation_type", Interpolation, _SAMPLING)]
+    level, is_native = _level(fill), sampling != "bilinear"
 
     def apply(images: Pending) -> None:
-        steps.warp_affine(images, (m[0], m[2], m[1], *m[3:]), size, sampling, Fills())
+        matrix = entries()
+        warp = _from_the_corner(matrix, *(floor(side / 2) + 0.5 for side in images.sides[::-1]))
+        if is_native:
+            return images.warp(warp, sampling, Fills((level,) if level else None), sides=size, size=size)
+        rows = images.evaluate(*matrix).numpy()
 
-    return Step(apply, Scale.USED, None if size is None else lambda: size)
+        def formula(canvas: Canvas) -> torch.Tensor:
+            m, (left, top) = canvas.columns(rows), canvas.middle()
+            x, y, depth = (m[i] * (canvas.x - left) + (m[i + 1] * (canvas.y - top) + m[i + 2]) for i in (0, 3, 6))
+            return canvas.show(x / depth + left, y / depth + top, sampling, level)
+
+        _tell_boxes(images, warp, size)
+        return paint(images, formula, size=size)
+
+    return Step(apply, Scale.USED, None if size is None else lambda: size, is_late=not is_native)
+
+
+def _from_the_corner(matrix: Sequence[Number], x: Number, y: Number) -> Warp:
+    """Takes a matrix whose places count from (x, y)."""
+    *rows, last = ([a, b, c - a * x - b * y] for a, b, c in (matrix[:3], matrix[3:6], matrix[6:]))
+    moved = [
+        own + shift * depth
+        for row, shift in zip(rows, (x, y), strict=True)
+        for own, depth in zip(row, last, strict=True)
+    ]
+    return Warp("project", [*moved, *last])
 
 
 @image_function
 def fish_eye(node: ImageNode, *, fill_value: float = 0.0) -> Step:
     """Swells the middle of the ellipse that fits the image, and fills the corners."""
-    fills = _fills(fill_value)
-    return Step(lambda images: images.warp(Warp("fisheye"), "nearest", fills))
+    level = _level(fill_value)
+
+    def formula(canvas: Canvas) -> torch.Tensor:
+        x, y = 2 * canvas.x / canvas.width - 1, 2 * canvas.y / canvas.height - 1
+        squares = x * x + y * y
+        # (r + 1 - sqrt(1 - r^2)) / (2 r), in a form that holds at r = 0 too.
+        scales = 0.5 + 0.5 * squares.sqrt() / (1 + (1 - squares).clamp(min=0).sqrt())
+        found = canvas.at((x * scales + 1) * canvas.width / 2, (y * scales + 1) * canvas.height / 2)
+        return torch.where(squares <= 1, found, level)
+
+    def apply(images: Pending) -> None:
+        _tell_boxes(images, Warp("fisheye"))
+        paint(images, formula)
+
+    return Step(apply, Scale.USED, is_late=True)
+
+
+@image_function
+def water(
+    node: ImageNode,
+    *,
+    amplitude_x: Param = 5.0,
+    amplitude_y: Param = 5.0,
+    frequency_x: Param = 0.5,
+    frequency_y: Param = 0.5,
+    phase_x: Param = 0.0,
+    phase_y: Param = 0.0,
+) -> Step:
+    """Shows at (x, y) the pixel nearest to (x + ax sin(fx y + px), y + ay cos(fy x + py)). Boxes stay in place."""
+    given = {name: value for name, value in locals().items() if name != "node"}
+    waves = [node.graph.streams.parameter(value, name) for name, value in given.items()]
+
+    def formula(canvas: Canvas) -> torch.Tensor:
+        x, y, (ax, ay, fx, fy, px, py) = canvas.x, canvas.y, canvas.drawn(*waves)
+        return canvas.show(x + ax * (fx * y + px).sin(), y + ay * (fy * x + py).cos(), "nearest")
+
+    return painted(formula)
+
+
+@image_function
+def remap(
+    node: ImageNode,
+    *,
+    dest_width: int = 0,
+    dest_height: int = 0,
+    row_remap: Sequence[float] = (),
+    col_remap: Sequence[float] = (),
+    interpolation_type: Interpolation = _LINEAR,
+) -> Step:
+    """Shows at each pixel the source's row and column that the tables have there.
+
+    Each table has the result's `max_shape`, row by row: once for all samples, or for each.
+    """
+    refuse_boxes(node, "remap")
+    size, allowed = _destination(dest_width, dest_height), (Interpolation.NEAREST_NEIGHBOR_INTERPOLATION, _LINEAR)
+    sampling = _SAMPLING[member(interpolation_type, "remap's interpolation_type", Interpolation, allowed)]
+    (height, width), given = size or node.sides, {"col_remap": col_remap, "row_remap": row_remap}
+    tables = [table(node, each, name, height * width).reshape(-1, 1, 1, height, width) for name, each in given.items()]
+
+    @functools.cache
+    def tables_on(device: torch.device) -> list[torch.Tensor]:
+        return [torch.from_numpy(each.astype(np.float32)).to(device) for each in tables]
+
+    def formula(canvas: Canvas) -> torch.Tensor:
+        rows, columns = canvas.y.shape[-2], canvas.x.shape[-1]
+        x, y = (canvas.own(each)[..., :rows, :columns] for each in tables_on(canvas.pixels.device))
+        return canvas.show(x, y, sampling)
+
+    sides = None if size is None else lambda: size
+    return Step(lambda images: paint(images, formula, size=size), Scale.USED, sides, is_late=True)
 
 
 @image_function
@@ -109,9 +230,11 @@ def _destination(width: int, height: int) -> Size | None:
     return size if all(size) else None
 
 
-def _sampling(interpolation: Interpolation) -> str:
-    return _SAMPLING[member(interpolation, "a warp's interpolation_type", Interpolation, _SAMPLING)]
+def _level(fill: float | None) -> float:
+    return arguments.number(fill or 0, "fill_value")
 
 
-def _fills(value: float | None) -> Fills:
-    return Fills((arguments.number(value, "fill_value"),)) if value else Fills()
+def _tell_boxes(images: Pending, warp: Warp, size: Size | None = None) -> None:
+    """Of a warp that is about to be painted."""
+    if images.follower is not None:
+        images._tell(warp.kind, 1, size or images.sides, warp.parameters)

@@ -9,11 +9,12 @@ from torch_rocal._plan.geometry import Flags, Size
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.random import Span
 from torch_rocal._plan.values import Number, at_most, compute, minimum, nearest, trunc, where
+from torch_rocal.compat._checks import without_effect
 from torch_rocal.compat._fn.sizes import Sizes
 from torch_rocal.compat._fn.steps import Apply, Param
 from torch_rocal.compat._graph import ImageNode
 from torch_rocal.compat._parameters import Argument, Uniform
-from torch_rocal.transforms._arguments import POSITIVE, integer, ordered_pair
+from torch_rocal.transforms._arguments import POSITIVE, integer, ordered_pair, positive_range
 
 DRIFT = (0.01, 0.99)
 _RATIOS = (3 / 4, 4 / 3)
@@ -52,6 +53,22 @@ def placed_crop(node: ImageNode, size: Size, x: Param, y: Param, prefix: str) ->
             cut(images, size, lambda axis, margin: nearest(margin * (down, across)[axis]()))
 
     return apply
+
+
+def pixel_crop(node: ImageNode, size: Size, position: dict[str, Param], usual: Param = None) -> Apply:
+    """`position` has the corner in whole pixels, y first. A window that would reach beyond an image moves into it."""
+    corner = [node.graph.streams.parameter(value, name, low=0) for name, value in position.items()]
+    shares = {each.name: (position[each.name], usual) for each in corner if 0 < each.handle.span[1] < 1}
+    without_effect("as in rocAL, this function's positions are whole pixels", **shares)
+    return lambda images: cut(images, size, lambda axis, margin: trunc(minimum(corner[axis](), margin)))
+
+
+def random_box(node: ImageNode, ranges: dict[str, Sequence[float]], tries: int) -> Apply:
+    """`ranges` has those of the area and of the aspect ratio."""
+    (area_name, area), (ratio_name, ratio) = ranges.items()
+    areas, ratios = positive_range(area, area_name, may_start_at_zero=True), positive_range(ratio, ratio_name)
+    stream = node.graph.streams.new()
+    return lambda images: images.crop(stream().crop_box(images.sides, areas, ratios, tries), None)
 
 
 def ranged(value: Any, name: str) -> Param:

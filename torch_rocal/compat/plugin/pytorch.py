@@ -7,7 +7,7 @@ import torch
 
 from torch_rocal._device import resolve_device
 from torch_rocal.compat import _iterator, types
-from torch_rocal.compat._checks import means_gpu, member, warn
+from torch_rocal.compat._checks import gpu_number, means_gpu, member, warn
 from torch_rocal.compat._enums import DataType, Layout
 from torch_rocal.compat._pipeline import Pipeline
 
@@ -24,11 +24,11 @@ class _Tensors(_iterator.Batches):
     def __init__(self, pipeline: Pipeline, device: str = "cpu", device_id: int = 0) -> None:
         super().__init__(pipeline)
         self.device, self.device_id = device, device_id
-        is_gpu, number = means_gpu(device), str(device).partition(":")[2]
-        if is_gpu and self.loader._graph.wants_gpu and self.loader._device.type == "cpu":
+        is_gpu = means_gpu(device)
+        if is_gpu and not self.loader._rocal_cpu and self.loader._device.type == "cpu":
             warn(f"device={device!r} has no effect: torch sees no GPU")
             is_gpu = False
-        self._device = resolve_device(f"cuda:{number or device_id}" if is_gpu else "cpu")
+        self._device = resolve_device(f"cuda:{gpu_number(device, device_id)}" if is_gpu else "cpu")
         self._pins = self.loader._output_memory_type is types.PINNED_MEMORY and torch.cuda.is_available()
 
     def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
