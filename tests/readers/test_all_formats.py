@@ -42,6 +42,7 @@ WRITERS = {
 TESTED_BY_THEMSELVES = {
     "Audio",
     "Coco",
+    "Yolo",
     "Segmentation",
     "Cifar10",
     "Numpy",

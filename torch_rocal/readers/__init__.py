@@ -15,6 +15,7 @@ from torch_rocal.readers._segmentation import Segmentation
 from torch_rocal.readers._tfrecord import TFRecord
 from torch_rocal.readers._video import Video
 from torch_rocal.readers._webdataset import WebDataset
+from torch_rocal.readers._yolo import Yolo
 
 __all__ = [
     "Audio",
@@ -33,4 +34,5 @@ __all__ = [
     "TFRecord",
     "Video",
     "WebDataset",
+    "Yolo",
 ]

@@ -80,10 +80,22 @@ class Coco(Stored):
         require("torchvision", "coco")
         if masks:
             pycocotools()
-        self._index = index = open_index(file, *options)
-        self._ids, self._names, texts = Texts(index["ids"]), Texts(index["names"]), Texts(index["categories"])
-        records = [json.loads(texts[number]) for number in range(len(texts))]
-        ids = [record["id"] for record in records]
+        self._index = open_index(file, *options)
+        records = [json.loads(text) for text in Texts(self._index["categories"])]
+        self._arrange(records, remap_labels, keep_crowds, keep_empty, group_by_aspect_ratio, flip_pairs)
+
+    def _arrange(
+        self,
+        records: list[dict[str, Any]],
+        remap_labels: bool,
+        keep_crowds: bool,
+        keep_empty: bool,
+        group_by_aspect_ratio: bool,
+        flip_pairs: FlipPairs | None,
+    ) -> None:
+        """Chooses the samples of the index. `records` are the categories', in the order of their ids."""
+        index, ids = self._index, [record["id"] for record in records]
+        self._ids, self._names = Texts(index["ids"]), Texts(index["names"])
         self.categories = dict(zip(range(1, len(ids) + 1) if remap_labels else ids, records, strict=True))
         self._labels = np.searchsorted(ids, index["labels"]) + 1 if remap_labels else index["labels"]
 
@@ -92,14 +104,14 @@ class Coco(Stored):
         self._starts = np.append(0, kept.cumsum())[np.append(0, index["counts"].cumsum())]
         self._images = np.flatnonzero((np.diff(self._starts) > 0) | bool(keep_empty))
         if not len(self._images):
-            raise ValueError(f"no image in {file} has objects, so keep_empty=False leaves nothing")
+            raise ValueError(f"no image in {self.annotations} has objects, so keep_empty=False leaves nothing")
         self._order_depends_on_step = bool(group_by_aspect_ratio)
         if group_by_aspect_ratio:  # For epochs that are not shuffled.
             self._are_tall = self._find_tall()
             self._images = self._images[self._are_tall[self._images].argsort(kind="stable")]
         names = [record.get("keypoints") or [] for record in records]
         self._point_count = max([int(np.diff(index["point_starts"]).max(initial=0)), *map(len, names)])
-        self._mirrors = find_mirrors(self.categories, self._point_count, flip_pairs) if keypoints else {}
+        self._mirrors = find_mirrors(self.categories, self._point_count, flip_pairs) if self._has_keypoints else {}
 
     def __repr__(self) -> str:
         return f"Coco({self.annotations!r}: {len(self)} images with {len(self._members)} objects)"

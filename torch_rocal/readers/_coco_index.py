@@ -60,7 +60,7 @@ def _make(file: str, masks: bool, keypoints: bool, scan: Scan) -> Arrays:
         raise ValueError(f'{file} has no "images"')
     ids = sorted(images, key=lambda each: (isinstance(each, str), each))
     sizes = [images[each][1:] for each in ids]
-    objects = _Objects(ids, sizes, categories, masks, keypoints)
+    objects = ObjectArrays(ids, sizes, categories, masks, keypoints)
     _visit(file, contents, "annotations", objects.add)
     scan.advance(len(ids))
     if keypoints and objects.owners and not objects.points:
@@ -166,7 +166,7 @@ def _checked_size(height: int, width: int) -> Size:
     return height, width
 
 
-class _Objects:
+class ObjectArrays:
     def __init__(
         self, ids: list[int | str], sizes: list[Size], categories: dict[int, Record], masks: bool, keypoints: bool
     ) -> None:

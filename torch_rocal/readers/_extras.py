@@ -7,7 +7,7 @@ from types import ModuleType
 # As in pyproject.toml. Advice names these, since no index has torch_rocal itself.
 REQUIREMENTS = {
     "audio": ["soundfile>=0.12", "av>=16"],
-    "coco": ["pycocotools>=2.0.7", "torchvision>=0.23"],
+    "coco": ["pycocotools>=2.0.7", "pyyaml", "torchvision>=0.23"],
     "lmdb": ["lmdb>=1.4"],
     "parquet": ["pyarrow>=16"],
     "video": ["av>=16"],

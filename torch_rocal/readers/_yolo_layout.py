@@ -1,0 +1,217 @@
+"""Where a YOLO dataset has its images, labels and names, as Ultralytics, Darknet and annotation tools save them."""
+
+import dataclasses
+import itertools
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from torch_rocal.readers._cache import Scan
+from torch_rocal.readers._extras import require
+from torch_rocal.readers._image_folder import EXTENSIONS, files_under
+from torch_rocal.readers._paths import absolute
+
+_SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
+_DESCRIPTIONS = ("data.yaml", "dataset.yaml", "data.yml", "obj.data")
+_NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels", *_DESCRIPTIONS[:3])
+_IMAGE_FOLDER = re.compile(r"(.*/)(?:images|JPEGImages)(/.*)", re.DOTALL)
+_PATHS_TRIED = 32
+
+
+@dataclasses.dataclass
+class Layout:
+    sources: list[str]  # Folders of images, and lists of them.
+    labels: str | None = None  # Their folder, if the user names it.
+    names: list[str] = dataclasses.field(default_factory=list)  # Of the classes, if those are known.
+    point_shape: tuple[int, int] | None = None
+    point_names: dict[int, list[str]] = dataclasses.field(default_factory=dict)  # By class.
+    flip_pairs: list[tuple[int, int]] | None = None
+
+    def images(self, scan: Scan) -> dict[str, list[str]]:
+        """For each, in order, the places where its label file may be."""
+        found: dict[str, list[str]] = {}
+        for source in self.sources:
+            is_folder = os.path.isdir(source)
+            paths = files_under(source, EXTENSIONS, scan) if is_folder else _listed(source, scan)
+            if not paths:
+                raise FileNotFoundError(f"{source} has no images")
+            if is_folder:
+                _check_one_split(source, paths)
+            top = os.path.join(source, "") if is_folder else shared_folder(paths)
+            found |= {path: self._label_places(path, top) for path in paths}
+        return dict(sorted(found.items()))
+
+    def _label_places(self, image: str, top: str) -> list[str]:
+        beside = os.path.splitext(image)[0] + ".txt"
+        if self.labels is not None:
+            return [os.path.join(self.labels, beside.removeprefix(top))]
+        parts = _IMAGE_FOLDER.fullmatch(beside)
+        return [f"{parts[1]}labels{parts[2]}", beside] if parts else [beside]
+
+
+def read_text(path: str) -> str:
+    with open(path, "rb") as file:
+        contents = file.read()
+    try:
+        return contents.decode(json.detect_encoding(contents))
+    except UnicodeDecodeError as error:
+        line = contents[: error.start].count(b"\n") + 1
+        raise ValueError(f"{path}, line {line}: not {error.encoding} text; save it as UTF-8") from None
+
+
+def shared_folder(paths: Sequence[str]) -> str:
+    """With a slash at its end."""
+    folders = zip(min(paths).split("/")[:-1], max(paths).split("/")[:-1], strict=False)
+    return "".join(f"{name}/" for name, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], folders))
+
+
+def describe(path: str, split: str | None, labels: str | None) -> Layout:
+    if not os.path.exists(path):
+        raise FileNotFoundError(f"{path} does not exist")
+    if labels is not None and not os.path.isdir(labels):
+        raise FileNotFoundError(f"the labels {labels} are not a folder")
+    if os.path.isdir(path):
+        path = _first_of([os.path.join(path, name) for name in _DESCRIPTIONS]) or path
+    if path.lower().endswith((".yaml", ".yml", ".data")) and os.path.isfile(path):
+        entries = _entries(path)
+        layout = _classes(path, entries)
+        layout.sources, layout.labels = _sources(path, entries, split), labels
+        return layout
+    source = path if split is None else _split_folder(path, split)
+    layout = _classes_near(source, labels)
+    layout.sources, layout.labels = [source], labels
+    return layout
+
+
+def checked_shape(shape: Any, name: str) -> tuple[int, int]:
+    sides = [str(each) for each in shape] if isinstance(shape, list | tuple) else []
+    if len(sides) != 2 or not sides[0].isdecimal() or not int(sides[0]) or sides[1] not in ("2", "3"):
+        raise ValueError(f"{name} must be the count of keypoints, and then 2 or 3, not {shape!r}")
+    return int(sides[0]), int(sides[1])
+
+
+def _entries(file: str) -> dict[str, Any]:
+    """Every value stays text, so that a class may be named "no" or "007"."""
+    text = read_text(file)
+    if file.lower().endswith(".data"):
+        return dict(re.findall(r"^\s*(\w+)\s*=[ \t]*(.*?)\s*$", text, re.MULTILINE))
+    yaml = require("yaml", "coco")
+    try:
+        entries = yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"{file} is not valid YAML: {error}") from None
+    if not isinstance(entries, dict):
+        raise ValueError(f'{file} must have keys such as "train" and "names"')
+    return {key: value for key, value in entries.items() if value not in ("", "null", "~")}
+
+
+def _spellings(split: str) -> Sequence[str]:
+    return [split, *next((names for names in _SPLITS.values() if split in names), ())]
+
+
+def _sources(file: str, entries: dict[str, Any], split: str | None) -> list[str]:
+    present = [key for key in entries if _SPLIT.fullmatch(key.lower()) and entries[key]]
+    keys = present if split is None else [key for key in entries if key.lower() in _spellings(split.lower())]
+    if len(keys) != 1:
+        raise ValueError(f"{file} has the splits {present}; choose one with split=" + f", not {split!r}" * bool(split))
+    given, root = entries[keys[0]], str(entries.get("path", "")).replace("\\", "/")
+    folder, *others = _bases(file)
+    bases = [os.path.join(base, root) for base in (folder, *others)] * bool(root)
+    bases += [folder, *[os.path.join(folder, os.path.basename(root.rstrip("/")))] * bool(root), *others]
+    return [_found([str(each)], bases, file)[0] for each in (given if isinstance(given, list) else [given])]
+
+
+def _split_folder(folder: str, split: str) -> str:
+    forms = ("images/{}", "{}/images", "{}", "{}.txt")
+    if found := _first_of([os.path.join(folder, form.format(name)) for form in forms for name in _spellings(split)]):
+        return found
+    raise FileNotFoundError(f"{folder} has no split {split!r}, as {', '.join(form.format(split) for form in forms)}")
+
+
+def _check_one_split(folder: str, images: list[str]) -> None:
+    inner = {os.path.dirname(image) for image in images}
+    splits = {word for each in inner for word in _SPLIT.findall(each.removeprefix(folder.rstrip("/")).lower())}
+    if len(splits) > 1:
+        raise ValueError(f"{folder} has the splits {sorted(splits)}; choose one with split=")
+
+
+def _classes(file: str, entries: dict[str, Any]) -> Layout:
+    """All that a YAML or a .data file says of them."""
+    names, count = entries.get("names") or [], str(entries.get("nc", entries.get("classes", "")))
+    if isinstance(names, str):
+        names = _lines(_found([names], _bases(file), file)[0])
+    elif isinstance(names, dict):
+        if names.keys() != set(map(str, range(len(names)))):
+            raise ValueError(f'{file}: the keys of "names" must count from 0 to {len(names) - 1}')
+        names = [names[str(number)] for number in range(len(names))]
+    if count and (not count.isdecimal() or len(names) not in (0, int(count))):
+        raise ValueError(f"{file} counts {count} classes, but names {len(names)}")
+    layout = Layout([], names=list(map(str, names or range(int(count or 0)))))
+    if "kpt_shape" in entries:
+        layout.point_shape = checked_shape(entries["kpt_shape"], f'{file}: "kpt_shape"')
+        places, order = list(map(str, range(layout.point_shape[0]))), entries.get("flip_idx")
+        if order and (sorted(map(str, order)) != sorted(places) or [order[int(each)] for each in order] != places):
+            raise ValueError(f'{file}: "flip_idx" must exchange pairs among the keypoints 0 to {places[-1]}')
+        layout.flip_pairs = (
+            [(place, int(twin)) for place, twin in enumerate(order) if place < int(twin)] if order else None
+        )
+        given = entries.get("kpt_names")
+        for key, points in given.items() if isinstance(given, dict) else ():
+            if not key.isdecimal() or not isinstance(points, list) or len(points) != len(places):
+                raise ValueError(f'{file}: "kpt_names" must have {len(places)} names for each number of a class')
+            layout.point_names[int(key)] = points
+    return layout
+
+
+def _classes_near(source: str, labels: str | None) -> Layout:
+    """Annotation tools put the names among the label files, or up to two folders above the images."""
+    folder = source.rstrip("/") if os.path.isdir(source) else os.path.dirname(source)
+    inner = labels or os.path.dirname(Layout([])._label_places(f"{folder}/image", "")[0])
+    above = [folder, os.path.dirname(folder), os.path.dirname(os.path.dirname(folder))]
+    file = _first_of([os.path.join(each, name) for each in (inner, f"{folder}/labels", *above) for name in _NAME_FILES])
+    if file is not None and file.endswith(_DESCRIPTIONS):
+        return _classes(file, _entries(file))
+    return Layout([], names=_lines(file) if file else [])
+
+
+def _listed(file: str, scan: Scan) -> list[str]:
+    scan.watch(file)
+    paths = [line for line in _lines(file) if line and not line.startswith("#")]
+    return paths and _found(paths, _bases(file), file)
+
+
+def _lines(file: str) -> list[str]:
+    return [line.strip() for line in read_text(file).rstrip().splitlines()]
+
+
+def _bases(file: str) -> list[str]:
+    """What the paths in a file may count from. Darknet's do from the folder that it runs in."""
+    folder = os.path.dirname(file)
+    return [folder, os.path.dirname(folder), absolute("")]
+
+
+def _found(paths: list[str], bases: list[str], file: str) -> list[str]:
+    """Reads all paths in the one way that finds the most, since a dataset has often moved since they were written.
+
+    That may leave out their first folders, but never the only ones that name a split.
+    """
+    parts = [path.replace("\\", "/").removeprefix("./").split("/") for path in paths]
+
+    def read(own: list[str], skipped: int, base: str) -> str:
+        has_split = [any(_SPLIT.search(name.lower()) for name in each) for each in (own[:skipped], own[skipped:])]
+        keeps_all = skipped >= len(own) or has_split == [True, False] or (not own[0] and os.path.exists("/".join(own)))
+        return os.path.join(base, "/".join(own if keeps_all else own[skipped:]))
+
+    tried = parts[:: -(-len(parts) // _PATHS_TRIED)]
+    ways = [(skipped, base) for base in bases for skipped in range(max(map(len, tried)))]
+    counts = [sum(os.path.exists(read(own, *way)) for own in tried) for way in ways]
+    if not max(counts):
+        raise FileNotFoundError(f"{file} names {paths[0]}, which is neither there nor near that file")
+    return [read(own, *ways[counts.index(max(counts))]) for own in parts]
+
+
+def _first_of(paths: list[str]) -> str | None:
+    return next(filter(os.path.exists, paths), None)
