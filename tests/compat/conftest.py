@@ -1,8 +1,11 @@
 import json
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import soundfile
+import torch
 from pictures import jpeg, pillow_image, write_folder
 from videos import decode_all, write_video
 
@@ -70,3 +73,23 @@ def videos(tmp_path_factory):
     folder = tmp_path_factory.mktemp("videos")
     paths = [write_video(folder / "12" / "a.mp4", 9, (32, 48)), write_video(folder / "3" / "b.mp4", 6, (40, 32))]
     return folder, [decode_all(path)[0].permute(0, 2, 3, 1).numpy().astype(float) for path in paths]
+
+
+class Consumed(torch.Tensor):
+    """What the stand-in for TensorFlow makes."""
+
+
+@pytest.fixture
+def tensorflow(monkeypatch):
+    """Stands in for it, with a consumer of DLPack that is as strict. Gives the type of its tensors."""
+
+    def from_dlpack(capsule):
+        assert '"dltensor"' in repr(capsule)
+        tensor = torch.from_dlpack(capsule)
+        assert tensor.is_contiguous() and tensor.data_ptr() % 64 == 0
+        return tensor.as_subclass(Consumed)
+
+    experimental = SimpleNamespace(dlpack=SimpleNamespace(from_dlpack=from_dlpack))
+    config = SimpleNamespace(get_visible_devices=lambda kind: [])
+    monkeypatch.setitem(sys.modules, "tensorflow", SimpleNamespace(experimental=experimental, config=config))
+    return Consumed

@@ -198,7 +198,7 @@ def test_a_batch_that_is_painted_in_parts_is_the_same(root, monkeypatch):
         return fn.magnitude(noisy, images), fn.spatter(images), fn.threshold(images, min=colors, max=colors + 140)
 
     whole = list(map(samples, build(define).run()))
-    monkeypatch.setattr(canvas, "_PIXELS_AT_ONCE", 1)
+    monkeypatch.setattr(canvas, "_ON_THE_CPU", 1)
     for output, wanted, levels in zip(build(define).run(), whole, (2, 0, 0), strict=True):
         assert_near(samples(output), wanted, levels)  # A bilinear filter may round a half the other way.
         assert np.mean([(a != b).mean() for a, b in zip(samples(output), wanted, strict=True)]) < 1e-3

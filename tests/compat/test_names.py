@@ -22,7 +22,7 @@ gaussian_noise grid_mask jpeg_compression_distortion log lut magnitude median_fi
 python_function random_resized_crop remap ricap shot_noise solarize spatter tensor_max tensor_mean tensor_min
 tensor_stddev tensor_sum threshold warp_perspective water
 """
-READERS = "caffe caffe2 cifar10 coco file mxnet numpy sequence_reader tfrecord video video_resize webdataset"
+READERS = "caffe caffe2 cifar10 coco coco_yolo file mxnet numpy sequence_reader tfrecord video video_resize webdataset"
 DECODERS = "audio image image_random_crop image_raw image_slice"
 CONSTANTS = """
 OK CONTEXT_INVALID RUNTIME_ERROR UPDATE_PARAMETER_FAILED INVALID_PARAMETER_TYPE CPU GPU UINT8 INT16 FLOAT FLOAT16
@@ -46,6 +46,7 @@ MODULES = {
     "pipeline": "Pipeline pipeline_def",
     "plugin.pytorch": f"{ITERATORS} ROCALAudioIterator",
     "plugin.generic": ITERATORS,
+    "plugin.jax": "ROCALJaxIterator ROCALPeekableIterator",
     "plugin.tf": "ROCALGenericImageIterator ROCALGenericIteratorDetection ROCALIterator ROCAL_iterator",
 }
 
@@ -60,7 +61,7 @@ def test_a_module_has_rocals_names(name):
 def test_each_function_reader_and_decoder_is_used_by_some_other_test():
     text = "".join(path.read_text() for path in Path(__file__).parent.glob("*.py") if path != Path(__file__))
     groups = {"": FUNCTIONS.split(), "readers.": READERS.split(), "decoders.": DECODERS.split()}
-    assert list(map(len, groups.values())) == [88, 12, 5]
+    assert list(map(len, groups.values())) == [88, 13, 5]
     assert not [
         name for prefix, names in groups.items() for name in names if not re.search(rf"fn\.{prefix}{name}\b", text)
     ]

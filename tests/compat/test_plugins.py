@@ -1,6 +1,9 @@
-"""The iterators for PyTorch, NumPy and TensorFlow."""
+"""The iterators for PyTorch, NumPy, TensorFlow and JAX."""
 
+import os
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,15 +51,26 @@ def test_batches_are_on_the_iterators_device_and_never_overwritten(root, photos,
         (tf.ROCALIterator, np.int32),
     ],
 )
-def test_each_iterator_gives_its_kind_of_batch_epoch_after_epoch(kind, label_type, root, photos):
+def test_each_iterator_gives_its_kind_of_batch_epoch_after_epoch(kind, label_type, root, photos, tensorflow):
     iterator = kind(corners(root))
-    assert [len(list(iterator)), len(list(iterator)), len(iterator)] == [2, 2, 2]
+    is_tensorflows = issubclass(kind, tf.ROCALGenericIteratorDetection)
+    assert [len(list(iterator)), len(list(iterator)), len(iterator)] == [2, 2, 6 if is_tensorflows else 2]
     batch = iterator.next()
     [images] = batch if label_type is None else batch[0]
-    assert isinstance(images, torch.Tensor if kind.__module__.endswith("pytorch") else np.ndarray)
+    usual = torch.Tensor if kind.__module__.endswith("pytorch") else np.ndarray
+    assert type(images) is (tensorflow if is_tensorflows else usual)
     assert_near(images, [photo[:5, :6] for photo in photos[:3]])
     assert label_type is None or (batch[1].dtype, batch[1].tolist()) == (label_type, [0, 1, 2])
-    assert "tensorflow" not in sys.modules
+
+
+def test_jax_gets_its_arrays_on_one_device_or_dealt_to_several(root):
+    here, flags = (
+        Path(__file__).parent,
+        {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"},
+    )
+    environment = os.environ | flags | {"PYTHONPATH": os.pathsep.join(map(str, here.parents[:2]))}
+    done = subprocess.run([sys.executable, here / "with_jax.py", root], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(
@@ -95,7 +109,7 @@ def test_dynamic_shape_leaves_out_the_padding_that_no_sample_needs(root):
     assert [images.shape for [images], _ in iterator] == [(2, 48, 52, 3), (2, 40, 61, 3)]
 
 
-def test_one_hot_counts_from_1_and_puts_0_last(root):
+def test_one_hot_counts_from_1_and_puts_0_last(root, tensorflow):
     for kind in (pytorch.ROCALClassificationIterator, generic.ROCALClassificationIterator, tf.ROCALIterator):
         assert next(kind(corners(root, classes=5)))[1].tolist() == [np.eye(5)[[4, 0, 1]].tolist()]
     pipe, array = corners(root, classes=2), np.zeros((3, 2), np.int32)
@@ -126,4 +140,10 @@ def test_a_conversion_that_nothing_does_warns(root):
     with pytest.warns(UserWarning, match=r"tensor_dtype=types.FLOAT16 has no effect"):
         pytorch.ROCALGenericIterator(pipe, tensor_dtype=types.FLOAT16)
     with pytest.warns(UserWarning, match="arrays are on the host"):
-        tf.ROCALIterator(pipe, device="gpu")
+        generic.ROCALGenericIterator(pipe, device="gpu")
+
+
+def test_tensorflow_without_a_gpu_gets_its_batches_on_the_host(root, device, tensorflow):
+    with pytest.warns(UserWarning, match="sees no GPU, so the batches are on the host"):
+        [images], _ = next(tf.ROCALIterator(corners(root, 2, None, device), device="gpu"))
+    assert (type(images), images.device.type) == (tensorflow, "cpu")

@@ -132,7 +132,7 @@ def boxes_as_tfrecord(folder, file):
 
 
 @pytest.mark.parametrize("read", [boxes_as_caffe, boxes_as_caffe2, boxes_as_tfrecord])
-def test_the_formats_with_boxes(read, tmp_path, files):
+def test_the_formats_with_boxes(read, tmp_path, files, tensorflow):
     pipe = build(lambda: fn.resize(fn.decoders.image(read(tmp_path, files[2])), resize_width=8, resize_height=8), 2)
     if read is boxes_as_tfrecord:
         _, boxes, labels, counts = next(tf.ROCALIterator(pipe))

@@ -52,7 +52,7 @@ def means_gpu(device: object) -> bool:
 
 def gpu_number(device: object, usual: int) -> int:
     """That which `device` names, as 1 and "cuda:1" do."""
-    return int(number) if (number := str(device).rpartition(":")[2]).isdecimal() else usual
+    return int(digits) if (digits := str(device).rpartition(":")[2]).isdecimal() else usual
 
 
 def finite(given: Any, name: str, low: float = -math.inf, high: float = math.inf) -> NDArray[np.float64]:

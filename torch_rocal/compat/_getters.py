@@ -1,21 +1,26 @@
 """What a pipeline tells of its latest batch, beside the outputs."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torch_rocal.compat._checks import member
-from torch_rocal.compat._enums import MemoryType
+from torch_rocal._keys import derive_key
+from torch_rocal.compat._checks import member, warn, without_effect
+from torch_rocal.compat._enums import BoxFormat, MemoryType
 from torch_rocal.compat._graph import Anchors, Graph, ImageNode
+from torch_rocal.compat._masks import LabelMap, draw_object
 from torch_rocal.compat._memory import copy_to, fill
 from torch_rocal.compat._objects import Objects, Polygons
 from torch_rocal.compat._output import Output
+from torch_rocal.compat._parameters import Stream
 from torch_rocal.compat._plan import Batch
 from torch_rocal.compat._running import Running
 from torch_rocal.compat._source import Store
+from torch_rocal.transforms._arguments import integer, number
 
 
 class Getters:
@@ -99,9 +104,42 @@ class Getters:
         fill(array_count, 2 * polygons.lengths, "the lengths of polygons")
         self.get_mask_count(array)
         by_object: list[list[list[float]]] = [[] for _ in objects.boxes]
-        for number, points in zip(polygons.objects, np.split(polygons.points, polygons.lengths.cumsum()), strict=False):
-            by_object[number].append(points.reshape(-1).tolist())
-        return [[by_object[number] for number in own] for own in objects.by_sample(np.arange(len(by_object)))]
+        for place, points in zip(polygons.objects, np.split(polygons.points, polygons.lengths.cumsum()), strict=False):
+            by_object[place].append(points.reshape(-1).tolist())
+        return [[by_object[place] for place in own] for own in objects.by_sample(np.arange(len(by_object)))]
+
+    def get_select_mask(self, mask_ids: Sequence[int]) -> list[dict[int, list[list[float]]]]:
+        """For each sample, the polygons of its objects of those numbers. A number that it lacks is left out."""
+        wanted, count = [integer(each, "each of mask_ids", 0) for each in mask_ids], len(self._polygons().lengths)
+        found = self.get_mask_coordinates(np.empty(count, np.int32), np.empty(self.get_bounding_box_count(), np.int32))
+        return [{place: own[place] for place in wanted if place < len(own)} for own in found]
+
+    def get_pixelwise_labels(self) -> list[LabelMap]:
+        """For each image as it is stored, the label at each pixel, or 0."""
+        return [each.copy() for each in self._label_maps()]
+
+    def get_random_mask_pixel(self) -> list[tuple[int, int]]:
+        """A row and a column in each of `get_pixelwise_labels`, by the rule that `readers.coco` was given."""
+        maps, rule = self._label_maps(), self._store().pixel_rule
+        assert rule is not None
+        return [rule.draw(labels, *shares) for labels, shares in zip(maps, self._draws("pixel", 1), strict=True)]
+
+    def get_random_object_bbox(
+        self, format: BoxFormat, k_largest: int = -1, foreground_prob: float = 1.0, cache_objects: bool = False
+    ) -> list[NDArray[np.int32]]:
+        """In each of `get_pixelwise_labels`, draws a label, and then one of its regions or of its `k_largest` boxes.
+
+        A box is its top, left, bottom and right, or for `OUT_ANCHORSHAPE` ends in its height and width. It is the whole
+        image if that has no label, or with the probability `1 - foreground_prob`.
+        """
+        without_effect("regions are found anew each time", cache_objects=(cache_objects, False))
+        largest, chance = integer(k_largest, "k_largest"), number(foreground_prob, "foreground_prob", 0, 1)
+        has_sides, boxes = member(format, "format", BoxFormat) is BoxFormat.OUT_ANCHORSHAPE, []
+        for labels, (share, *shares) in zip(self._label_maps(), self._draws("object", 3), strict=True):
+            box = draw_object(labels, largest, *shares) if share < chance else None
+            boxes.append(np.array([0, 0, *labels.shape] if box is None else box, np.int32))
+            boxes[-1][2:] -= boxes[-1][:2] * has_sides
+        return boxes
 
     def get_matched_indices(self) -> NDArray[np.int32]:
         """Flat, with an index for each anchor of each sample."""
@@ -160,6 +198,18 @@ class Getters:
         if (polygons := self._objects().polygons) is None:
             raise RuntimeError("there are no polygons; pass masks=True to readers.coco")
         return polygons
+
+    def _label_maps(self) -> list[LabelMap]:
+        if self._store().pixel_rule is None:
+            raise RuntimeError("there are no pixelwise labels; pass pixelwise_masks=True to readers.coco")
+        if self._objects().have_moved:
+            warn("as in rocAL, pixelwise labels are those of the stored images: no step moves them")
+        batch = self._batch()
+        batch.label_maps = batch.label_maps or self._store().label_maps(batch.indices)
+        return batch.label_maps
+
+    def _draws(self, purpose: str, count: int) -> list[list[float]]:
+        return Stream(0, derive_key(f"rocAL mask {purpose}")).now(self._batch().keys).uniform(count).tolist()
 
     def _encoded(self) -> tuple[torch.Tensor, torch.Tensor]:
         encoder, *targets = self._for_anchors(self._graph.encoder, "box_encoder")

@@ -1,7 +1,7 @@
 """What the plugins' iterators share."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from torch_rocal.compat._checks import means_gpu, some_floats, warn, without_effect
-from torch_rocal.compat._enums import DataType, LastBatch, Layout, Status
+from torch_rocal.compat._checks import gpu_number, means_gpu, some_floats, warn, without_effect
+from torch_rocal.compat._enums import DataType, LastBatch, Layout, MemoryType, Status
 from torch_rocal.compat._pipeline import Pipeline
 from torch_rocal.transforms._arguments import integer
 
 PICTURES = "OUTPUT_IMAGES_PYTHON"
+_ALIGNMENT = 64
 _NO_CONVERSION = "as in rocAL, an iterator converts nothing; use fn.crop_mirror_normalize"
 
 
@@ -96,6 +97,24 @@ class Batches(Iterator[Any]):
             tensor_layout=(tensor_layout, tensor_layout if tensor_layout is Layout.NCHW else node.layout),
             tensor_dtype=(tensor_dtype, tensor_dtype if tensor_dtype.value in (torch.float32, node.dtype) else None),
         )
+
+    def _place_for(self, library: str, device: object, device_id: int, sees_gpu: Callable[[], bool]) -> torch.device:
+        """Where another library is to find the outputs. With no `device`, that is in the `output_memory_type`."""
+        pipeline = self.loader
+        is_usual = pipeline._device.type == "cuda" and pipeline._output_memory_type is MemoryType.DEVICE_MEMORY
+        if not (is_usual if device is None else means_gpu(device)):
+            return torch.device("cpu")
+        if not torch.cuda.is_available() or not sees_gpu():
+            warn(f"{library if torch.cuda.is_available() else 'torch'} sees no GPU, so the batches are on the host")
+            return torch.device("cpu")
+        return pipeline._device if device is None else torch.device("cuda", gpu_number(device, device_id))
+
+    def _for_dlpack(self, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+        """Complete on any stream, and aligned as XLA and Eigen need it."""
+        tensor = tensor.to(device, copy=bool(tensor.data_ptr() % _ALIGNMENT))
+        if tensor.is_cuda:
+            torch.cuda.current_stream(tensor.device).synchronize()
+        return tensor
 
     def _host_labels(self, count: int) -> NDArray[Any]:
         """One-hot ones are (1, count, classes), as in rocAL."""

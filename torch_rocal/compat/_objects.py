@@ -32,6 +32,7 @@ class Objects:
     owners: Integers  # The sample of each, in rising order.
     sides: Integers  # Each image's width and height.
     polygons: Polygons | None = None
+    have_moved: bool = False
 
     @property
     def counts(self) -> Integers:
@@ -49,6 +50,7 @@ class Objects:
         self.polygons = self.polygons and self.polygons.select(kept)
 
     def __call__(self, move: Move) -> None:
+        self.have_moved |= bool(move.chosen.any())
         if move.kind == "flip":
             flipped = move.chosen[:, None] & (move.parameters == [0, 1])
             return self._move(1 - 2 * flipped, self.sides * flipped)

@@ -1,16 +1,19 @@
 """The pipeline that a script records, builds and runs."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 
 from torch_rocal._device import resolve_device
+from torch_rocal.compat import _checkpoints
 from torch_rocal.compat._checks import member, some_floats, warn, without_effect
 from torch_rocal.compat._enums import DataType, LastBatch, Layout, MemoryType, Status
 from torch_rocal.compat._getters import Getters
 from torch_rocal.compat._graph import CHANNELS_LAST, IMAGE_LAYOUTS, Graph, Node, Placeholder
 from torch_rocal.compat._memory import copy_to
+from torch_rocal.compat._opening import PathLike
 from torch_rocal.compat._output import Output
 from torch_rocal.compat._parameters import Handle, Variable
 from torch_rocal.compat._plan import Plan
@@ -38,6 +41,7 @@ class Pipeline(Getters):
         output_memory_type: Where DLPack finds the outputs. By default that is where the pipeline runs.
         tensor_layout, reverse_channels, mean, std, tensor_dtype: Kept for a script to pass to `copyToExternalTensor`.
             As in rocAL, they change no output.
+        enable_checkpointing: Allows `checkpoint` and `restore_checkpoint`.
 
     The other arguments tune rocAL's engine, and warn.
     """
@@ -61,6 +65,8 @@ class Pipeline(Getters):
         std: Sequence[float] | None = None,
         tensor_dtype: DataType = DataType.FLOAT,
         output_memory_type: MemoryType | None = None,
+        *,
+        enable_checkpointing: bool = False,
     ) -> None:
         # Scripts read rocAL's private attributes, so these have its names.
         self._batch_size = integer(batch_size, "batch_size", 1)
@@ -79,6 +85,7 @@ class Pipeline(Getters):
         usual = MemoryType.HOST_MEMORY if rocal_cpu else MemoryType.DEVICE_MEMORY
         self._output_memory_type = member(output_memory_type or usual, "output_memory_type", MemoryType)
         self._name: str | None = None
+        self._enable_checkpointing = enable_checkpointing
         without_effect(
             "the loader chooses its threads and its depth by itself; TORCH_ROCAL_THREADS overrides the former",
             num_threads=(max(num_threads, 0), 0),
@@ -181,6 +188,22 @@ class Pipeline(Getters):
             self._running.batch = None
             self._show(None)
         return Status.OK
+
+    def checkpoint(self, filename: PathLike | None = None) -> bytes:
+        """Where the pipeline stands, counting only the batches that it has given. It is also written to any file."""
+        contents = _checkpoints.save(self._checkpointed())
+        if filename is not None:
+            Path(filename).write_bytes(contents)
+        return contents
+
+    def restore_checkpoint(self, serialized_ckpt: bytes | None = None, filename: PathLike | None = None) -> None:
+        """Goes on from there, with the checkpoint's seed. One that is refused changes nothing."""
+        if (serialized_ckpt is None) == (filename is None):
+            raise ValueError("give either serialized_ckpt or filename")
+        contents = serialized_ckpt or b"" if filename is None else Path(filename).read_bytes()
+        restored = _checkpoints.restore(contents, self._checkpointed(), self._device)
+        self.rocal_release()
+        self._running, self._seed = restored, restored.seed
 
     def timing_info(self) -> TimingInfo:
         def total(*stages: str) -> float:
@@ -286,6 +309,11 @@ class Pipeline(Getters):
     @property
     def _last_batch_policy(self) -> LastBatch:
         return self._built().plan.source.sharding.last_batch_policy
+
+    def _checkpointed(self) -> Running:
+        if not self._enable_checkpointing:
+            raise RuntimeError("checkpoints need a Pipeline with enable_checkpointing=True")
+        return self._built()
 
     def _show(self, values: Sequence[Any] | None) -> None:
         for place, output in enumerate(self._outputs):

@@ -20,6 +20,7 @@ from torch_rocal._plan.running import sizes_of
 from torch_rocal.compat._enums import Layout
 from torch_rocal.compat._fn.canvas import with_sizes
 from torch_rocal.compat._graph import CHANNELS_LAST, ArrayNode, Context, ImageNode, Node, Padded, Scale, run_steps
+from torch_rocal.compat._masks import LabelMap
 from torch_rocal.compat._objects import Objects
 from torch_rocal.compat._order import Indices
 from torch_rocal.compat._source import Source
@@ -114,7 +115,8 @@ class Batch:
         self, plan: Plan, columns: dict[Source, Any], labels: torch.Tensor, indices: Indices, keys: torch.Tensor
     ) -> None:
         """`labels` are on the device. They and `indices` are the first source's."""
-        self.labels, self.indices = labels, indices
+        self.labels, self.indices, self.keys = labels, indices, keys
+        self.label_maps: list[LabelMap] | None = None  # Once a getter has asked for them.
         self._plan, self._columns = plan, columns
         self._images: dict[Node, Images] = {}
         self._values: dict[Node, Padded] = {}
@@ -148,7 +150,7 @@ class Batch:
             pending = Pending(
                 images,
                 torch.channels_last if node.layout is Layout.NHWC else torch.contiguous_format,
-                self._context.keys.unsqueeze(1),
+                self.keys.unsqueeze(1),
             )
             if objects:
                 pending.follower = self._objects[node] = dataclasses.replace(objects)

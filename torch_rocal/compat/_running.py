@@ -14,13 +14,13 @@ from torch_rocal.compat._plan import Batch, Chains, Plan
 
 class Running:
     def __init__(self, plan: Plan, batch_size: int, seed: int, device: torch.device) -> None:
-        self.plan, self.batch_size = plan, batch_size
+        self.plan, self.batch_size, self.seed = plan, batch_size, seed
         self.batch: Batch | None = None
+        self.epoch = 0
         self.step = 0  # How many batches of this epoch have been asked for.
         self.late_seconds = 0.0
         self.loaders: list[DataLoader] = []
         self._orders: list[Order] = []
-        self._epoch_number = 0
         self._epochs: list[Epoch] = []
         if len(plan.views) > 1 and any(source.store.has_boxes for source in plan.views):
             raise ValueError("a pipeline with boxes can have only one decoder; give its images to several steps")
@@ -75,13 +75,14 @@ class Running:
 
     def reset(self) -> None:
         """Goes on to the next epoch, unless this one has not begun."""
-        if not self.step:
-            return
-        self._epoch_number += 1
-        self.step, self._epochs = 0, []
+        if self.step:
+            self.start_epoch(self.epoch + 1)
+
+    def start_epoch(self, epoch: int) -> None:
+        self.epoch, self.step, self._epochs = epoch, 0, []
         for loader in self.loaders:
             loader.close()
-            loader.set_epoch(self._epoch_number)
+            loader.set_epoch(epoch)
 
     def _next_of_each(self) -> list[list[torch.Tensor]]:
         """If one raises, the others still take their step."""

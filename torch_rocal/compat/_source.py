@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._lazy.encoded import EncodedImage
+from torch_rocal.compat._masks import LabelMap, PixelRule
 from torch_rocal.compat._objects import Objects
 from torch_rocal.compat._order import Indices, Sharding
 from torch_rocal.readers._base import Stored
@@ -23,6 +24,7 @@ class Store(Stored):
     has_boxes = False
     groups: NDArray[np.bool_] | None = None  # Two kinds of samples that are not to share a batch.
     box_format = (True, False)  # Whether getters give corners, and shares of the image's sides.
+    pixel_rule: PixelRule | None = None  # If it has `label_maps`.
 
     def __init__(self, reader: Any, numbers: Indices | None = None) -> None:
         """With `numbers` it has just those of the reader's samples."""
@@ -69,6 +71,10 @@ class Store(Stored):
 
     def objects(self, indices: Indices, sides: NDArray[np.int64]) -> Objects:
         """`sides` are the decoded images'."""
+        raise NotImplementedError
+
+    def label_maps(self, indices: Indices) -> list[LabelMap]:
+        """Each pixel's label, or 0. Where objects overlap, the greater label shows."""
         raise NotImplementedError
 
     def parts(self, indices: Indices) -> list[list[bytes]]:

@@ -10,20 +10,23 @@ import torch
 from torch_rocal import readers as native
 from torch_rocal.compat import _stores as stores
 from torch_rocal.compat import types
-from torch_rocal.compat._checks import member
+from torch_rocal.compat._annotations import CocoAnnotations, YoloAnnotations
+from torch_rocal.compat._checks import member, without_effect
 from torch_rocal.compat._clip_readers import sequence_reader, video, video_resize
-from torch_rocal.compat._coco import Annotations
 from torch_rocal.compat._enums import Color, LastBatch, Layout, MissingComponent
 from torch_rocal.compat._graph import ArrayNode, Context, ImageNode, Padded, Placeholder, current_graph
+from torch_rocal.compat._masks import PixelRule
 from torch_rocal.compat._opening import Catalog, PathLike, file_catalog, image_source
 from torch_rocal.compat._order import Sharding
 from torch_rocal.compat._source import Source, Store
+from torch_rocal.transforms._arguments import integer
 
 __all__ = [
     "caffe",
     "caffe2",
     "cifar10",
     "coco",
+    "coco_yolo",
     "file",
     "mxnet",
     "numpy",
@@ -61,21 +64,37 @@ def coco(
     aspect_ratio_grouping: bool = False,
     stick_to_shard: bool = False,
     pad_last_batch: bool = False,
+    *,
+    polygon_masks: bool = False,
+    is_foreground: bool = False,
+    value: int = 0,
+    is_threshold: bool = True,
 ) -> tuple[Catalog, Placeholder, Placeholder]:
-    """COCO's boxes, and with `masks` its polygons, for the images that have any.
+    """COCO's boxes, and with `masks` or `polygon_masks` its polygons, for the images that have any.
 
     The getters give boxes as corners, or without `ltrb` as a corner and sides; in pixels, or with `ratio` as shares of
     the image's sides. Categories count from 1 in the file's order, unless `avoid_class_remapping`.
+
+    `pixelwise_masks` is for `Pipeline.get_pixelwise_labels`. With `is_foreground`, `get_random_mask_pixel` draws among
+    the labels above `value`, or without `is_threshold` among those that equal it.
     """
-    if pixelwise_masks:
-        raise ValueError("rocAL has no getter for pixelwise_masks; torch_rocal.readers.Coco(masks=True) gives those")
+    has_polygons, rule = bool(masks or polygon_masks), PixelRule(is_foreground, integer(value, "value"), is_threshold)
+    if has_polygons and pixelwise_masks:
+        raise ValueError("choose either polygons or pixelwise_masks")
+    if not pixelwise_masks:
+        without_effect("it needs pixelwise_masks", is_foreground=(is_foreground, False))
+    if not is_foreground:
+        without_effect("it needs is_foreground", value=(value, 0), is_threshold=(is_threshold, True))
 
     def open(root: str) -> Store:
         file, remaps = catalog.options["annotations_file"], not avoid_class_remapping
         if not os.path.isfile(file):
             raise FileNotFoundError(f"annotations_file, {file!r}, is not a file")
-        store = Annotations(root, file, masks=bool(masks), remaps=remaps, grouped=aspect_ratio_grouping)
+        pixel_rule = rule if pixelwise_masks else None
+        store = CocoAnnotations(root, file, polygons=has_polygons, pixel_rule=pixel_rule, remaps=remaps)
         store.box_format = ltrb, ratio
+        if aspect_ratio_grouping:
+            store.group_by_aspect_ratio()
         return store
 
     catalog = _name("COCOReader", "", open, stick_to_shard, pad_last_batch)
@@ -84,6 +103,28 @@ def coco(
         if is_announced:
             current_graph().loose_ends[f"fn.{function}"] = f"is_{function}"
     return catalog, Placeholder(), Placeholder()
+
+
+def coco_yolo(
+    *,
+    labels_path: PathLike,
+    images_path: PathLike = "",
+    ltrb: bool = True,
+    masks: bool = False,
+    ratio: bool = False,
+    avoid_class_remapping: bool = False,
+) -> tuple[Catalog, Placeholder, Placeholder]:
+    """A folder of images, and one of YOLO's label files. An image without a file stays, with no objects.
+
+    The classes that occur count from 1, unless `avoid_class_remapping`. The other arguments are as for `coco`.
+    """
+
+    def open(root: str) -> Store:
+        store = YoloAnnotations(root, os.fspath(labels_path), polygons=bool(masks), remaps=not avoid_class_remapping)
+        store.box_format = ltrb, ratio
+        return store
+
+    return _name("COCOYoloReader", images_path, open), Placeholder(), Placeholder()
 
 
 def tfrecord(

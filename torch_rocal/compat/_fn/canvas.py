@@ -16,7 +16,8 @@ from torch_rocal.audio._padding import upload
 from torch_rocal.compat._graph import Scale, Step
 from torch_rocal.compat._parameters import Argument, Stream
 
-_PIXELS_AT_ONCE = 1 << 23  # Which bounds the memory that a formula's terms take.
+# These bound the memory that a formula's terms take. On the CPU, the terms are to stay in its caches.
+_PIXELS_AT_ONCE, _ON_THE_CPU = 1 << 23, 1 << 18
 
 
 class Canvas:
@@ -109,7 +110,7 @@ def paint(images: Pending, formula: Formula, *others: Images, size: Size | None 
     dtype = torch.uint8 if images.dtype == torch.uint8 else torch.float32
     result = torch.empty((len(keys), frames or 1, images.channels, height, width), dtype=dtype, device=source.device)
     largest = max(height * width, int(sizes.amax(0).prod()))
-    count = max(_PIXELS_AT_ONCE // (cost * largest * (frames or 1)), 1)
+    count = max((_PIXELS_AT_ONCE if result.is_cuda else _ON_THE_CPU) // (cost * largest * (frames or 1)), 1)
     for rows in (slice(start, start + count) for start in range(0, len(keys), count)):
         made = formula(*(Canvas(each, keys, rows, size) for each in (source, *others)))
         made = made.round().clamp(0, 255) if dtype == torch.uint8 else made

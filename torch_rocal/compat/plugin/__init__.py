@@ -1,5 +1,5 @@
-"""rocAL's iterators: for PyTorch, for NumPy, and for TensorFlow."""
+"""rocAL's iterators: for PyTorch, NumPy, TensorFlow and JAX."""
 
-from torch_rocal.compat.plugin import generic, pytorch, tf
+from torch_rocal.compat.plugin import generic, jax, pytorch, tf
 
-__all__ = ["generic", "pytorch", "tf"]
+__all__ = ["generic", "jax", "pytorch", "tf"]
