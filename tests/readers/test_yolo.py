@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from PIL import Image
 import torch_rocal
 from torch_rocal import readers
 from torch_rocal import transforms as T
+from torch_rocal.readers import _cache
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools", "error:.*no label file")
 
@@ -228,6 +230,17 @@ def test_the_index_is_kept_until_a_label_file_changes_or_appears(tmp_path, keeps
     assert counts() == [2, 2]
     write(root, {"labels/a.txt": "0 0.5 0.5 1 1"})
     assert counts() == [1, 2]
+
+
+def index_of(root, cache):
+    readers.Yolo(write(root, pair("images", "labels", BOXES + "1 0 0 0.5 0 0.5 0.5")), masks=True)
+    [entry] = cache.glob("yolo-*.npz")
+    return {name: array for name, array in _cache.read(entry)[0].items() if name != "folder"}
+
+
+def test_the_index_is_made_as_it_is_stored_in_caches(tmp_path, keeps_indices):
+    with np.load(Path(__file__).with_name("indices") / "yolo_v1.npz") as stored:
+        np.testing.assert_equal(index_of(tmp_path / "data", keeps_indices), dict(stored))
 
 
 def test_joined_readers_match_their_classes_by_name(tmp_path):

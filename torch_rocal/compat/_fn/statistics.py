@@ -38,7 +38,7 @@ def tensor_min(
     """The least value of each channel, and then of all."""
 
     def measure(pixels: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
-        return _and_all(torch.where(own, pixels, math.inf).amin(_SIDES), torch.amin)
+        return _and_all(torch.where(own, pixels, math.inf).amin(_SIDES).float(), torch.amin)
 
     return _statistic("tensor_min", inputs, device, output_layout, output_dtype, measure)
 
@@ -49,7 +49,7 @@ def tensor_max(
     """The greatest value of each channel, and then of all."""
 
     def measure(pixels: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
-        return _and_all(torch.where(own, pixels, -math.inf).amax(_SIDES), torch.amax)
+        return _and_all(torch.where(own, pixels, -math.inf).amax(_SIDES).float(), torch.amax)
 
     return _statistic("tensor_max", inputs, device, output_layout, output_dtype, measure)
 

@@ -26,7 +26,8 @@ class _Shard(_iterator.Batches):
         self._jax, self._place = jax, self._place_for("JAX", None, 0, lambda: jax.default_backend() == "gpu")
 
     def _deliver(self, tensors: list[torch.Tensor], count: int) -> list[Any]:
-        arrays = [self._jax.dlpack.from_dlpack(self._for_dlpack(each, self._place)) for each in tensors]
+        with torch.cuda.device(self._place.index if self._place.type == "cuda" else -1):  # Torch exports from no other.
+            arrays = [self._jax.dlpack.from_dlpack(self._for_dlpack(each, self._place)) for each in tensors]
         if self.loader._reader == "labelReader":
             arrays.append(self._jax.device_put(self._host_labels(count), *arrays[0].devices()))
         return arrays
