@@ -38,6 +38,11 @@ namespace torch_rocal {
 
 constexpr size_t kMaxSharedBytes = 64 << 10;  // The least that any supported GPU gives a block.
 constexpr int kMinWaveSize = 32;
+#ifdef __HIP__
+constexpr bool kForAmd = true;
+#else
+constexpr bool kForAmd = false;
+#endif
 
 inline void check(hipError_t error) {
   if (error != hipSuccess) throw std::runtime_error(std::string("torch_rocal: ") + hipGetErrorString(error));

@@ -10,9 +10,13 @@ TR_DEVICE Pixels<kQuad> quad_in_rows(const Image& image, uint32_t tile) {
   return {{}, int32_t(number / across), int32_t(number % across * kQuad)};
 }
 
-// With only light steps it needs few registers, so that more loads are on their way at once.
+// With only light steps it needs few registers, so that more loads are on their way at once. Five blocks would leave
+// the other steps 96 registers on an MI300, and they would spill.
 template <bool kOnlyLight>
-__global__ void __launch_bounds__(kThreads, kOnlyLight ? 6 : 5) plain_kernel(Batch batch, Tasks tasks) {
+constexpr int kBlocksAtOnce = kOnlyLight ? 6 : (kForAmd ? 4 : 5);
+
+template <bool kOnlyLight>
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce<kOnlyLight>) plain_kernel(Batch batch, Tasks tasks) {
   const Task task = tasks.of(blockIdx.x);
   const Stage& stage = batch.stages[task.job];
   TR_NO_UNROLL
