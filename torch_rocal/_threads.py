@@ -27,6 +27,11 @@ def thread_count() -> int:
     return max(1, min(allowed, math.ceil(share)))
 
 
+def usable_cores() -> int:
+    """For work that one of a node's ranks does for all."""
+    return math.ceil(min(len(os.sched_getaffinity(0)), _container_cores(CGROUP)))
+
+
 @functools.cache  # Readers ask for each batch.
 def _container_cores(cgroup: Path) -> float:
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):

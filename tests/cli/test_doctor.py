@@ -9,13 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from rocm_layouts import CLANG, HIPCC, empty_machine, install
 from watching import KERNELS
 
 from torch_rocal._cli import doctor
 from torch_rocal._cli.doctor import examination, facts, probes
 from torch_rocal._cli.doctor.isolation import CallError, Child
 from torch_rocal._cli.main import main
-from torch_rocal._ops import build, ops
+from torch_rocal._ops import build, ops, prebuilt
 from torch_rocal._ops.libraries import EMULATE
 from torch_rocal._video import ffmpeg
 
@@ -121,19 +122,13 @@ class InProcess:
         pass
 
 
-def script(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{text}\n")
-    path.chmod(0o755)
-
-
 @pytest.fixture
 def amd(monkeypatch, tmp_path, capsys):
-    """A made-up machine on which all is well: torch for ROCm, one GPU, hipcc, builds and kernels that work."""
+    """A made-up machine on which all is well: torch for ROCm, one GPU, its compiler, builds and kernels that work."""
     gpu = SimpleNamespace(name="Instinct", gcnArchName="gfx942:sramecc+:xnack-", total_memory=192 << 30, warp_size=64)
     vars(gpu).update(pci_domain_id=0, pci_bus_id=0xC1, pci_device_id=0, multi_processor_count=304)
-    machine = SimpleNamespace(gpus=[gpu], failures={}, really_builds=(), hipcc=tmp_path / "rocm" / "bin" / "hipcc")
-    script(machine.hipcc, "echo 'HIP version: 6.4.1-abc'")
+    machine = empty_machine(tmp_path, monkeypatch)
+    vars(machine).update(gpus=[gpu], failures={}, really_builds=(), compiler=install(machine.opt, "6.4", CLANG))
     card = tmp_path / "pci" / "0000:c1:00.0"
     card.mkdir(parents=True)
     (card / "vendor").write_text("0x1002\n")
@@ -141,7 +136,6 @@ def amd(monkeypatch, tmp_path, capsys):
     (tmp_path / "kfd").touch()
     for name in filter(facts.VARIABLES.fullmatch, list(os.environ)):
         monkeypatch.delenv(name)
-    monkeypatch.setenv("ROCM_HOME", str(tmp_path / "rocm"))
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "builds"))
     real_build = facts.build_library
 
@@ -180,16 +174,16 @@ def amd(monkeypatch, tmp_path, capsys):
 def test_a_sound_amd_machine_is_described(amd):
     report = amd.report(0)
     assert "Instinct, gfx942:sramecc+:xnack-, at 0000:c1:00.0; 192 GiB, 304 compute units, wave size 64" in report
-    assert "for rocm6.4.43482" in report and "hipcc: HIP version: 6.4.1-abc" in report
+    assert "for rocm6.4.43482" in report and f"{amd.compiler}: 6.4" in report
     assert "Kernels on cuda:0" in report and "/gpu.so" in report
     assert "Note" not in report and report.endswith("No problems found.\n")
 
 
 def test_missing_compilers_are_named_with_their_remedy(amd, monkeypatch):
     amd.really_builds = ("gpu",)
-    amd.hipcc.unlink()
+    amd.compiler.unlink()
     report = amd.report(1)
-    assert re.search(r"hipcc +not found", report) and "apt install rocm-hip-sdk" in report
+    assert re.search(r"HIP +not found", report) and "rocm-hip-runtime-dev" in report
     assert report.count("skipped: there is no working build") == len(probes.PROBES)
     amd.really_builds = ("host",)
     monkeypatch.setenv("CXX", "no-such-compiler")
@@ -197,15 +191,68 @@ def test_missing_compilers_are_named_with_their_remedy(amd, monkeypatch):
 
 
 def test_a_failed_build_shows_the_compilers_first_error_and_a_mismatch(amd):
-    script(amd.hipcc, "echo 'HIP version: 5.7.1'")
-    assert "Note: hipcc is of version 5.7, but torch was built with 6.4" in amd.report(0)
+    install(amd.opt, "5.7", CLANG)
+    assert f"Note: {amd.compiler} is of version 5.7, but torch was built with 6.4" in amd.report(0)
     noise = "\n".join(f"[{number}/99] compiling" for number in range(99))
     amd.failures["gpu"] = build.BuildError(
         f"the gpu library did not compile\n{noise}\na.hip:3: error: no such\n{noise}"
     )
     report = amd.report(1)
     assert "  | a.hip:3: error: no such" in report and report.count("compiling") < examination.MOST_LINES
-    assert "build --verbose" in report and "PROBLEM: hipcc is of version 5.7" in report
+    assert "build --verbose" in report and f"PROBLEM: {amd.compiler} is of version 5.7" in report
+
+
+def test_with_rocm_from_pip_a_variable_that_names_another_is_to_be_unset(amd, monkeypatch):
+    compiler = amd.install_with_pip("6.4")
+    assert f"{compiler}: 6.4" in amd.report(0)
+    install(amd.opt, "5.7", CLANG)
+    monkeypatch.setenv("ROCM_PATH", str(amd.opt))
+    assert f"Unset ROCM_PATH, so that the ROCm that pip installed with torch is used, in {amd.pip}" in amd.report(0)
+
+
+def test_with_rocm_from_pip_a_missing_compiler_is_to_come_from_pip(amd):
+    amd.really_builds = ("gpu",)
+    amd.install_with_pip("6.4").unlink()
+    amd.compiler.unlink()
+    report = amd.report(1)
+    assert "Reinstall rocm-sdk-core" in report and "apt install" not in report
+
+
+@pytest.mark.parametrize("folder", ["lib64", "lib/x86_64-linux-gnu"])
+def test_with_a_distributions_rocm_its_own_packages_are_named(amd, folder):
+    amd.really_builds, amd.runtime = ("gpu",), amd.usr / folder / "libamdhip64.so.6"
+    amd.compiler.unlink()
+    report = amd.report(1)
+    assert "apt install hipcc libamdhip64-dev" in report and f"with {amd.runtime}" in report
+    amd.really_builds, hipcc = (), install(amd.usr, "6.4", HIPCC)
+    assert f"{hipcc}: 6.4" in amd.report(0)
+
+
+@pytest.mark.parametrize(
+    ("error", "remedy"),
+    [
+        ("fatal error: 'cmath' file not found", "libstdc++-14-dev"),
+        ("fatal error: 'hip/hip_runtime.h' file not found", "not complete. Install AMD's rocm-hip-runtime-dev"),
+        ("clang++: error: cannot find ROCm device library; provide its path", "This ROCm is not complete"),
+        ("clang: error: invalid target ID 'gfx942'; format is a processor name", "does not know gfx942"),
+    ],
+)
+def test_a_compilers_usual_complaints_get_their_remedies(amd, error, remedy):
+    amd.failures["gpu"] = build.BuildError(f"the gpu library did not compile.\n{error}")
+    assert remedy in amd.report(1)
+
+
+def test_a_wheels_library_makes_the_compiler_no_concern_and_a_misfit_is_noted(amd, monkeypatch, tmp_path):
+    install(amd.opt, "5.7", CLANG)
+    monkeypatch.setenv("PYTORCH_ROCM_ARCH", "gfx90a")
+    with monkeypatch.context() as patch:
+        patch.setattr(facts, "build_library", lambda name: str(prebuilt.FOLDER / f"{name}.so"))
+        assert "Note" not in amd.report(0)
+    monkeypatch.delenv("PYTORCH_ROCM_ARCH")
+    monkeypatch.setattr(prebuilt, "FOLDER", tmp_path)
+    library = prebuilt.Library("gpu.so", "gpu", "rocm", ["gfx90a"], "")
+    (tmp_path / prebuilt.INDEX).write_text(json.dumps([library._asdict()]))
+    assert "the wheel's does not fit: gpu.so is for gfx90a, not gfx942." in amd.report(0)
 
 
 def test_a_crashing_kernel_spares_the_others(amd):

@@ -1,4 +1,6 @@
-"""Compiles the native libraries now rather than on first use, and prints their paths."""
+"""Compiles the native libraries now rather than on first use, and prints their paths.
+Those of a wheel are taken instead where they fit.
+"""
 
 import argparse
 

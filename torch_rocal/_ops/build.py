@@ -1,24 +1,20 @@
-"""Compiles the native libraries against the installed torch, once, into torch's cache of extensions."""
+"""Gives each native library's path: from the wheel if one there fits, or else compiled once into a cache."""
 
 import contextlib
 import dataclasses
 import fcntl
 import hashlib
 import itertools
-import json
 import os
 import platform
 import re
-import shlex
-import shutil
-import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
 
-from torch_rocal._ops import toolchain
+from torch_rocal._ops import compiling, prebuilt, toolchain, toolkits
 from torch_rocal._ops.toolchain import BuildError
 
 __all__ = ["BuildError", "build", "build_all", "emulator_recipe", "gpu_recipe", "host_recipe", "one_from_each_folder"]
@@ -26,18 +22,15 @@ __all__ = ["BuildError", "build", "build_all", "emulator_recipe", "gpu_recipe", 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the sources inside the package; a checkout has them beside it.
 SOURCES = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
+_TORCH = Path(torch.__file__).absolute().parent
 
 # Pillow's resampling weights come out only if no multiplication is fused with an addition.
-_CXX_FLAGS = ("-O3", "-fvisibility=hidden", "-ffp-contract=off")
-_NVCC_FLAGS = ("-O3", "--fmad=false", "-Xcompiler=-fvisibility=hidden")
+_FLAGS = ("-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
 _STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # These change no result. The first two let loops over floats use vectors; the last lets pixels move as whole words.
 _LOOP_FLAGS = ("-fno-trapping-math", "-fno-math-errno", "-fno-strict-aliasing")
 _AVX2_FLAGS = ("-mavx2", "-mbmi", "-mbmi2", "-mlzcnt", "-mfma")
 _OPERATOR_UNITS = 3  # Fewer would save more parsing, but keep a machine with many cores waiting for the longest.
-
-# In a process of its own, so that the user's environment is neither changed nor loaded with the build tools.
-_COMPILE = "import json, sys, torch.utils.cpp_extension as e; e.load(**json.loads(sys.argv[1]), is_python_module=False)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +41,9 @@ class Recipe:
     sources: tuple[str, ...]  # Patterns under SOURCES.
     headers: tuple[str, ...]  # Folders under SOURCES.
     flags: tuple[str, ...]
-    architectures: tuple[str, ...] = ()  # For a GPU library.
+    architectures: tuple[str, ...] = ()
+    platform: str = "cpu"  # Or "rocm" or "cuda", whose compiler then takes the sources.
+    calls_torch: bool = False
 
     def source_files(self) -> list[Path]:
         return sorted(file for pattern in self.sources for file in SOURCES.glob(pattern))
@@ -64,13 +59,17 @@ class Recipe:
         joined = [operators[first::_OPERATOR_UNITS] for first in range(min(_OPERATOR_UNITS, len(operators)))]
         return [*joined, *one_from_each_folder(kernels), *([file] for file in files if file not in kernels + operators)]
 
-    def folder(self) -> Path:
-        digest = hashlib.sha256(repr((self, _NVCC_FLAGS, platform.machine(), platform.libc_ver())).encode())
+    def digest(self) -> str:
+        digest = hashlib.sha256(repr(self.flags).encode())
         headers = sorted(file for folder in self.headers for file in (SOURCES / folder).rglob("*.h"))
         for file in self.source_files() + headers:
             digest.update(file.read_bytes())
-        parts = (self.name, f"torch{torch.__version__}", toolchain.back_end(), *self.architectures)
-        return _cache() / re.sub(r"[^\w.-]", "_", "-".join((*parts, digest.hexdigest()[:16])))
+        return digest.hexdigest()
+
+    def folder(self) -> Path:
+        key = _short_hash(self, self.digest(), platform.machine(), platform.libc_ver())
+        parts = (self.name, f"torch{torch.__version__}", toolchain.back_end(), *self.architectures[:4], key)
+        return _cache() / re.sub(r"[^\w.-]", "_", "-".join(parts))
 
 
 def one_from_each_folder(files: Iterable[Path]) -> list[list[Path]]:
@@ -81,18 +80,23 @@ def one_from_each_folder(files: Iterable[Path]) -> list[list[Path]]:
     return [[file for file in group if file] for group in itertools.zip_longest(*folders.values())]
 
 
-def host_recipe() -> Recipe:
-    vector_flags = _AVX2_FLAGS if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") else ()
-    flags = (*_CXX_FLAGS, *_LOOP_FLAGS, _STABLE_ABI, "-Wno-psabi", *vector_flags)
-    return Recipe("host", ("host/**/*.cpp", "ops/*.cpp"), ("common", "host", "ops"), flags)
+def host_recipe(avx2: bool | None = None) -> Recipe:
+    """By default for this processor."""
+    avx2 = toolchain.has_avx2() if avx2 is None else avx2
+    flags = ("-std=c++20", *_FLAGS, *_LOOP_FLAGS, _STABLE_ABI, "-Wno-psabi", *(_AVX2_FLAGS if avx2 else ()))
+    sources, processor = ("host/**/*.cpp", "ops/*.cpp"), "avx2" if avx2 else platform.machine()
+    return Recipe("host", sources, ("common", "host", "ops"), flags, (processor,), calls_torch=True)
 
 
-def gpu_recipe() -> Recipe:
-    return Recipe("gpu", ("hip/**/*.hip", "ops/gpu/*.cpp"), ("common", "hip"), _CXX_FLAGS, toolchain.architectures())
+def gpu_recipe(gpu_platform: str | None = None, architectures: tuple[str, ...] = ()) -> Recipe:
+    """By default for this torch, and for the GPUs that are named or present."""
+    gpu_platform = gpu_platform or toolchain.gpu_platform()
+    architectures = architectures or toolchain.architectures(gpu_platform)
+    return Recipe("gpu", ("hip/**/*.hip",), ("common", "hip"), ("-std=c++17", *_FLAGS), architectures, gpu_platform)
 
 
 def emulator_recipe() -> Recipe:
-    flags = (*_CXX_FLAGS, "-O2", "-fno-strict-aliasing", "-DTORCH_ROCAL_EMULATOR")
+    flags = ("-std=c++17", *_FLAGS, "-O2", "-fno-strict-aliasing", "-DTORCH_ROCAL_EMULATOR")
     return Recipe("emulator", ("hip/**/*.hip", "emulator/*.cpp"), ("common", "hip", "emulator"), flags)
 
 
@@ -105,21 +109,80 @@ def build_all(gpu: bool | None = None, verbose: bool = False) -> list[Path]:
 
 
 def build(recipe: Recipe, verbose: bool = False) -> Path:
-    """Returns the library's path. Of several processes that ask at once, one compiles and the others wait."""
+    """Returns the path of a library that this process can use."""
+    library, misfits = from_wheel(recipe)
+    try:
+        return library or _on_first_use(recipe, verbose)
+    except BuildError as error:
+        if not misfits:
+            raise
+        first, line_break, rest = str(error).partition("\n")
+        raise BuildError(f"{first} The wheel's library does not fit: {'; '.join(misfits)}.{line_break}{rest}") from None
+
+
+def from_wheel(recipe: Recipe) -> tuple[Path | None, list[str]]:
+    """It need only run on the GPUs that are present: containers often name a dozen more."""
+    present = toolchain.present_architectures() if recipe.platform != "cpu" else ()
+    return prebuilt.choose(recipe.name, recipe.platform, present or recipe.architectures, recipe.digest())
+
+
+def _on_first_use(recipe: Recipe, verbose: bool) -> Path:
+    if recipe.platform == "cpu":
+        return compiled(recipe, verbose=verbose)
+    try:
+        toolkit = toolkits.find(recipe.platform)
+        runtime = toolkit.runtime()
+    except BuildError:
+        # A cluster's nodes and a container's last stage often have the cache, but not the compiler that filled it.
+        if earlier := list(recipe.folder().glob("*.so")):
+            return max(earlier, key=os.path.getmtime)
+        raise
+    return compiled(recipe, toolkit, runtime, run_path=runtime != toolkit.loaded_runtime(), verbose=verbose)
+
+
+def compiled(
+    recipe: Recipe,
+    toolkit: toolkits.Toolkit | None = None,
+    runtime: Path | None = None,
+    *,
+    run_path: bool = False,
+    verbose: bool = False,
+) -> Path:
+    """Of several processes that ask at once, one compiles and the others wait. Each toolkit has a build of its own.
+
+    With `run_path`, the library remembers the folder of the GPU's run-time.
+    """
     folder = recipe.folder()
-    library = folder / f"torch_rocal_{recipe.name}.so"
-    if library.exists():
+    variant = f"-{_short_hash(toolkit, runtime.name, run_path)}" if runtime else ""
+    library = folder / f"torch_rocal_{recipe.name}{variant}.so"
+    if os.path.exists(library):
         return library
-    environment = toolchain.environment(recipe.architectures)
+    cxx = toolchain.cxx()
+    compiler = toolkit.command(recipe.architectures, recipe.flags) if toolkit else [*cxx, *recipe.flags]
+    # Torch's libraries export parts of the C++ library too, but other ones from version to version.
+    libraries = ["-pthread", "-ldl", "-lstdc++"]
+    if recipe.calls_torch:
+        compiler += ["-isystem", str(_TORCH / "include")]
+        libraries += [f"-L{_TORCH / 'lib'}", "-ltorch_cpu"]
+    if runtime:
+        libraries += [f"-L{runtime.parent}", f"-l:{runtime.name}"]
+        libraries += ["-Xlinker", f"-rpath={runtime.parent}"] if run_path else []
+    commands = compiling.Commands(compiler, cxx, libraries, toolkit.environment() if toolkit else None, verbose)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with _locked(folder / "flock") as lock:
+        with _locked(folder / "flock"):
             if not library.exists():
                 _say(f"compiling the {recipe.name} library into {folder}; this takes a minute or so, once")
-                _compile(recipe, library, environment, lock, verbose)
+                compiling.make_library(SOURCES, recipe.units(), commands, library)
+    except compiling.CommandFailed as error:
+        raise BuildError(f"the {recipe.name} library did not compile.\n{error}") from None
     except OSError as error:
         raise BuildError(f"cannot build in {folder}: {error}. Set TORCH_EXTENSIONS_DIR to another folder.") from error
     return library
+
+
+def _short_hash(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
 def _cache() -> Path:
@@ -132,7 +195,7 @@ def _say(message: str) -> None:
 
 
 @contextlib.contextmanager
-def _locked(path: Path) -> Iterator[int]:
+def _locked(path: Path) -> Iterator[None]:
     """The kernel drops this lock when its holders die, so a killed build never blocks the next."""
     with path.open("a") as file:
         try:
@@ -141,45 +204,6 @@ def _locked(path: Path) -> Iterator[int]:
             _say(f"waiting for another process that builds {path.parent}")
             fcntl.flock(file, fcntl.LOCK_EX)
         try:
-            yield file.fileno()
+            yield
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)
-
-
-def _compile(recipe: Recipe, library: Path, environment: dict[str, str], lock: int, verbose: bool) -> None:
-    work = library.parent / "work"
-    shutil.rmtree(work, ignore_errors=True)  # A killed build may have left torch's own lock file there.
-    work.mkdir()
-    include = shlex.quote(f"-I{SOURCES}")  # Not among torch's include paths, whose headers it would hipify.
-    arguments = {
-        "name": library.stem,
-        "sources": [str(_write_stub(unit, work, bool(recipe.architectures))) for unit in recipe.units()],
-        "extra_cflags": [*recipe.flags, include],
-        "extra_cuda_cflags": [] if torch.version.hip else [*_NVCC_FLAGS, include],
-        "extra_ldflags": toolchain.link_flags(environment) if recipe.architectures else [],
-        "build_directory": str(work),
-        "verbose": verbose,
-    }
-    result = subprocess.run(
-        [sys.executable, "-c", _COMPILE, json.dumps(arguments)],
-        env=environment,
-        cwd=work,
-        stdin=subprocess.DEVNULL,
-        stdout=2 if verbose else subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        pass_fds=[lock],  # If we are killed, the next build waits until the compiler has stopped too.
-        text=True,
-        errors="replace",
-    )
-    if result.returncode != 0:
-        raise BuildError(f"the {recipe.name} library did not compile in {work}\n{result.stdout or ''}".rstrip())
-    (work / library.name).replace(library)
-    shutil.rmtree(work, ignore_errors=True)
-
-
-def _write_stub(unit: list[Path], work: Path, for_gpu: bool) -> Path:
-    """Torch picks the compiler by suffix, names objects by stem alone, and on ROCm rewrites the sources it is given."""
-    suffix = ".cu" if for_gpu and unit[0].suffix == ".hip" else ".cpp"
-    stub = work / ("_".join(unit[0].relative_to(SOURCES).with_suffix("").parts) + suffix)
-    stub.write_text("".join(f'#include "{source}"\n' for source in unit))
-    return stub

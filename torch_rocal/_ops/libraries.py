@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from torch_rocal._ops import build, failures, fakes
+from torch_rocal._ops import build, failures, fakes, toolchain
 from torch_rocal._ops.toolchain import BuildError
 from torch_rocal._threads import thread_count
 
@@ -157,4 +157,11 @@ def _connect_gpu() -> None:
     # A forked worker aborts if it frees a batch that was used on two streams, as when that is garbage in a cycle.
     os.register_at_fork(after_in_child=gc.freeze)
     library = ctypes.CDLL(str(build.build(build.gpu_recipe())))
-    host_library().torch_rocal_use_gpu(_kernels_of(library), ctypes.cast(library.torch_rocal_current_stream, c_void_p))
+    host_library().torch_rocal_use_gpu(_kernels_of(library), _stream_getter())
+
+
+def _stream_getter() -> c_void_p:
+    """It has this name on ROCm too. Handing it over spares our libraries from linking torch's for the GPU."""
+    if not (getter := toolchain.torch_function("aoti_torch_get_current_cuda_stream")):
+        raise BuildError(f"torch {torch.__version__} does not export aoti_torch_get_current_cuda_stream")
+    return getter

@@ -1,15 +1,15 @@
-"""Finds the compilers and the GPU architectures, and says what to do when one is missing."""
+"""What the native code is compiled for, and the C++ compiler that compiles and links it."""
 
+import ctypes
 import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-import sysconfig
-from pathlib import Path
 
 import torch
+
+ARCHITECTURE_VARIABLES = {"rocm": "PYTORCH_ROCM_ARCH", "cuda": "TORCH_CUDA_ARCH_LIST"}
+_ARCHITECTURES = {"rocm": r"gfx[\w-]+(:\w+[+-])*", "cuda": r"\d+\.\d[af]?(\+PTX)?"}
 
 
 class BuildError(RuntimeError):
@@ -22,88 +22,55 @@ def back_end() -> str:
     return f"cuda{torch.version.cuda}" if torch.version.cuda else "cpu"
 
 
-def _architecture_variable() -> str:
-    return "PYTORCH_ROCM_ARCH" if torch.version.hip else "TORCH_CUDA_ARCH_LIST"
-
-
-def architectures() -> tuple[str, ...]:
-    """Those that torch's variable names, or else those of the GPUs present."""
+def gpu_platform() -> str:
+    """Either "rocm" or "cuda"."""
     if back_end() == "cpu":
         raise BuildError("this torch has no GPU support: install a ROCm or CUDA build of torch")
-    names = os.environ.get(_architecture_variable(), "").replace(";", " ").split()
-    if not names and not torch.cuda.is_available():
-        example = "gfx942" if torch.version.hip else "9.0"
-        raise BuildError(f"no GPU is present to build for: name one, as in {_architecture_variable()}={example}")
-    if not names:
-        gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-        names = [gpu.gcnArchName.split(":")[0] if torch.version.hip else f"{gpu.major}.{gpu.minor}" for gpu in gpus]
-    return tuple(sorted(set(names)))
+    return "rocm" if torch.version.hip else "cuda"
 
 
-def environment(gpu_architectures: tuple[str, ...]) -> dict[str, str]:
-    """The environment in which torch's builder finds this torch, ninja and the compilers."""
-    result = dict(os.environ)
-    result["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    # A virtual environment that was not activated has its ninja off the path.
-    result["PATH"] = os.pathsep.join([result.get("PATH", os.defpath), *_ninja_folders()])
-    compiler = result.get("CXX") or "c++"
-    if not shutil.which(shlex.split(compiler)[0], path=result["PATH"]):
+def torch_function(name: str) -> ctypes.c_void_p | None:
+    """The address of a C function in torch's libraries, or in one that they link."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), name, None)
+    return ctypes.cast(function, ctypes.c_void_p) if function else None
+
+
+def has_avx2() -> bool:
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+def present_architectures() -> tuple[str, ...]:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = [torch.cuda.get_device_properties(index) for index in range(count)]
+    names = {gpu.gcnArchName.split(":")[0] if torch.version.hip else f"{gpu.major}.{gpu.minor}" for gpu in gpus}
+    return tuple(sorted(names))
+
+
+def architectures(platform: str) -> tuple[str, ...]:
+    """Those that torch's variable names. The GPUs present stand in if it is empty, and for a word such as "native"."""
+    variable = ARCHITECTURE_VARIABLES[platform]
+    words = set(re.findall(r"[^;,\s]+", os.environ.get(variable, "")))
+    names = {word for word in words if re.fullmatch(_ARCHITECTURES[platform], word)}
+    if names and names == words:
+        return tuple(sorted(names))
+    present = present_architectures() if back_end().startswith(platform) else ()
+    if not present:
+        example = "gfx942" if platform == "rocm" else "9.0"
+        unknown = f", and {min(words - names)!r} is no architecture" if words else ""
+        raise BuildError(f"no GPU is present to build for{unknown}: name one, as in {variable}={example}")
+    return tuple(sorted(names.union(present)))
+
+
+def cxx() -> list[str]:
+    """As in make, CXX is a command, which may have a launcher before the compiler and flags after it."""
+    setting = os.environ.get("CXX", "").strip() or "c++"
+    try:
+        program, *arguments = [setting] if shutil.which(setting) else shlex.split(setting)
+    except ValueError as error:
+        raise BuildError(f"CXX={setting!r} is not a command: {error}.") from None
+    if not (path := shutil.which(program)):
         raise BuildError(
-            f"torch_rocal compiles its native code on first use, but the C++ compiler {compiler!r} was not found. "
+            f"torch_rocal compiles its native code on first use, but the C++ compiler {setting!r} was not found. "
             "Install one (`apt install g++`, `dnf install gcc-c++` or `conda install cxx-compiler`), or set CXX."
         )
-    if not shutil.which("ninja", path=result["PATH"]):
-        raise BuildError("torch_rocal compiles its native code with ninja, which was not found: `pip install ninja`.")
-    if gpu_architectures:
-        result[_architecture_variable()] = ";".join(gpu_architectures)
-        result |= {"ROCM_HOME": str(_rocm_home())} if torch.version.hip else {"CUDA_HOME": str(_cuda_home())}
-    return result
-
-
-def link_flags(build_environment: dict[str, str]) -> list[str]:
-    """Lets the GPU library find the toolkit's run-time if that is not the one which torch has loaded."""
-    home = Path(build_environment["ROCM_HOME" if torch.version.hip else "CUDA_HOME"])
-    return [shlex.quote(f"-Wl,-rpath,{home / folder}") for folder in ("lib64", "lib") if (home / folder).is_dir()]
-
-
-def _ninja_folders() -> list[str]:
-    try:
-        import ninja
-    except ImportError:
-        return [sysconfig.get_path("scripts")]
-    return [sysconfig.get_path("scripts"), ninja.BIN_DIR]
-
-
-def _named_home(*variables: str) -> Path | None:
-    return next((Path(os.environ[variable]) for variable in variables if os.environ.get(variable)), None)
-
-
-def _rocm_home() -> Path:
-    hipcc = shutil.which("hipcc")
-    home = _named_home("ROCM_HOME", "ROCM_PATH") or (Path(hipcc).resolve().parents[1] if hipcc else Path("/opt/rocm"))
-    if not (home / "bin" / "hipcc").exists():
-        raise BuildError(
-            f"torch_rocal compiles its GPU kernels on first use, but {home} has no bin/hipcc. Install the HIP SDK of "
-            f'ROCm {torch.version.hip} (`apt install rocm-hip-sdk`) or set ROCM_HOME; or pass device="cpu".'
-        )
-    return home
-
-
-def _cuda_home() -> Path:
-    home = _named_home("CUDA_HOME", "CUDA_PATH") or _home_of_nvcc() or Path("/usr/local/cuda")
-    if not (home / "bin" / "nvcc").exists():
-        raise BuildError(
-            f"torch_rocal compiles its GPU kernels on first use, but {home} has no bin/nvcc. Install the CUDA "
-            f'{torch.version.cuda} toolkit or set CUDA_HOME; or pass device="cpu".'
-        )
-    return home
-
-
-def _home_of_nvcc() -> Path | None:
-    """The nvcc on the path is often a link or a script, so it is asked where it lives."""
-    nvcc = shutil.which("nvcc")
-    if not nvcc:
-        return None
-    steps = subprocess.run([nvcc, "--dryrun", "-x", "cu", "-c", os.devnull], capture_output=True, text=True).stderr
-    here = re.search(r"^#\$ _HERE_=(.+)$", steps, re.MULTILINE)
-    return Path(here[1]).resolve().parent if here else Path(nvcc).resolve().parents[1]
+    return [os.path.abspath(path), *arguments]

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+from torch_rocal._ops import prebuilt, toolkits
 
 REPORT = "This is a fault in torch_rocal or in the GPU's software: please report it, with all of this output."
 
@@ -34,29 +37,42 @@ def on_missing_gpus(result: dict[str, Any]) -> Iterator[tuple[bool, str, str]]:
 
 
 def on_gpus(result: dict[str, Any]) -> Iterator[tuple[bool, str, str]]:
-    system = result["system"]
-    is_rocm, wanted = system["back_end"].startswith("rocm"), re.search(r"(\d+)\.\d+", system["back_end"])
-    compiler, home = ("hipcc", "ROCM_HOME") if is_rocm else ("nvcc", "CUDA_HOME")
-    found = re.search(r"(?:HIP version:|release) (\d+)\.\d+", result["compilers"][compiler]["version"] or "")
-    if found and wanted and found[1] != wanted[1]:
-        works = all(each["status"] == "ok" for each in result["kernels"].values())
-        what = f"{compiler} is of version {found[0].split()[-1]}, but torch was built with {wanted[0]}."
-        yield not works, what, f"Install the toolkit of version {wanted[0]}, and point {home} at it."
-    named = system["environment"].get("PYTORCH_ROCM_ARCH", "").replace(";", " ").split() if is_rocm else []
     present = sorted({gpu["architecture"].partition(":")[0] for gpu in result["gpus"]})
-    used = next(gpu["architecture"] for gpu in result["gpus"] if gpu["device"] == result["device"]).partition(":")[0]
-    if named and used not in {name.partition(":")[0] for name in named}:
-        yield True, f"PYTORCH_ROCM_ARCH lacks this GPU's {used}.", "Unset it, to build for the GPUs that are present."
-    elif len(named) > len(present):
-        what = f"PYTORCH_ROCM_ARCH names {len(named)} architectures, and the kernels are compiled for each."
-        yield False, what, "Unset it for a shorter build."
+    if Path(result["builds"].get("gpu") or "").parent != prebuilt.FOLDER:
+        yield from _on_compiling(result, present)
     if len(present) > 1:
         what = f"The GPUs are of several kinds ({', '.join(present)}), and only {result['device']} was tried."
         yield False, what, "Try another with --device; choose the default with TORCH_ROCAL_PCI_BUS_ID."
 
 
+def _on_compiling(result: dict[str, Any], present: list[str]) -> Iterator[tuple[bool, str, str]]:
+    system = result["system"]
+    is_rocm, wanted = system["back_end"].startswith("rocm"), re.search(r"(\d+)\.\d+", system["back_end"])
+    compiler = result["compilers"]["HIP" if is_rocm else "CUDA"]
+    if compiler["version"] and wanted and toolkits.major(compiler["version"]) != wanted[1]:
+        works = all(each["status"] == "ok" for each in result["kernels"].values())
+        what = f"{compiler['path']} is of version {compiler['version']}, but torch was built with {wanted[0]}."
+        yield not works, what, toolkits.rocm_remedy() if is_rocm else toolkits.cuda_remedy()
+    named = re.findall(r"gfx[\w-]+", system["environment"].get("PYTORCH_ROCM_ARCH", "")) if is_rocm else []
+    used = next(gpu["architecture"] for gpu in result["gpus"] if gpu["device"] == result["device"]).partition(":")[0]
+    if named and used not in named:
+        yield True, f"PYTORCH_ROCM_ARCH lacks this GPU's {used}.", "Unset it, to build for the GPUs that are present."
+    elif len(named) > len(present):
+        what = f"PYTORCH_ROCM_ARCH names {len(named)} architectures, and the kernels are compiled for each."
+        yield False, what, "Unset it for a shorter build."
+
+
 def on_build(message: str) -> str:
     """The builder's own messages say what to do about a missing tool."""
+    if re.search(r"'(cmath|cstdlib|stdexcept)' file not found", message):
+        return (
+            "Clang takes the C++ headers of the newest GCC in /usr/lib/gcc, and that one has none. Install its "
+            "libstdc++, as with `apt install libstdc++-14-dev` for GCC 14."
+        )
+    if re.search(r"'hip/\w+\.h' file not found|cannot find (ROCm device library|HIP runtime)", message):
+        return f"This ROCm is not complete. {toolkits.rocm_remedy()}"
+    if unknown := re.search(r"(?:invalid target ID|[Uu]nsupported (?:HIP )?gpu architecture:?) '?(\w+)", message):
+        return f"This compiler does not know {unknown[1]}. Install a toolkit that supports it, and a torch to match."
     if "did not compile" in message:
         return (
             "See the compilers above; `torch-rocal build --verbose` shows all their output. If they are those that "

@@ -94,6 +94,11 @@ class _Examination:
             self._status.set_description_str(f"Build the {name} library, which takes a minute or so, once...")
             try:
                 result["builds"][name] = self._call(facts.build_library, name, seconds=None)
+                if name != "emulator" and (misfits := self._call(facts.wheel_misfits, name, seconds=STEP_SECONDS)):
+                    what = (
+                        f"The {name} library was compiled here, since the wheel's does not fit: {'; '.join(misfits)}."
+                    )
+                    self._advise((False, what, ""))
             except CallError as error:
                 result["builds"][name] = None
                 self._fail(f"Build the {name} library", error, advice.on_build(str(error)))

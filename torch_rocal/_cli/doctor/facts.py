@@ -1,5 +1,6 @@
-"""What there is to know of the machine. Only `gpus`, `package` and `build_library` may raise or crash."""
+"""What there is to know of the machine. Only `gpus`, `package` and those on libraries may raise or crash."""
 
+import contextlib
 import ctypes
 import importlib
 import importlib.metadata
@@ -7,9 +8,8 @@ import importlib.util
 import os
 import platform
 import re
-import shlex
-import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ import torch
 from PIL import features
 
 import torch_rocal
-from torch_rocal._ops import build, toolchain
+from torch_rocal._ops import build, toolchain, toolkits
 from torch_rocal._video.ffmpeg import ffmpeg
 
 KFD = Path("/dev/kfd")  # ROCm's way to the driver.
@@ -29,7 +29,7 @@ VERSION_SECONDS = 60
 # Only these are shown, since the report is meant to be passed on.
 VARIABLES = re.compile(
     r"TORCH_ROCAL_\w+|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|HSA_OVERRIDE_GFX_VERSION|HSA_XNACK|PYTORCH_ROCM_ARCH"
-    r"|TORCH_CUDA_ARCH_LIST|TORCH_EXTENSIONS_DIR|(CUDA|ROCM)_(HOME|PATH)|CXX"
+    r"|TORCH_CUDA_ARCH_LIST|TORCH_EXTENSIONS_DIR|(CUDA|ROCM)_(HOME|PATH)|HIP_(CLANG_)?PATH|CC|CXX"
 )
 # Each optional module, with the extra that installs it.
 EXTRAS = {
@@ -40,7 +40,11 @@ EXTRAS = {
     "av": "video",
     "soundfile": "audio",
 }
-RECIPES = {"host": build.host_recipe, "gpu": build.gpu_recipe, "emulator": build.emulator_recipe}
+RECIPES: dict[str, Callable[[], build.Recipe]] = {
+    "host": build.host_recipe,
+    "gpu": build.gpu_recipe,
+    "emulator": build.emulator_recipe,
+}
 
 
 def system() -> dict[str, Any]:
@@ -53,6 +57,7 @@ def system() -> dict[str, Any]:
         "cpu_capability": torch.backends.cpu.get_cpu_capability(),
         "torch": str(torch.__version__),
         "back_end": toolchain.back_end(),
+        "gpu_runtime": gpu_runtime(),
         "environment": {name: value for name, value in sorted(os.environ.items()) if VARIABLES.fullmatch(name)},
     }
 
@@ -90,23 +95,24 @@ def gpus() -> list[dict[str, Any]]:
 
 
 def compilers() -> dict[str, dict[str, str | None]]:
-    """Those that the build would use. Each has a path and a version, or None for what could not be found."""
-    search = os.pathsep.join([os.environ.get("PATH", os.defpath), *toolchain._ninja_folders()])
-    try:
-        commands = {"c++": shlex.split(os.environ.get("CXX") or "c++"), "ninja": ["ninja"]}
-    except ValueError:
-        commands = {"c++": [], "ninja": ["ninja"]}
+    """Those that a build would use. Each has a path and a version, or None for what could not be found."""
+    found: dict[str, dict[str, str | None]] = {"c++": {"path": None, "version": None}}
+    with contextlib.suppress(toolchain.BuildError):
+        command = toolchain.cxx()
+        found["c++"] = {"path": command[0], "version": _version(command)}
     if toolchain.back_end() != "cpu":
-        name, find_home = ("hipcc", toolchain._rocm_home) if torch.version.hip else ("nvcc", toolchain._cuda_home)
-        try:
-            commands[name] = [str(find_home() / "bin" / name)]
-        except (toolchain.BuildError, OSError):
-            commands[name] = []
-    found = {}
-    for name, command in commands.items():
-        path = shutil.which(command[0], path=search) if command else None
-        found[name] = {"path": path, "version": _version([path, *command[1:]]) if path else None}
+        name = "HIP" if torch.version.hip else "CUDA"
+        found[name] = {"path": None, "version": None}
+        with contextlib.suppress(toolchain.BuildError, OSError):
+            toolkit = toolkits.find(toolchain.gpu_platform())
+            found[name] = {"path": str(toolkit.compiler), "version": toolkit.version or None}
     return found
+
+
+def gpu_runtime() -> str | None:
+    """The one that torch has loaded."""
+    path = (toolkits.Rocm if torch.version.hip else toolkits.Cuda).loaded_runtime()
+    return str(path.resolve()) if path else None
 
 
 def _version(command: list[str]) -> str | None:
@@ -117,7 +123,7 @@ def _version(command: list[str]) -> str | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     lines = result.stdout.strip().splitlines() if result.returncode == 0 else []
-    return next((line for line in lines if re.search(r"HIP version|, release \d", line)), lines[0] if lines else None)
+    return lines[0] if lines else None
 
 
 def pillow() -> str:
@@ -151,3 +157,7 @@ def build_library(name: str) -> str:
     path = str(build.build(RECIPES[name]()))
     ctypes.CDLL(path)
     return path
+
+
+def wheel_misfits(name: str) -> list[str]:
+    return build.from_wheel(RECIPES[name]())[1]

@@ -10,10 +10,11 @@ from torch_rocal.readers._extras import install_command
 def describe(result: dict[str, Any]) -> str:
     system, device = result["system"], result["device"]
     wave_size = system["environment"].get(EMULATE) if device == "cpu" else None
+    runtime = f", with {system['gpu_runtime']}" if system["gpu_runtime"] else ""
     sections = {
         "System": {
             "torch_rocal": f"{system['torch_rocal']}, in {system['location']}",
-            "torch": f"{system['torch']}, for {system['back_end']}",
+            "torch": f"{system['torch']}, for {system['back_end']}{runtime}",
             "Python": f"{system['python']} on {system['platform']}",
             "CPU": f"{system['cores']} cores, {system['cpu_capability']}",
         },
