@@ -1,6 +1,7 @@
 # make demo [FOLDER=photos/]   time the loader beside the stock DataLoader
 # make test [PYTEST_ARGS=...]  run the tests
 # make test-quick              run the main ones, in about a minute
+# make wheel [DIST=dist]       build a wheel that needs no compiler where it is installed
 # make lint                    check formatting, lint and types
 # make format                  reformat the Python and C++ sources
 #
@@ -8,17 +9,18 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+export DIST ?= dist
 
 # A tool that $(PYTHON) already has is not installed again, so its scripts go on the path too.
 PYTHON_SCRIPTS = $(shell "$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
 IN_VENV = PATH="$(abspath $(VENV))/bin:$$PATH:$(PYTHON_SCRIPTS)"
 COMMA = ,
-NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.hip')
+NATIVE_SOURCES = $(shell find csrc tests benchmarks .ci -name '*.h' -o -name '*.cpp' -o -name '*.hip')
 QUICK_TESTS = tests/draws tests/ops/test_operators.py tests/targets/test_loading.py tests/test_layers.py tests/record/test_chains.py \
 	$(addprefix tests/loader/test_,$(addsuffix .py,drop_in errors order pixels resume)) \
 	tests/transforms/test_compile.py::test_each_family_compiles_once_and_gives_the_eager_result
 
-.PHONY: demo test test-quick lint format
+.PHONY: demo test test-quick wheel lint format
 
 demo: $(VENV)/.installed
 	$(IN_VENV) python -m torch_rocal bench $(if $(FOLDER),"$(FOLDER)")
@@ -28,6 +30,9 @@ test: $(VENV)/.installed-test
 
 test-quick: $(VENV)/.installed-test
 	$(IN_VENV) python -m pytest $(QUICK_TESTS) -k "not emulator" $(PYTEST_ARGS)
+
+wheel: $(VENV)/.installed-wheel
+	$(IN_VENV) python scripts/make_wheel.py "$$DIST"
 
 lint: $(VENV)/.installed-lint
 	$(IN_VENV) ruff check .
