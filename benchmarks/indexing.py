@@ -19,6 +19,7 @@ from benchmarks.stores import FORMATS, WRITING
 from benchmarks.trial import Result
 from torch_rocal import readers
 from torch_rocal._cli.arguments import positive_int
+from torch_rocal._io.cache import FOLDER
 from torch_rocal._ops import host_library
 from torch_rocal.readers import _cache
 
@@ -73,7 +74,7 @@ def main() -> int:
     print("| Format | At first | From the cache | Peak memory |\n|---|--:|--:|--:|")
     for name in arguments.formats or NAMES:
         with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as cache:
-            os.environ[_cache.FOLDER] = cache
+            os.environ[FOLDER] = cache
             results = [run_isolated(partial(write, name, Path(data), arguments.samples), timeout=None)]
             if "path" in results[0]:
                 time.sleep(_cache.SETTLING_SECONDS)

@@ -11,6 +11,7 @@ import torch
 from watching import Launches
 
 from torch_rocal._device import default_device
+from torch_rocal._io.cache import FOLDER
 from torch_rocal._ops import libraries, ops
 from torch_rocal._ops.libraries import EMULATE
 from torch_rocal.readers import _cache
@@ -30,13 +31,13 @@ def _seeded():
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_cache(tmp_path_factory):
-    os.environ[_cache.FOLDER] = str(tmp_path_factory.mktemp("cache"))
+    os.environ[FOLDER] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture
 def keeps_indices(monkeypatch, tmp_path):
     """Has every index cached, however quick or fresh, and gives the folder."""
-    monkeypatch.setenv(_cache.FOLDER, str(tmp_path / "cache"))
+    monkeypatch.setenv(FOLDER, str(tmp_path / "cache"))
     monkeypatch.setattr(_cache, "WORTH_KEEPING_SECONDS", 0)
     monkeypatch.setattr(_cache, "SETTLING_SECONDS", -1)
     return tmp_path / "cache" / "indices"

@@ -10,7 +10,7 @@ PACKAGE = ROOT / "torch_rocal"
 
 # The modules that lie in no folder, by the folder that they come just before or after.
 BEFORE = {"_cli": ["__main__"], "_preview": ["__init__"], "_ops": ["_batch", "_batch_context", "_keys", "_device"]}
-AFTER = {"_ops": ["_threads", "_errors"]}
+AFTER = {"_io": ["_threads", "_errors"]}
 
 
 def layers():

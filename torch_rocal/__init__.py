@@ -6,6 +6,7 @@ from types import ModuleType
 from torch_rocal import audio, detection, readers, transforms
 from torch_rocal._batch import ImageBatch
 from torch_rocal._codecs.errors import DecodeError
+from torch_rocal._io.outages import StorageError
 from torch_rocal._lazy import EncodedImage, EncodedMask, collate, decode, read_image, read_mask
 from torch_rocal._loader import DataLoader, adopt
 from torch_rocal._preview import preview
@@ -16,6 +17,7 @@ __all__ = [
     "EncodedImage",
     "EncodedMask",
     "ImageBatch",
+    "StorageError",
     "adopt",
     "audio",
     "collate",

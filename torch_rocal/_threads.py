@@ -1,5 +1,6 @@
 """How many threads to use, and the Python threads that work in the background."""
 
+import contextvars
 import functools
 import itertools
 import math
@@ -13,6 +14,7 @@ from typing import Any
 
 THREADS = "TORCH_ROCAL_THREADS"
 CGROUP = Path("/sys/fs/cgroup")
+_FETCHING_THREADS = 64
 
 
 def thread_count() -> int:
@@ -52,6 +54,12 @@ def pillow_threads() -> ThreadPoolExecutor:
 def reading_threads() -> ThreadPoolExecutor:
     """For the formats that a library reads."""
     return _executor("torch_rocal-reading", thread_count())
+
+
+@functools.cache
+def fetching_threads() -> ThreadPoolExecutor:
+    """They mostly wait for a store."""
+    return _executor("torch_rocal-fetching", _FETCHING_THREADS)
 
 
 class Ranked:
@@ -94,8 +102,14 @@ def is_exiting() -> bool:
     return threading._SHUTTING_DOWN  # type: ignore[attr-defined]
 
 
+class _Executor(ThreadPoolExecutor):
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future[Any]:
+        """What it fetches counts for the loader that has asked."""
+        return super().submit(contextvars.copy_context().run, function, *arguments, **options)
+
+
 def _executor(name: str, threads: int) -> ThreadPoolExecutor:
-    executor = ThreadPoolExecutor(threads, thread_name_prefix=name)
+    executor = _Executor(threads, thread_name_prefix=name)
     # At exit an executor works through its whole queue, before any `atexit` function could stop it.
     threading._register_atexit(executor.shutdown, wait=False, cancel_futures=True)  # type: ignore[attr-defined]
     return executor
@@ -104,3 +118,4 @@ def _executor(name: str, threads: int) -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=pillow_threads.cache_clear)
 os.register_at_fork(after_in_child=ranked_pillow_threads.cache_clear)
 os.register_at_fork(after_in_child=reading_threads.cache_clear)
+os.register_at_fork(after_in_child=fetching_threads.cache_clear)

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 
+from torch_rocal._io.cache import FOLDER
 from torch_rocal.readers import _cache
 
 
@@ -72,7 +73,7 @@ def test_of_many_processes_one_makes_the_index(keeps_indices, tmp_path):
 
 def test_a_cache_that_cannot_be_written_only_warns(keeps_indices, tmp_path):
     keeps_indices.parent.write_text("a file where the folder should be")
-    with pytest.warns(UserWarning, match=_cache.FOLDER):
+    with pytest.warns(UserWarning, match=FOLDER):
         assert Maker(tmp_path / "data").index() == b"abc"
 
 

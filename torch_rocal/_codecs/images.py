@@ -58,6 +58,7 @@ class ImageCodec(Codec):
     def __init__(self, samples: Samples, images: Inputs, options: Options, limits: Limits) -> None:
         """`images` are the samples, or their frames."""
         super().__init__(samples, options, limits)
+        images = images.local()
         self.images, count = images, len(images)
         self.host_reasons: dict[int, str] = {}
         self.faults: dict[int, DecodeError] = {}  # By image.

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,10 +14,12 @@ from numpy.typing import NDArray
 from torch_rocal._codecs.errors import DecodeError, decode_error
 from torch_rocal._codecs.levels import UINT8, Form
 from torch_rocal._codecs.stamps import read_unchanged
+from torch_rocal._io.urls import checked, is_url, shown, whole
 from torch_rocal._ops import host_library
 
 if TYPE_CHECKING:
     from torch_rocal._codecs.codec import Codec, Limits
+    from torch_rocal._codecs.fetching import Fetching
     from torch_rocal._codecs.helper import Place
 
 IS_PATH = -1
@@ -79,13 +82,29 @@ class Inputs:
     guards: NDArray[np.int64] | None = None
     # The heights and widths that annotations state. An image is not turned sideways if only its stored size is that.
     stated_sizes: NDArray[np.int64] | None = None
+    has_urls: bool = False  # Whether some of the paths may be.
 
     def __len__(self) -> int:
         return len(self.addresses)
 
+    @functools.cached_property
+    def fetching(self) -> "Fetching":
+        """It starts when it is first asked for."""
+        from torch_rocal._codecs.fetching import Fetching
+
+        return Fetching(self)
+
+    def local(self, *, as_files: bool = False) -> "Inputs":
+        """With its objects fetched, into files or else into memory."""
+        return self.fetching.result(self, as_files=as_files) if self.has_urls else self
+
+    def path(self, index: int) -> str:
+        """Of a whole file. Unlike its name, it has any query of a URL."""
+        return os.fsdecode(self._contents(index))
+
     def name(self, index: int) -> str:
         if self.lengths[index] == IS_PATH:
-            return os.fsdecode(self._contents(index))
+            return shown(self.path(index))
         return f"image {index} of the batch" if self.names is None else self.names[index]
 
     def file(self, index: int) -> str:
@@ -107,7 +126,7 @@ class Inputs:
         """Raises `DecodeError` for a fault, or for a part of a file that cannot be read."""
         if index in self.faults:
             raise decode_error(self.name(index), self.faults[index])
-        return self.name(index) if self.lengths[index] == IS_PATH else np.frombuffer(self._contents(index), np.uint8)
+        return self.path(index) if self.lengths[index] == IS_PATH else np.frombuffer(self._contents(index), np.uint8)
 
     def places(self, indices: NDArray[np.int64]) -> "list[Place | None]":
         """Where another process finds each, unless `source` would raise."""
@@ -117,7 +136,7 @@ class Inputs:
 
     def _place(self, index: int) -> "Place | None":
         if self.lengths[index] == IS_PATH:
-            return self.name(index)
+            return self.path(index)
         offset = NO_OFFSET if self.offsets is None else int(self.offsets[index])
         if offset != NO_OFFSET and self.guards is not None and not self.guards[index, CHECKED][1]:
             path = os.fsdecode(ctypes.string_at(int(self.addresses[index])))
@@ -159,7 +178,7 @@ class Inputs:
     def __reduce__(self) -> tuple[Any, ...]:
         """Images go between processes as one tensor, which travels in shared memory."""
         if (self.lengths == IS_PATH).all():
-            return gather, ([self.name(index) for index in range(len(self))], None, self.upright)
+            return gather, ([self.path(index) for index in range(len(self))], None, self.upright)
         parts = [self._contents(index) + b"\0" for index in range(len(self))]
         starts = np.cumsum([0, *map(len, parts[:-1])])
         return _from_tensor, (
@@ -168,6 +187,7 @@ class Inputs:
             self.lengths,
             self.names,
             self.upright,
+            self.has_urls,
         )
 
 
@@ -177,16 +197,20 @@ def _from_tensor(
     lengths: NDArray[np.int64],
     names: list[str],
     upright: NDArray[np.bool_] | None,
+    has_urls: bool,
 ) -> Inputs:
-    return Inputs(starts + data.data_ptr(), lengths, data, names, upright=upright)
+    return Inputs(starts + data.data_ptr(), lengths, data, names, upright=upright, has_urls=has_urls)
 
 
 def from_paths(paths: Sequence[str]) -> Inputs:
-    text = np.frombuffer(os.fsencode("\0".join(["", *paths, ""])), np.uint8)
+    joined = "\0".join(["", *paths, ""])
+    if has_urls := "://" in joined:
+        joined = "\0".join(["", *map(whole, paths), ""])
+    text = np.frombuffer(os.fsencode(joined), np.uint8)
     starts = np.flatnonzero(text == 0)[:-1] + 1
     if len(starts) != len(paths):
         raise ValueError(f"the path {next(path for path in paths if chr(0) in path)!r} contains a null character")
-    return Inputs(starts + text.ctypes.data, np.full(len(paths), IS_PATH), text)
+    return Inputs(starts + text.ctypes.data, np.full(len(paths), IS_PATH), text, has_urls=has_urls)
 
 
 def gather(
@@ -200,7 +224,7 @@ def gather(
     addresses, lengths = np.empty(len(sources), np.int64), np.full(len(sources), IS_PATH)
     addresses[is_path] = paths.addresses
     addresses[~is_path], lengths[~is_path] = [array.ctypes.data for array in arrays], [len(array) for array in arrays]
-    return Inputs(addresses, lengths, (paths, arrays), names, upright=upright)
+    return Inputs(addresses, lengths, (paths, arrays), names, upright=upright, has_urls=paths.has_urls)
 
 
 def concatenate(parts: Sequence[Inputs]) -> Inputs:
@@ -219,12 +243,13 @@ def concatenate(parts: Sequence[Inputs]) -> Inputs:
         {start + row: cause for part, start in zip(parts, starts, strict=False) for row, cause in part.faults.items()},
         np.concatenate([np.zeros(len(part), bool) if part.upright is None else part.upright for part in parts]),
         np.concatenate(guards),
+        has_urls=any(part.has_urls for part in parts),
     )
 
 
 def as_source(image: object, name: str) -> Source:
     if isinstance(image, str | os.PathLike):
-        return os.fsdecode(image)
+        return checked(path) if is_url(path := os.fsdecode(image)) else path
     if isinstance(image, bytes | bytearray | memoryview):
         return np.frombuffer(image, np.uint8)
     if isinstance(image, torch.Tensor) and image.dtype == torch.uint8 and image.dim() == 1:

@@ -14,6 +14,8 @@ from PIL import Image, UnidentifiedImageError
 
 from torch_rocal._codecs.errors import decode_error
 from torch_rocal._codecs.levels import UINT8, Form, Levels, Planes, to_bytes
+from torch_rocal._io.outages import StorageError
+from torch_rocal._io.urls import is_url
 from torch_rocal._plan.limits import MAX_PIXELS
 
 if TYPE_CHECKING:
@@ -134,6 +136,10 @@ def _turn_of(image: Image.Image, wish: Wish) -> Image.Transpose | None:
 def open_image(source: "Source | bytes", name: str, formats: list[str] | None = None) -> Iterator[Image.Image]:
     """Whatever goes wrong, also in the caller's block, becomes a `DecodeError`."""
     try:
+        if is_url(source):
+            from torch_rocal._io import files  # Helpers start faster without it.
+
+            source = files.read(source)  # type: ignore[arg-type]
         status = os.stat(source) if isinstance(source, str) else None
         if status is not None and not stat.S_ISREG(status.st_mode):  # A pipe would wait for ever.
             raise ValueError("not a regular file")
@@ -143,7 +149,7 @@ def open_image(source: "Source | bytes", name: str, formats: list[str] | None = 
             if image.height * image.width > MAX_PIXELS:
                 raise ValueError(f"{image.height} x {image.width} pixels are over the limit of {MAX_PIXELS}")
             yield image
-    except MemoryError:
+    except (MemoryError, StorageError):
         raise  # No fault of the file's.
     except Exception as error:  # Pillow's plug-ins raise all kinds.
         raise decode_error(name, describe(error)) from None

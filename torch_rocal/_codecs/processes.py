@@ -4,14 +4,10 @@ Pillow lets go of the GIL dozens of times an image, so on threads it mostly wait
 """
 
 import contextlib
-import ctypes
 import functools
-import json
 import mmap
 import os
 import signal
-import socket
-import subprocess
 import sys
 import threading
 import warnings
@@ -25,20 +21,12 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.arena import HEADER
 from torch_rocal._codecs.helper import Reply, Request
+from torch_rocal._io.cache import memory_file
+from torch_rocal._io.processes import start
 
-# It gives the package a stand-in, whose `__init__` would import torch. `multiprocessing` would run the user's
-# `__main__` again, and cannot start a process from a daemonic one.
-_PROGRAM = """# torch_rocal's helper
-import json, sys, types
-package = sys.modules["torch_rocal"] = types.ModuleType("torch_rocal")
-package.__path__, sys.path[:], descriptors = json.loads(sys.argv[1])
-from torch_rocal._codecs.helper import serve
-serve(*descriptors)
-"""
 # Malloc would otherwise give each image's memory back to the system, and fault it in again for the next.
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 _START_SECONDS = 60
-_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC.
 
 
 class HelperDied(Exception):
@@ -61,27 +49,13 @@ class Helper:
     def __init__(self) -> None:
         # It inherits the mask. Ctrl-C is for this process, which may well go on afterwards.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        # Unlike /dev/shm, this has no size of its own and leaves nothing behind. Some builds of Python lack the call.
-        if (memory := ctypes.CDLL(None, use_errno=True).memfd_create(b"torch_rocal", _CLOSE_ON_EXEC)) < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        self._memory, self._arena = memory, np.zeros(0, np.uint8)
-        self._close_memory = weakref.finalize(self, os.close, memory)
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            theirs.setblocking(True)  # Whatever the user's default timeout is.
-            ours.setblocking(True)
-            folders = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
-            folders.append(str(Path(sys.modules["PIL"].__path__[0]).parent))
-            arguments = [str(Path(__file__).parents[1])], folders, (descriptors := (theirs.fileno(), memory))
-            self.process = subprocess.Popen(
-                [sys.executable, "-S", "-c", _PROGRAM, json.dumps(arguments)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                cwd="/",
-                env=_MALLOC | dict(os.environ),
-                pass_fds=descriptors,
-            )
-            self._connection = Connection(ours.detach())
+        self._memory, self._arena = memory_file(), np.zeros(0, np.uint8)
+        self._close_memory = weakref.finalize(self, os.close, self._memory)
+        pillows = (str(Path(sys.modules["PIL"].__path__[0]).parent),)
+        self.process, ours = start(
+            "torch_rocal._codecs.helper", self._memory, folders=pillows, defaults=_MALLOC, cwd="/"
+        )
+        self._connection = Connection(ours.detach())
 
     def has_started(self) -> bool:
         with contextlib.suppress(EOFError, OSError):

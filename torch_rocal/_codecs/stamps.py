@@ -8,6 +8,8 @@ last two may differ alone: `chmod` and `ln` change the time, and some network fi
 import os
 from collections.abc import Sequence
 
+from torch_rocal._io.outages import StorageError
+
 Stamp = Sequence[int]
 
 _WORD = 1 << 64
@@ -24,7 +26,7 @@ def check_unchanged(path: str, indexed: Stamp, found: Stamp) -> None:
     """The error is no `OSError`, since all the file's samples would then be skipped as bad ones."""
     size, modified, inode, changed = (before == after for before, after in zip(indexed, found, strict=True))
     if not (size and modified and (inode or changed)):
-        raise RuntimeError(
+        raise StorageError(
             f"{path} has been replaced or written to since it was indexed, so its samples could get the wrong targets; "
             "make the reader again"
         )

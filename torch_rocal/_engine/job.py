@@ -68,7 +68,7 @@ class Job:
         self._outputs: list[list[Output]] = []
         self._memory: list[torch.Tensor] = []  # That codecs have filled on a lane's stream.
         self._masks = MaskFiles()
-        self._raised: BaseException | None = None
+        self.raised: BaseException | None = None
         self._upload_count = len(uploads)
         self._operators, self._native, self._process = ops(limits.device), host_library(), os.getpid()
         gpu = limits.device.index if limits.device.type == "cuda" else CPU
@@ -117,11 +117,11 @@ class Job:
 
     def check(self) -> None:
         """Raises what a codec has raised on the lane."""
-        if self._raised is not None:
+        if self.raised is not None:
             try:
-                raise self._raised
+                raise self.raised
             finally:
-                self._raised = None  # With its traceback it would be a cycle.
+                self.raised = None  # With its traceback it would be a cycle.
 
     def finish(self, followed: Followed) -> tuple[dict[int, list[tuple[Numbers, Any]]], list[torch.Tensor]]:
         """Gives the parts of each column, by its position, and the uploads. All are safe on the current stream."""
@@ -244,7 +244,7 @@ def _answer(job: Job, question: int, group: int, images: int, regions: int, coun
             return _DONE
         return _DONE if job._load(job.codecs[group], images, regions, count) else _AGAIN
     except BaseException as error:
-        job._raised = error.with_traceback(None)  # Its frames would hold the job, and with it the job's memory.
+        job.raised = error.with_traceback(None)  # Its frames would hold the job, and with it the job's memory.
         return _FAILED
 
 

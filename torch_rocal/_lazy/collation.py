@@ -4,7 +4,6 @@ import copy
 import multiprocessing
 import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +15,7 @@ from torch.utils.data._utils import collate as stock
 from torch_rocal._codecs.errors import decode_error
 from torch_rocal._codecs.pillow import describe
 from torch_rocal._codecs.raw import Raw
+from torch_rocal._io import files
 from torch_rocal._lazy import shipping
 from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal._lazy.masks import EncodedMask
@@ -63,7 +63,7 @@ def _read(image: EncodedImage) -> Any:
     if not isinstance(image._source, str):
         return image._source
     try:
-        return np.frombuffer(Path(image._source).read_bytes(), np.uint8)
+        return np.frombuffer(files.read(image._source), np.uint8)
     except OSError as error:
         raise decode_error(image._source, describe(error)) from None
 

@@ -16,6 +16,7 @@ from torch_rocal._codecs.pillow import is_turned_sideways, open_image
 from torch_rocal._codecs.raw import Raw
 from torch_rocal._device import DeviceLike
 from torch_rocal._engine.groups import Applicable, Passed
+from torch_rocal._io.urls import is_url
 from torch_rocal._plan.pending import NeedsPixels, Pending
 from torch_rocal._plan.random import Random
 from torch_rocal._plan.recipes import Recipe, Recipes
@@ -241,9 +242,9 @@ def read_image(
 ) -> EncodedImage:
     """Stands in for `PIL.Image.open(...).convert("RGB")` in a dataset.
 
-    A path is read only when the image is decoded, by the loader's native threads. A file object is read at once. `name`
-    is what messages call an image that is given as bytes or as a file object. `mode` is as for `decode`, and takes
-    the place of the loader's.
+    A path or a URL is read only when the image is decoded, by the loader's own threads. A file object is read at once.
+    `name` is what messages call an image that is given as bytes or as a file object. `mode` is as for `decode`, and
+    takes the place of the loader's.
     """
     if mode is not None:
         checked_mode(mode)
@@ -260,7 +261,7 @@ def read_image(
         return EncodedImage(source if isinstance(path_or_bytes, bytes) else source.copy(), name, mode)
     if name is not None:
         raise ValueError("name is for an image given as bytes; a file is called by its path")
-    path = source if os.path.isabs(source) else os.path.join(os.getcwd(), source)
+    path = source if os.path.isabs(source) or is_url(source) else os.path.join(os.getcwd(), source)
     return EncodedImage(path, path, mode)
 
 

@@ -12,6 +12,7 @@ from torch_rocal._codecs.codec import Limits, Numbers, Parts
 from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._engine.groups import Followed
 from torch_rocal._engine.job import Choice, Job
+from torch_rocal._io.outages import StorageError, is_outage
 from torch_rocal._loader.policy import survivors
 from torch_rocal._loader.selections import Selection
 from torch_rocal._loader.settings import Settings
@@ -57,6 +58,14 @@ class Batch:
         self._policy = _Policy(settings.policy, keys, stands_in_for if len(keys) and not work.opaque else None)
         self._uploads: list[torch.Tensor] = []
         self.job: Job | None = None
+        self._outage = work.outage
+        try:
+            self._start(limits)
+        except StorageError as error:
+            self._outage = error.with_traceback(None)
+
+    def _start(self, limits: Limits) -> None:
+        work, settings = self.work, self._settings
         if work.groups and not (work.errors and settings.policy == "raise"):
             if work.collated and settings.device.type != "cpu":
                 map_leaves(self._note_upload, work.skeleton, is_text_column)
@@ -72,6 +81,14 @@ class Batch:
             )
         elif work.recording is not None and not (work.errors and settings.policy == "raise"):
             self.job = work.recording.start(limits, settings.share)
+
+    @property
+    def outage(self) -> BaseException | None:
+        """What says that storage has failed, rather than a sample. The job must be done."""
+        job = self.job
+        if job is None or not (job.errors or job.raised or self.work.errors):
+            return self._outage or next(filter(is_outage, self.work.errors.values()), None)
+        return next(filter(is_outage, filter(None, [job.raised, *self.errors.values()])), None)
 
     @property
     def _job_of_samples(self) -> Job | None:

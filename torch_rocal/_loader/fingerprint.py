@@ -10,6 +10,7 @@ from torch.utils.data import ConcatDataset, Subset
 from torch_rocal._loader.selections import sample_count
 from torch_rocal.readers._base import Stored, is_stream
 from torch_rocal.readers._joined import Joined
+from torch_rocal.readers._shards import Shards
 
 _SAMPLES_LOOKED_AT = 256
 
@@ -18,6 +19,8 @@ def fingerprint(dataset: Any) -> str:
     """From the count, and the names and labels of some samples. The data may move, and its transform change."""
     if is_stream(dataset) or not hasattr(dataset, "__len__"):
         return type(dataset).__name__
+    if isinstance(dataset, Shards) and dataset._is_uncounted and dataset._blocks is not None:
+        return f"{len(dataset._blocks.sizes)} uncounted shards ({dataset._blocks.digest()[:16]})"
     count = sample_count(dataset)
     looked_at = min(count, _SAMPLES_LOOKED_AT)
     text = "\n".join(_identify(dataset, number * count // looked_at) for number in range(looked_at))

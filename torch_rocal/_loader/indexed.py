@@ -92,6 +92,11 @@ class Index:
     def reads_ahead(self) -> bool:
         return any(reading.expect for reading in self._readings.values())
 
+    @property
+    def blocks(self) -> Any:
+        """Those of a dataset that is one uncounted reader."""
+        return self._readings[id(self._dataset)].blocks
+
     def expect(self, indices: Indices, dataset: Any = None) -> None:
         """Tells the readers which samples will be asked for, in order."""
         dataset = self._dataset if dataset is None else dataset
@@ -202,8 +207,8 @@ class Index:
         self.watch.transform(reader)
         if id(reader) not in self._readings:
             self._readings[id(reader)] = reader._start_reading()
-        read, _, takes_keys = self._readings[id(reader)]
-        count = reader._count()
+        read, _, takes_keys, _ = self._readings[id(reader)]
+        count = sys.maxsize if reader._is_uncounted else reader._count()
 
         def find(indices: Indices, places: Indices, keys: Indices) -> Iterator[Piece]:
             if (outside := (indices < -count) | (indices >= count)).any():

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import itertools
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -15,15 +16,18 @@ from torch_rocal._codecs.codec import Limits
 from torch_rocal._codecs.errors import DecodeError, decode_error
 from torch_rocal._engine.job import Job
 from torch_rocal._engine.lanes import Lanes, Reusable, lane_count
+from torch_rocal._io.client import account
+from torch_rocal._io.outages import Patience, StorageError
 from torch_rocal._loader.batch import Batch, Delivered
 from torch_rocal._loader.policy import OUTAGE, Streak, with_advice
 from torch_rocal._loader.schedule import Progress
 from torch_rocal._loader.selections import Selection
 from torch_rocal._loader.settings import History, Settings
-from torch_rocal._loader.sources import Source
+from torch_rocal._loader.sources import Fetched, Source
 from torch_rocal._loader.work import Work
 
 READ_AHEAD = 3  # Batches being read, beyond those on the device.
+FETCHED_AHEAD = 1024  # Samples being fetched, beyond those.
 _POLL_SECONDS = 0.1  # So that Ctrl-C is seen during a wait.
 
 _NOTHING: Any = object()
@@ -56,6 +60,8 @@ class Epoch(Iterator[Any]):
         self._progress = Progress(0)
         self._process = os.getpid()
         self._lanes: Lanes | None = None  # A dataset that does all the work itself needs none.
+        self._fetching: collections.deque[Fetched | Exception] = collections.deque()
+        self._resumed_at = -math.inf  # When the caller went on after an outage; infinite until it does.
         self._reading: collections.deque[Batch | Exception] = collections.deque()
         self._running: collections.deque[Batch] = collections.deque()
         self._has_images = False  # Without any, there is nothing to gain by asking the dataset early.
@@ -75,13 +81,18 @@ class Epoch(Iterator[Any]):
             )
         if self._is_busy:
             raise RuntimeError(_INTERRUPTED)
-        self._is_busy = True
+        self._is_busy, token = True, account.set(self._history.account)
+        if self._resumed_at == math.inf:
+            self._resumed_at = time.monotonic()
         try:
             while (batch := self._step()) is _NOTHING:
                 pass
-        except Exception:
+        except Exception as error:
             self._is_busy = False
+            self._resumed_at = math.inf if isinstance(error, StorageError) else self._resumed_at
             raise
+        finally:
+            account.reset(token)
         self._is_busy = False
         return batch
 
@@ -104,8 +115,7 @@ class Epoch(Iterator[Any]):
                 raise _without_good_samples(error)
             raise StopIteration
 
-        if self._running[0].job is not None:
-            self._wait(self._running[0].job)  # After a timeout the batch is still to come.
+        self._wait_for_the_due(source)  # After a timeout or an outage the batch is still to come.
         due = self._running.popleft()
         try:
             batch = self._collect(due)
@@ -138,6 +148,7 @@ class Epoch(Iterator[Any]):
         """Drops all that is on its way."""
         for batch in self._batches():
             self._release(batch)
+        self._fetching.clear()
         self._reading.clear()
         self._running.clear()
 
@@ -175,7 +186,7 @@ class Epoch(Iterator[Any]):
     def _read_one(self, pinnable: int, *, is_needed: bool) -> bool:
         start, stats = time.perf_counter(), self._history.stats
         try:
-            fetched = self._source.fetch(is_needed=is_needed) if self._source else None
+            fetched = self._fetch(self._source, is_needed=is_needed) if self._source else None
             stats.dataset_seconds += (found := time.perf_counter()) - start
             if fetched is None:
                 return False
@@ -187,6 +198,26 @@ class Epoch(Iterator[Any]):
         except Exception as error:
             self._reading.append(error)
         return True
+
+    def _fetch(self, source: Source, *, is_needed: bool) -> Fetched | None:
+        """Batches whose files lie in a store wait in a queue of their own, which is long enough to fill the link."""
+        queue = self._fetching
+        if not queue:
+            if (fetched := source.fetch(is_needed=is_needed)) is None or not fetched[1].fetchings():
+                return fetched
+            queue.append(fetched)
+        while not isinstance(last := queue[-1], Exception) and last[1].fetchings():
+            if len(queue) >= max(FETCHED_AHEAD // last[1].count, READ_AHEAD):
+                break
+            try:
+                if (fetched := source.fetch(is_needed=False)) is None:
+                    break
+                queue.append(fetched)
+            except Exception as error:
+                queue.append(error)
+        if isinstance(queue[0], Exception):
+            raise queue.popleft()  # type: ignore[misc]
+        return queue.popleft() if is_needed or all(each.is_done() for each in queue[0][1].fetchings()) else None  # type: ignore[return-value]
 
     def _limits(self, pinnable: int) -> Limits:
         settings, guesses = self._settings, (self._history.record_bytes, self._history.pillow_bytes)
@@ -201,6 +232,27 @@ class Epoch(Iterator[Any]):
     def _release(self, batch: Batch) -> None:
         if batch.job is not None:
             batch.job.stop() if self._lanes is None else self._lanes.release(batch.job)
+
+    def _wait_for_the_due(self, source: Source) -> None:
+        """Makes it again for as long as storage fails."""
+        patience = None
+        while True:
+            if (due := self._running[0]).job is not None:
+                self._wait(due.job)
+            if (outage := due.outage) is None:
+                return
+            if not isinstance(outage, StorageError):
+                patience = patience or Patience()
+                patience.wait(str(outage))
+                self._history.account.counts["retries"] += 1
+            elif outage._time > self._resumed_at:  # The fetcher has waited. Of an earlier failure, the caller knows.
+                raise StorageError(*outage.args)
+            work = due.work
+            if work.indices is not None or work.outage is not None or work.errors:  # A user's draws are kept if it can.
+                work = source.reload(due.selection) or work
+            self._running[0] = again = Batch(due.selection, work, self._settings, self._limits(0))
+            self._release(due)
+            self._submit(again)
 
     def _wait(self, job: Job) -> None:
         history, timeout = self._history, self._settings.timeout
@@ -252,6 +304,8 @@ class Epoch(Iterator[Any]):
                 if batch.job is not None:
                     self._wait(batch.job)
                     batch.job.check()
+                if batch.outage is not None:
+                    continue
                 if len(batch.choice.keys):
                     self._last_good = self._last_good or work.for_reuse(settings.device)
                     return self._finish(batch)

@@ -13,6 +13,7 @@ from torch.utils.data import BatchSampler, default_collate, default_convert
 from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._codecs.inputs import Options, checked_mode
 from torch_rocal._device import DeviceLike, resolve_device
+from torch_rocal._io.client import COUNTS
 from torch_rocal._keys import check_shard
 from torch_rocal._lazy.collation import collate
 from torch_rocal._loader import order as orders
@@ -247,7 +248,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def stats(self) -> dict[str, float]:
         """Counts, and seconds in each stage, since the loader was made."""
-        return dataclasses.asdict(self._history.stats)
+        counts = self._history.account.counts
+        return dataclasses.asdict(self._history.stats) | {name: counts[name] for name in COUNTS}
 
     def close(self) -> None:
         """Ends all epochs and stops any workers. The loader can still be used again."""

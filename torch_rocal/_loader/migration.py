@@ -33,7 +33,7 @@ class _Former(Stored):
     def _identity(self, index: int) -> str:
         return self._numbering.identity(index)
 
-    def _shuffled(self, seed: int | None, epoch: int, step: int) -> Numbers:
+    def _shuffled(self, seed: int | None, epoch: int, step: int, windows: int = 1) -> Numbers:
         return self._numbering.shuffled(seed, epoch, step)
 
 

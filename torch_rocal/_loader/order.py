@@ -3,7 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,7 +14,9 @@ from torch_rocal._keys import derive_key, shuffled
 from torch_rocal._loader.migration import former_order
 from torch_rocal._loader.schedule import Progress, Schedule
 from torch_rocal._loader.selections import Batching, Selection, Selections, as_indices, fixed, sample_count
+from torch_rocal._loader.uncounted import Uncounted
 from torch_rocal.readers._base import Reader
+from torch_rocal.readers._blocks import dealt_in_runs
 
 Indices = NDArray[np.int64]
 Expect = Callable[[Indices], None]
@@ -42,13 +44,13 @@ def _has_own_order(dataset: Any) -> bool:
     return _has_own_order(dataset.dataset) if isinstance(dataset, Subset) else getattr(dataset, "_has_own_order", False)
 
 
-def _shuffled(dataset: Any, seed: int, epoch: int, step: int) -> Indices:
+def _shuffled(dataset: Any, seed: int, epoch: int, step: int, windows: int = 1) -> Indices:
     if isinstance(dataset, Reader):
-        return dataset._shuffled(seed, epoch, step)
+        return dataset._shuffled(seed, epoch, step, windows)
     if not _has_own_order(dataset):
         return shuffled(len(dataset), seed, epoch)
     # A Subset's samples come as they would in the whole.
-    places = _shuffled(dataset.dataset, seed, epoch, step).argsort()
+    places = _shuffled(dataset.dataset, seed, epoch, step, windows).argsort()
     return places[as_indices(dataset.indices)].argsort(kind="stable")
 
 
@@ -93,7 +95,7 @@ class Order(Sampler[int]):
             return
         schedule.passes += 1
         order = self._order(Progress(schedule.next_epoch + schedule.passes - 1, schedule.dealt), self._order_seed())
-        yield from _take(order, self._positions(0, count, self._lacks_a_step(count)), count).tolist()
+        yield from _take(order, self._positions(0, count, self._lacks_a_step(count)), count, count).tolist()
 
     def steps(self, progress: Progress | None = None) -> int:
         """Of a whole epoch, or of what is left of one."""
@@ -109,13 +111,7 @@ class Order(Sampler[int]):
 
     def selections(self, progress: Progress, expect: Expect | None = None) -> Selections:
         """`expect` is told all of this rank's samples before the first batch."""
-        schedule, (rank, world_size) = self.schedule, current_rank(self._rank)
-        seed = schedule.latest_order_seed = self._order_seed()
-        if not progress.position:
-            progress.dealt_to = self._shard()[1]
-        # Ranks that are not dealt different positions must still get different draws.
-        own_rank = rank if world_size > self._shard()[1] else None
-        first_key = derive_key("draws", schedule.draw_seed, progress.epoch, own_rank)
+        seed, first_key = self._begin(progress)
         order = self._order(progress, seed)
         count = sample_count(self.data_source) if order is None else len(order)
         start = count if progress.finished else progress.position
@@ -127,8 +123,9 @@ class Order(Sampler[int]):
         starts = list(range(0, len(self._positions(start, count, lacks_a_step)), self.batching.size))
         if lacks_a_step and can_share:
             starts[-1] -= 1  # Each rank keeps a sample back for the last step.
+        back = self.step if self._deals_blocks(progress) and count >= self.step else count
         if expect is not None and mine:
-            expect(_take(order, mine, count))
+            expect(_take(order, mine, count, back))
 
         def batches() -> Iterator[Selection]:
             for first, stop in itertools.pairwise([*starts, None]):
@@ -136,9 +133,26 @@ class Order(Sampler[int]):
                 end = min(part.start - rank + len(part) * world_size, count)
                 keys = first_key + np.arange(part.start, part.stop, part.step)
                 is_last = stop is None
-                yield Selection(_take(order, part, count), keys, count if is_last else end, is_last)
+                yield Selection(_take(order, part, count, back), keys, count if is_last else end, is_last)
 
         return fixed(batches())
+
+    def uncounted(self, progress: Progress, blocks: Any) -> Selections:
+        (seed, first_key), reader = self._begin(progress), cast(Any, self.data_source)
+        own_seed = seed if isinstance(self, ShuffledOrder) else None
+        return Uncounted(
+            reader._blocks, blocks, progress, own_seed, first_key, self.batching, self._shard()
+        ).selections()
+
+    def _begin(self, progress: Progress) -> tuple[int, int]:
+        """Gives the seed of the order, and the key of its first position."""
+        schedule, (rank, world_size) = self.schedule, current_rank(self._rank)
+        schedule.latest_order_seed = self._order_seed()
+        if not progress.position:
+            progress.dealt_to = self._shard()[1]
+        # Ranks that are not dealt different positions must still get different draws.
+        own_rank = rank if world_size > self._shard()[1] else None
+        return schedule.latest_order_seed, derive_key("draws", schedule.draw_seed, progress.epoch, own_rank)
 
     def _order(self, progress: Progress, seed: int) -> Indices | None:
         """None for the stored one."""
@@ -146,12 +160,30 @@ class Order(Sampler[int]):
         if progress.is_renumbered:
             order = former_order(dataset, seed if is_shuffled else None, progress.epoch)
             return order[order >= 0]
+        if self._deals_blocks(progress):
+            return self._in_runs(progress, seed if is_shuffled else None)
         if not is_shuffled:
             return None
         order, world_size = _shuffled(dataset, seed, progress.epoch, self.step), progress.dealt_to or self._shard()[1]
         if world_size == 1 or progress.dealt == progress.epoch:
             return order
         return _within_shares(dataset, _shuffled(dataset, seed, progress.dealt, self.step), order, world_size)
+
+    def _deals_blocks(self, progress: Progress) -> bool:
+        """An epoch that version 1 of the state began, which says of no ranks, dealt its samples in turn."""
+        world_size = progress.dealt_to or (1 if progress.position else self._shard()[1])
+        return world_size > 1 and _has_own_order(self.data_source) and not progress.is_renumbered
+
+    def _in_runs(self, progress: Progress, seed: int | None) -> Indices:
+        """Each rank gets a run of the blocks, so that it reads no others."""
+        dataset, world_size = self.data_source, progress.dealt_to or self._shard()[1]
+        if seed is None:
+            return dealt_in_runs(stored := np.arange(sample_count(dataset)), stored, world_size)
+        # In a later epoch of one deal, a rank's blocks are spread over all windows.
+        wanted = _shuffled(
+            dataset, seed, progress.epoch, self.step, 1 if progress.dealt == progress.epoch else world_size
+        )
+        return dealt_in_runs(_shuffled(dataset, seed, progress.dealt, self.step, 0), wanted, world_size)
 
     def _order_seed(self) -> int:
         if self.schedule.order_seed is not None:
@@ -192,8 +224,11 @@ def warn_of_padding(padding: int) -> None:
     )
 
 
-def _take(order: Indices | None, positions: range, count: int) -> Indices:
-    wrapped = np.arange(positions.start, positions.stop, positions.step) % max(count, 1)  # Padding starts over.
+def _take(order: Indices | None, positions: range, count: int, back: int) -> Indices:
+    """Padding repeats what came `back` positions before: the epoch's start, or a rank's own last blocks."""
+    wrapped = np.arange(positions.start, positions.stop, positions.step)
+    if positions and positions[-1] >= count:
+        wrapped = np.where(wrapped < count, wrapped, wrapped - back) % max(count, 1)
     return wrapped if order is None else order[wrapped]
 
 

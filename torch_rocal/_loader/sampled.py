@@ -26,7 +26,7 @@ from torch_rocal._loader.policy import survivors
 from torch_rocal._loader.selections import Selection
 from torch_rocal._loader.targets import with_size_check
 from torch_rocal._loader.watch import Watch
-from torch_rocal._loader.work import Rows, Slot, Work, is_text_column, map_leaves
+from torch_rocal._loader.work import Rows, Slot, Work, is_text_column, map_leaves, or_outage
 from torch_rocal._record.parcels import Parcel
 from torch_rocal._record.recorder import Recorder, recording, state
 from torch_rocal._record.recordings import forced, take_recording
@@ -199,9 +199,8 @@ class Batches(Dataset[Work]):
 
     def __getitem__(self, request: tuple[Any, NDArray[np.int64]]) -> Work:
         with self.packer.recording():
-            return self._work(
-                request[0].tolist() if isinstance(request[0], np.ndarray) else list(request[0]), request[1]
-            )
+            indices = request[0].tolist() if isinstance(request[0], np.ndarray) else list(request[0])
+            return or_outage(self._work, indices, request[1])
 
     def _work(self, indices: list[Any], keys: NDArray[np.int64]) -> Work:
         samples, errors = self._fetch(indices)

@@ -11,6 +11,7 @@ import torch
 from torch_rocal._codecs.inputs import Options
 from torch_rocal._engine.job import Job
 from torch_rocal._engine.lanes import Reusable, lane_count
+from torch_rocal._io.client import Account
 from torch_rocal._loader.policy import ErrorLog
 from torch_rocal._loader.work import Work
 from torch_rocal._record.checks import verdicts
@@ -53,6 +54,7 @@ class Stats:
 @dataclasses.dataclass
 class History:
     stats: Stats = dataclasses.field(default_factory=Stats)
+    account: Account = dataclasses.field(default_factory=Account)
     log: ErrorLog = dataclasses.field(default_factory=ErrorLog)
     host_reasons: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     reusable: dict[torch.device, Reusable] = dataclasses.field(default_factory=dict)

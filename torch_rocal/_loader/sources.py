@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch_rocal._loader.selections import Selection, Selections, are_same
 from torch_rocal._loader.watch import Watch
-from torch_rocal._loader.work import Work
+from torch_rocal._loader.work import Work, or_outage
 
 Fetched = tuple[Selection, Work]
 
@@ -24,6 +24,10 @@ class Source:
 
     def advance(self) -> None:
         """The batch that was due has been handed over, or its error raised."""
+
+    def reload(self, selection: Selection) -> Work | None:
+        """Makes the batch that is due again, after an outage. None if that cannot be done."""
+        return None
 
 
 class Loading(NamedTuple):
@@ -77,12 +81,15 @@ class InProcess(Source):
             self._fetched.append((None, None))
             raise selection
         self._fetched.append((selection, None))
-        self._fetched[-1] = selection, (work := self._loading.load(selection))
+        self._fetched[-1] = selection, (work := or_outage(self._loading.load, selection))
         return selection, work
 
     def advance(self) -> None:
         self._asked.popleft()
         self._fetched.popleft()
+
+    def reload(self, selection: Selection) -> Work:
+        return or_outage(self._loading.load, selection)
 
     def _ask(self, count: int) -> None:
         while (number := len(self._asked)) < count:

@@ -47,6 +47,8 @@ def start(
         return progress, _stream(loader, progress, generator, str(index))
     if isinstance(order, SamplerOrder):
         selections = order.selections(progress, begun)
+    elif getattr(loader.dataset, "_is_uncounted", False) and isinstance(index, Index):
+        selections = order.uncounted(progress, index.blocks)
     else:
         selections = order.selections(
             progress, index.expect if isinstance(index, Index) and index.reads_ahead else None

@@ -11,7 +11,10 @@ import torch
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.errors import DecodeError
+from torch_rocal._codecs.fetching import Fetching
 from torch_rocal._engine.groups import Group
+from torch_rocal._io.outages import StorageError, is_outage
+from torch_rocal._plan.objects import MaskColumn
 from torch_rocal._record.contents import map_contents
 from torch_rocal._record.recorder import Report
 from torch_rocal._record.recordings import Recording
@@ -57,10 +60,18 @@ class Work:
     is_one_sample: bool = False  # Whether the dataset has collated it, so that the `collate_fn` takes it whole.
     recording: Recording | None = None  # Of the tensors that the skeleton awaits. There are no `groups` then.
     report: Report | None = None
+    outage: Exception | None = None  # What has kept it from being made. It then has nothing else.
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = [getattr(self, field.name) for field in dataclasses.fields(self)]
         return _rebuild, (pickled_inline(Together(fields) if self.has_targets else fields),)
+
+    def fetchings(self) -> list[Fetching]:
+        """Those of its files that are objects in a store. They start with the first call."""
+        found: list[Any] = [getattr(group.inputs, "whole_files", group.inputs) for group in self.groups]
+        passed = (each for group in self.groups for column in group.columns for each in column.passed.values())
+        found += [each.files for each in passed if isinstance(each, MaskColumn)]
+        return [each.fetching for each in found if getattr(each, "has_urls", False)]
 
     def for_reuse(self, device: torch.device) -> "Work":
         """On the CPU a batch shares the skeleton's tensors, and its user may change them."""
@@ -77,6 +88,15 @@ class Work:
         elif not self.groups:
             self.skeleton = torch.utils.data._utils.pin_memory.pin_memory(self.skeleton)
         return self
+
+
+def or_outage(load: Callable[..., Work], *arguments: Any) -> Work:
+    try:
+        return load(*arguments)
+    except (StorageError, OSError) as error:
+        if not is_outage(error):
+            raise
+        return Work([], 0, [], outage=error.with_traceback(None))
 
 
 def _pinned(leaf: Any) -> Any:

@@ -147,6 +147,7 @@ class FromWorkers(Source):
         self._requests = cast(_Requests, workers.loader.sampler)
         self._requests.selections, self._requests.asked = selections.actual, collections.deque()
         self._seen, self._batches, self._worker_count = seen, workers.start(generator), workers.loader.num_workers
+        self._dataset = cast(Batches, workers.loader.dataset)
         self._is_fixed = selections.foresee() is not None
         self._taken = 0  # Of the batches that are still to be handed over.
         self._owed = 0
@@ -179,6 +180,10 @@ class FromWorkers(Source):
 
     def advance(self) -> None:
         self._taken -= 1
+
+    def reload(self, selection: Selection) -> Work:
+        """In this process, since the workers have gone on."""
+        return self._seen(self._dataset.load(selection))
 
 
 class FromStream(Source):

@@ -16,6 +16,10 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.codec import Report
 from torch_rocal._codecs.errors import decode_error
+from torch_rocal._io.client import Copy
+from torch_rocal._io.files import copy_of
+from torch_rocal._io.outages import fault_in_reading, is_passing, sounds_passing
+from torch_rocal._io.urls import is_url
 from torch_rocal._threads import reading_threads
 from torch_rocal._video.ffmpeg import ffmpeg
 from torch_rocal._video.formats import Picture
@@ -38,20 +42,34 @@ class Track:
 
 def version_of(path: str) -> tuple[int, int]:
     """Its size and the time when it was written. The other marks also change with links, modes and mounts."""
+    if is_url(path):  # The fetcher compares an object's.
+        return 0, 0
     try:
         status = os.stat(path)
-    except OSError:
+    except OSError as error:
+        if is_passing(error):
+            raise
         return -1, -1
     return status.st_size, status.st_mtime_ns
 
 
 class Cursor:
     def __init__(self, track: Track, threads: int) -> None:
-        self.track, self._native, picture = track, ffmpeg(), track.picture
+        self.track, self._native, self._threads = track, ffmpeg(), threads
+        self._handle, self._path = 0, track.path
+        self._copy: Copy | None = None
+        self._lock = threading.Lock()
+        self._latest: futures.Future[Report] | None = None
+
+    def _open(self) -> None:
+        track, picture, threads = self.track, self.track.picture, self._threads
+        if is_url(track.path):
+            self._copy = copy_of(track.path)
+            self._path = self._copy.path
         traits = np.array([track.is_numbered, track.is_regular], np.int64)
         keyframes, planes = np.ascontiguousarray(track.keyframes), np.array(picture.planes, np.int64)
         self._handle = self._native.torch_rocal_video_open(
-            os.fsencode(track.path),
+            os.fsencode(self._path),
             traits.ctypes.data,
             keyframes.ctypes.data,
             len(keyframes),
@@ -62,8 +80,6 @@ class Cursor:
         if not self._handle:
             raise MemoryError(f"no memory to read {track.path}")
         weakref.finalize(self, _free, self._native, self._handle, os.getpid()).atexit = False  # A thread may be in it.
-        self._lock = threading.Lock()
-        self._latest: futures.Future[Report] | None = None
 
     def submit(
         self, wants: NDArray[np.int64], goes_on: bool, stop: Any, buffer: object, names: Sequence[str]
@@ -79,7 +95,7 @@ class Cursor:
 
     @property
     def packets_decoded(self) -> int:
-        return self._native.torch_rocal_video_packets_decoded(self._handle)
+        return self._native.torch_rocal_video_packets_decoded(self._handle) if self._handle else 0
 
     def _read(
         self,
@@ -94,19 +110,26 @@ class Cursor:
             with contextlib.suppress(futures.CancelledError):
                 before.exception()
         with self._lock:
+            if not self._handle:
+                self._open()
             start = time.perf_counter()
             faults = self._native.torch_rocal_video_read(self._handle, wants.ctypes.data, len(wants), goes_on, stop)
         if faults is None:
             raise MemoryError(f"no memory to read {self.track.path}")
         lines = [line.split(" ", 1) for line in faults.decode(errors="replace").splitlines()]
         causes = {int(clip): cause for clip, cause in lines}
+        if any(map(sounds_passing, causes.values())):
+            fault = fault_in_reading(self._path)
+            causes = {
+                clip: fault or f'"{cause}"' for clip, cause in causes.items()
+            }  # Only an outage ends in its words.
         if version_of(self.track.path) != self.track.version:
             causes = dict.fromkeys(wants[wants[:, CLIP] >= 0, CLIP].tolist(), _CHANGED)
         return {clip: decode_error(names[clip], cause) for clip, cause in causes.items()}, time.perf_counter() - start
 
 
 def _close(reference: "weakref.ref[Cursor]", _done: object) -> None:
-    if (cursor := reference()) is not None:
+    if (cursor := reference()) is not None and cursor._handle:
         with cursor._lock:
             cursor._native.torch_rocal_video_close(cursor._handle)
 

@@ -28,6 +28,7 @@ class StillClips(Clips):
         sequences have; both as stored and then as their EXIF data turns them."""
         super().__init__(names, files, len(images) // len(names))
         self.images, self.sizes, self.shared = images, sizes, shared
+        self.whole_files = images
 
     def stage(self, options: Options, limits: Limits) -> "StillCodec":
         return StillCodec(self, options, limits)

@@ -62,11 +62,11 @@ def decode(
     try:
         others = np.flatnonzero(table[:, STATUS] == FOR_FFMPEG).tolist()
         arrays, errors = {}, {}
-        results = spread(_timed, map(files.name, others), [_parts(table[row]) for row in others])
+        results = spread(_timed, map(files.path, others), [_parts(table[row]) for row in others])
         for row, (result, nanoseconds) in zip(others, results, strict=True):
             table[row, NANOSECONDS] += nanoseconds
             if isinstance(result, DecodeError):
-                errors[row] = result
+                errors[row] = decode_error(files.name(row), files.faults.get(row, result.cause))
             else:
                 arrays[row], rate = result
                 table[row, LENGTH : RATE + 1] = *arrays[row].shape, arrays[row].itemsize, rate

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.errors import DecodeError, decode_error
+from torch_rocal._io.outages import fault_in_reading, sounds_passing
 from torch_rocal.audio._containers import Span, caf_sound, joined_files
 from torch_rocal.audio._limits import MAX_VALUES
 
@@ -38,7 +39,7 @@ class _RefusedError(Exception):
     pass
 
 
-def decode(path: str, parts: Sequence[bytes] = ()) -> Sound | DecodeError:
+def decode(path: str, parts: Sequence[bytes] = (), *, is_sure: bool = False) -> Sound | DecodeError:
     """The first audio stream of the file, or of each of its `parts` in turn."""
     import av
 
@@ -48,6 +49,8 @@ def decode(path: str, parts: Sequence[bytes] = ()) -> Sound | DecodeError:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             return _join(_decode_file(file.fileno()))
     except av.FFmpegError as error:
+        if not is_sure and sounds_passing(str(error.strerror)):
+            return decode_error(path, fault) if (fault := fault_in_reading(path)) else decode(path, parts, is_sure=True)
         return decode_error(path, f"it is damaged, or no sound file of a known format ({error.strerror})")
     except OSError as error:
         return decode_error(path, error.strerror or str(error))

@@ -40,9 +40,10 @@ class SoundSegments(SoundFiles):
         return self.files.name(index)
 
     def decode(self, allocate: Callable[[int], torch.Tensor], spread: Callable[..., Iterable[Any]] = map) -> Decoded:
+        files = self.files.local(as_files=True)
         if self.spans[:, 0].any():
-            return self._decode_parts(allocate, spread)
-        decoded = decode(self.files, allocate, spread)  # Most manifests only state each file's duration.
+            return dataclasses.replace(self, files=files)._decode_parts(allocate, spread)
+        decoded = decode(files, allocate, spread)  # Most manifests only state each file's duration.
         lengths, wanted = decoded.table[:, LENGTH], np.rint(self.spans[:, 1] * decoded.table[:, RATE]).clip(min=1)
         lengths[:] = np.where(self.spans[:, 1], np.minimum(lengths, wanted), lengths)
         return decoded
@@ -69,10 +70,13 @@ class SoundSegments(SoundFiles):
 
     def _parts(self, rows: list[int]) -> tuple[list[Part], int]:
         """Of one file, and the nanoseconds that they took."""
-        start, path = time.perf_counter_ns(), self.file(rows[0])
+        start, path = time.perf_counter_ns(), self.files.path(rows[0])
+        if fault := self.files.faults.get(rows[0]):
+            return [decode_error(self.file(rows[0]), fault)] * len(rows), 0
         parts = _by_seeking(path, self.spans[rows].tolist())
         if parts is None:
-            whole = _whole(path)
+            if isinstance(whole := _whole(path), DecodeError):
+                whole = decode_error(self.file(rows[0]), whole.cause)
             parts = [whole if isinstance(whole, DecodeError) else self._cut(row, *whole) for row in rows]
         return parts, time.perf_counter_ns() - start
 

@@ -35,6 +35,10 @@ class SoundFiles:
     def __len__(self) -> int:
         return len(self.files)
 
+    @property
+    def whole_files(self) -> Inputs:
+        return self.files
+
     def name(self, index: int) -> str:
         return self.files.name(index)
 
@@ -47,7 +51,7 @@ class SoundFiles:
         return SoundCodec(self, options, limits)
 
     def decode(self, allocate: Callable[[int], torch.Tensor], spread: Callable[..., Iterable[Any]] = map) -> Decoded:
-        return decode(self.files, allocate, spread)
+        return decode(self.files.local(as_files=True), allocate, spread)
 
     def load(self) -> batches.AudioBatch:
         """Decodes and transforms them now, on the CPU, with draws from torch's generator."""

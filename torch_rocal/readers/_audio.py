@@ -1,12 +1,13 @@
 """Sound files in folders, or named by lists."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_rocal._io.files import is_file, is_folder
+from torch_rocal._io.urls import shown_all
 from torch_rocal.audio._base import steps_of
 from torch_rocal.audio._segments import SoundSegments
 from torch_rocal.audio._staging import Sizes, SoundFiles
@@ -107,7 +108,7 @@ class Audio(Stored):
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
 
     def __repr__(self) -> str:
-        return f"Audio({self.path!r}: {len(self)} sounds)"
+        return f"Audio({shown_all(self.path)!r}: {len(self)} sounds)"
 
     def _count(self) -> int:
         return len(self._paths)
@@ -132,8 +133,8 @@ class Audio(Stored):
 
 
 def _kind_of(path: str) -> str:
-    if os.path.isdir(path):
+    if is_folder(path):
         return "folders"
-    if not os.path.isfile(path):
+    if not is_file(path):
         raise FileNotFoundError(f"{path} is no folder and no file")
     return "sound files" if path.lower().endswith(_IF_NAMED) else "lists"

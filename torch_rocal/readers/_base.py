@@ -18,6 +18,7 @@ from torch_rocal._codecs.raw import Raw, RawInputs
 from torch_rocal._keys import check_shard, shuffled
 from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal._plan.objects import Columnar
+from torch_rocal.readers._blocks import dealt_in_runs
 from torch_rocal.readers._columns import Columns, row
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._containers import Compose
@@ -41,6 +42,7 @@ class Reader(IterableDataset[Any]):
     _epoch: torch.Tensor | None = None
     _has_own_order = False  # Whether `_shuffled` keeps samples together that are stored together.
     _order_depends_on_step = False
+    _is_uncounted = False  # Then it has no length, and the loader takes its shards as they come.
     _is_stream = False  # Then it has no index, and `_stream` gives its samples.
 
     def shuffle(self: Self, seed: int = 0) -> Self:
@@ -69,8 +71,13 @@ class Reader(IterableDataset[Any]):
         rank, world_size = self._shard or (0, 1)
         if self._is_stream:
             return (make() for make in itertools.islice(self._stream(), rank, None, world_size))
+        if self._is_uncounted:
+            return self._share(rank, world_size)
         count, worker = self._count(), get_worker_info()
         order = np.arange(count) if self._epoch is None else self._shuffled(self._seed, int(self._epoch), 1)
+        if self._has_own_order and world_size > 1:
+            runs = order if self._epoch is None else self._shuffled(self._seed, int(self._epoch), 1, 0)
+            order = dealt_in_runs(runs, order, world_size)
         mine = order[rank::world_size]
         if worker is not None and self._has_own_order:  # Taking turns, each worker would read all of the store.
             mine = np.array_split(mine, worker.num_workers)[worker.id]
@@ -104,12 +111,19 @@ class Reader(IterableDataset[Any]):
     def _samples(self, indices: NDArray[np.int64]) -> Iterator[Any]:
         return map(unsharded(self).__getitem__, map(int, indices))
 
+    def _share(self, rank: int, world_size: int) -> Iterator[Any]:
+        """Of one that is uncounted, for the stock loader."""
+        raise NotImplementedError
+
     def _stream(self) -> Iterator[Callable[[], Any]]:
         """For each sample of all ranks, a function that makes it. That is valid until the next one is taken."""
         raise NotImplementedError
 
-    def _shuffled(self, seed: int | None, epoch: int, step: int) -> NDArray[np.int64]:
-        """An epoch's order, of which all ranks together take `step` samples at a time. Saved states depend on this."""
+    def _shuffled(self, seed: int | None, epoch: int, step: int, windows: int = 1) -> NDArray[np.int64]:
+        """An epoch's order, of which all ranks together take `step` samples at a time. Saved states depend on this.
+
+        One that has its own order shuffles so many `windows` together. With 0, its blocks follow each other.
+        """
         return shuffled(self._count(), seed, epoch)
 
 
@@ -118,6 +132,7 @@ class Reading(NamedTuple):
     # Is told what `read` will be asked for, if that is known.
     expect: Callable[[NDArray[np.int64]], None] | None = None
     takes_keys: bool = False  # Whether `read` draws, and so takes the samples' keys after their indices.
+    blocks: Any = None  # Of a reader that is uncounted.
 
 
 class Numbering(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._keys import derive_key, shuffled
-from torch_rocal._threads import reading_threads
+from torch_rocal._threads import fetching_threads, reading_threads
 
 Block = TypeVar("Block")
 Indices = NDArray[np.int64]
@@ -18,27 +18,45 @@ Indices = NDArray[np.int64]
 _REREADS_WORTH_A_WARNING = 64
 
 
-def windowed_order(starts: Indices, sizes: Indices, window_bytes: int, seed: int | None, epoch: int) -> Indices:
-    """Shuffles the blocks, cuts them into runs of at most `window_bytes` or one block, and shuffles each run's samples.
-
-    `starts` has each block's first sample, and then the count. Saved states depend on every detail here.
-    """
-    windows: list[list[Indices]] = []
-    held = window_bytes
-    for block in shuffled(len(sizes), seed, epoch).tolist():
+def windows_of(blocks: Indices, sizes: Indices, window_bytes: int) -> list[list[int]]:
+    """Cuts them into runs of at most `window_bytes`, or of one block."""
+    windows: list[list[int]] = []
+    held = 0
+    for block in blocks.tolist():
         if not windows or held + sizes[block] > window_bytes:
             windows.append([])
             held = 0
-        windows[-1].append(np.arange(starts[block], starts[block + 1]))
+        windows[-1].append(block)
         held += sizes[block]
-    runs = [np.concatenate(window) for window in windows]
+    return windows
+
+
+def windowed_order(starts: Indices, sizes: Indices, window_bytes: int, seed: int | None, epoch: int) -> Indices:
+    """Shuffles the blocks, and then the samples of each window of them.
+
+    `starts` has each block's first sample, and then the count. Saved states depend on every detail here.
+    """
+    windows = windows_of(shuffled(len(sizes), seed, epoch), sizes, window_bytes)
+    runs = [np.concatenate([np.arange(starts[block], starts[block + 1]) for block in window]) for window in windows]
     return np.concatenate([run[shuffled(len(run), derive_key("window", seed, n), epoch)] for n, run in enumerate(runs)])
+
+
+def dealt_in_runs(runs: Indices, wanted: Indices, world_size: int) -> Indices:
+    """An order whose positions, dealt in turn, give each rank one stretch of `runs`, in the order of `wanted`."""
+    by_rank = (np.arange(len(runs)) % world_size).argsort(kind="stable")
+    owners, order = np.empty(len(runs), np.min_scalar_type(world_size)), np.empty_like(runs)
+    owners[runs] = by_rank % world_size
+    order[by_rank] = wanted[owners[wanted].argsort(kind="stable")]
+    return order
 
 
 class Blocks(Generic[Block]):
     """Holds up to `limit` bytes of blocks, or those of the latest request, and drops the least recently used."""
 
-    def __init__(self, starts: Indices, sizes: Indices, limit: int, load: Callable[[int], Block], name: str) -> None:
+    def __init__(
+        self, starts: Indices, sizes: Indices, limit: int, load: Callable[[int], Block], name: str, *, fetches: bool
+    ) -> None:
+        self._threads = fetching_threads if fetches else reading_threads
         self._starts, self._sizes, self._limit, self._load, self._name = starts, sizes.tolist(), limit, load, name
         self._held: collections.OrderedDict[int, Future[Block]] = collections.OrderedDict()
         self._held_bytes = 0
@@ -54,7 +72,23 @@ class Blocks(Generic[Block]):
     def expect(self, indices: Indices) -> None:
         blocks, firsts, counts = np.unique(self._blocks_of(indices), return_index=True, return_counts=True)
         self._wanted[blocks] = counts
-        self._coming = collections.deque(blocks[firsts.argsort()].tolist())
+        self.foresee(blocks[firsts.argsort()].tolist())
+
+    def foresee(self, numbers: list[int]) -> None:
+        self._coming = collections.deque(numbers)
+
+    def whole(self, numbers: list[int]) -> list[Block]:
+        """For blocks whose samples are not yet counted. `want` then says which of those will be asked for."""
+        futures = [self._hold(number) for number in numbers]
+        self._read_ahead()
+        return [self._result(number, future) for number, future in zip(numbers, futures, strict=True)]
+
+    def want(self, numbers: list[int], indices: Indices) -> None:
+        self._wanted[numbers] = np.bincount(self._blocks_of(indices), minlength=len(self._wanted))[numbers]
+        self._drop_used(np.array(numbers))
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._held
 
     def get(self, indices: Indices) -> list[tuple[Block, Indices, Indices]]:
         """Each block that has some of those samples, with their places among `indices` and their rows in it."""
@@ -65,13 +99,26 @@ class Blocks(Generic[Block]):
         futures = [self._hold(number) for number in numbers.tolist()]
         while self._held_bytes > self._limit and len(self._held) > len(futures):
             self._drop(next(iter(self._held)))
+        self._read_ahead()
+        found = list(map(self._result, numbers.tolist(), futures))
         self._wanted[numbers] -= counts
+        self._drop_used(numbers)
+        rows = (indices - self._starts[blocks])[order]
+        spans = [slice(first, first + count) for first, count in zip(firsts.tolist(), counts.tolist(), strict=True)]
+        return [(block, order[span], rows[span]) for block, span in zip(found, spans, strict=True)]
+
+    def _result(self, number: int, future: Future[Block]) -> Block:
+        """After a failure, all that failed with it are loaded again when they are next asked for."""
+        if (error := future.exception()) is None:
+            return future.result()
+        for other in [each for each, own in self._held.items() if each == number or (own.done() and own.exception())]:
+            self._drop(other)
+        raise error
+
+    def _drop_used(self, numbers: Indices) -> None:
         for number in numbers[self._wanted[numbers] == 0].tolist():
             self._drop(number)
         self._read_ahead()
-        rows = (indices - self._starts[blocks])[order]
-        spans = [slice(first, first + count) for first, count in zip(firsts.tolist(), counts.tolist(), strict=True)]
-        return [(future.result(), order[span], rows[span]) for future, span in zip(futures, spans, strict=True)]
 
     def _blocks_of(self, indices: Indices) -> Indices:
         return self._starts.searchsorted(indices, "right") - 1
@@ -86,7 +133,7 @@ class Blocks(Generic[Block]):
 
     def _hold(self, number: int) -> Future[Block]:
         if number not in self._held:
-            self._held[number] = reading_threads().submit(self._load, number)
+            self._held[number] = self._threads().submit(self._load, number)
             self._held_bytes += self._sizes[number]
             self._loaded.add(number)
             self._loads += 1
@@ -95,7 +142,7 @@ class Blocks(Generic[Block]):
             if is_wasteful and self._loads > 4 * len(self._loaded) + _REREADS_WORTH_A_WARNING:
                 self._loads = -(2**62)
                 warnings.warn(
-                    f"{self._name} is read in an order that jumps between its row groups, so they are read again and "
+                    f"{self._name} is read in an order that jumps between its blocks, so they are read again and "
                     "again; use shuffle=True in place of a sampler, sort a Subset's indices, or raise window_bytes",
                     stacklevel=2,
                 )

@@ -12,7 +12,7 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +20,19 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from torch_rocal._io.cache import FOLDER, bytes_from, locked, root
+from torch_rocal._io.files import QUIET_SECONDS, found
+from torch_rocal._io.urls import Url, identity, is_url
+
 Arrays = dict[str, NDArray[Any]]
 
 VERSION = 1
 # Of the kinds whose earlier entries may be wrong in ways that only indexing again can reveal. Those are never used.
 REVISIONS = {"folder": 2, "frames": 2, "list": 2, "sounds": 2}
-FOLDER = "TORCH_ROCAL_CACHE_DIR"
 LIMIT = "TORCH_ROCAL_CACHE_BYTES"
 WORTH_KEEPING_SECONDS = 0.2
 # A file system's clock may be this coarse, so that a change soon after another would not show.
 SETTLING_SECONDS = 2.0
-_QUIET_SECONDS = 2.0
 _DEFAULT_LIMIT = 8 << 30
 _ABANDONED_SECONDS = 3600
 _OWN_FILE = re.compile(r"[\w-]+-[0-9a-f]{32}\.(npz|lock|[0-9a-f]+\.draft)")
@@ -42,12 +44,15 @@ class Scan:
     def __init__(self, title: str) -> None:
         self.paths: list[str] = []
         self.stamps: list[tuple[int, int, int]] = []
-        self.bar = tqdm(desc=f"Indexing {title}", unit=" samples", unit_scale=True, delay=_QUIET_SECONDS, leave=False)
+        # What the folders of stores hold. Only a listing could confirm that, so an index with any is not kept.
+        self.listings: dict[str, tuple[set[str], list[str]]] = {}
+        self.bar = tqdm(desc=f"Indexing {title}", unit=" samples", unit_scale=True, delay=QUIET_SECONDS, leave=False)
 
     def watch(self, path: str) -> None:
         """Call it before reading a file or listing a folder. The index is made again if that changes."""
-        self.stamps.append(_stamp(path))
-        self.paths.append(path)
+        if not is_url(path) and not path.startswith("/proc/"):  # An object's version is in the entry's name.
+            self.stamps.append(_stamp(path))
+            self.paths.append(path)
 
     def advance(self, samples: int) -> None:
         self.bar.update(samples)
@@ -66,13 +71,14 @@ def cached(
     `upgrade` completes an index that an earlier release stored, and returns None for one that lacks nothing.
     """
     version = (VERSION, REVISIONS[kind]) if kind in REVISIONS else VERSION
-    name = hashlib.sha256(os.fsencode(repr((version, list(paths), options)))).hexdigest()[:32]
-    file, limit = _folder() / f"{kind}-{name}.npz", _limit()
+    sources = [(identity(path), Url(path).info) if is_url(path) else path for path in found(paths)]
+    name = hashlib.sha256(os.fsencode(repr((version, sources, options)))).hexdigest()[:32]
+    file, limit = root() / "indices" / f"{kind}-{name}.npz", bytes_from(LIMIT, _DEFAULT_LIMIT)
     start, settled = time.monotonic(), (time.time() - SETTLING_SECONDS) * 1e9
     scan = Scan(paths[0] if len(paths) == 1 else f"{len(paths)} paths")
     with scan.bar, contextlib.ExitStack() as stack:
         if (stored := _load(file, scan)) is None:
-            stack.enter_context(_locked(file.with_suffix(".lock")))
+            stack.enter_context(locked(file.with_suffix(".lock")))
             stored, start = _load(file, scan), time.monotonic()
         if stored is None:
             index = make(scan)
@@ -80,8 +86,9 @@ def cached(
             return stored
         else:
             index = upgraded
-        is_worth_keeping = stored is not None or time.monotonic() - start >= WORTH_KEEPING_SECONDS
-        if limit and is_worth_keeping and all(stamp[2] <= settled for stamp in scan.stamps):
+        is_remote = any(map(is_url, paths))
+        is_worth_keeping = is_remote or stored is not None or time.monotonic() - start >= WORTH_KEEPING_SECONDS
+        if limit and is_worth_keeping and not scan.listings and all(stamp[2] <= settled for stamp in scan.stamps):
             _save(file, index, scan, limit)
             _trim(file.parent, limit)
     return index
@@ -94,18 +101,6 @@ def read(file: Path) -> tuple[Arrays, list[str], list[list[int]]]:
             raise ValueError(f"{file} has another version")
         paths = os.fsdecode(stored["_paths"].tobytes()).split("\0")[:-1]
         return {name: stored[name] for name in stored if not name.startswith("_")}, paths, stored["_stamps"].tolist()
-
-
-def _folder() -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return Path(os.environ.get(FOLDER) or user_cache / "torch_rocal").absolute() / "indices"
-
-
-def _limit() -> int:
-    given = os.environ.get(LIMIT) or str(_DEFAULT_LIMIT)
-    if not given.isdecimal():
-        raise ValueError(f"{LIMIT} must be a whole number of bytes, not {given!r}")
-    return int(given)
 
 
 def _stamp(path: str) -> tuple[int, int, int]:
@@ -176,14 +171,15 @@ def _trim(folder: Path, limit: int) -> None:
             file.unlink()
 
 
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """The lock only saves work, so it is done without where the file system cannot give one."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context(path.open("a"))
-            fcntl.flock(file, fcntl.LOCK_EX)
-            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # Closing would not do, had the process forked.
-            stack.callback(path.unlink, missing_ok=True)
-        yield
+def joined(parts: Iterable[Arrays]) -> Arrays:
+    """Grows each column in place, where `np.concatenate` would hold it twice."""
+    buffers: dict[str, bytearray] = {}
+    counts: dict[str, int] = {}
+    for part in parts:
+        for name, array in part.items():
+            buffers.setdefault(name, bytearray()).extend(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            counts[name] = counts.get(name, 0) + len(array)
+    return {
+        name: np.frombuffer(buffers[name], last.dtype).reshape(counts[name], *last.shape[1:])
+        for name, last in part.items()
+    }

@@ -32,7 +32,7 @@ class _Database(Stored):
         self.path = path
         files = find_files(path, r"data\.mdb", "data.mdb")
         self._files = Archives(files)
-        index = cached(kind, files, (), lambda scan: make_index(files, parse, what, scan))
+        index = cached(kind, files, (), lambda scan: make_index(self._files, parse, what, scan))
         self._file_ends = index["counts"].cumsum()
         self._places, self._shapes = index["places"], index["shapes"]
         self._faults, self._causes = index["faults"], Texts(index["causes"])

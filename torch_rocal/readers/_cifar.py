@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import Names
 from torch_rocal._codecs.raw import Form, RawInputs
+from torch_rocal._io import files as storage
+from torch_rocal._io.urls import shown_all
 from torch_rocal.readers._base import COPY_ARRAYS, Stored
 from torch_rocal.readers._paths import PathLike, as_list, find_files
 
@@ -50,7 +52,7 @@ class Cifar10(Stored):
         self._starts = np.cumsum([0, *map(_count_records, self._files)])
         self._records = np.empty((self._starts[-1], _RECORD_BYTES), np.uint8)
         for file, part in zip(self._files, np.split(self._records, self._starts[1:-1]), strict=True):
-            with open(file, "rb") as opened:
+            with storage.open(file, "rb") as opened:
                 if opened.readinto(part.data) != part.size:
                     raise ValueError(f"{file} became shorter while it was read")
             if not part[-1].any():  # It would pass for a black aeroplane.
@@ -63,7 +65,7 @@ class Cifar10(Stored):
         return len(self._records)
 
     def __repr__(self) -> str:
-        return f"Cifar10({self.path!r}: {len(self)} images)"
+        return f"Cifar10({shown_all(self.path)!r}: {len(self)} images)"
 
     def _read(self, indices: NDArray[np.int64]) -> tuple[RawInputs, NDArray[np.int64]]:
         records = self._records[indices]
@@ -80,20 +82,20 @@ class Cifar10(Stored):
 
 
 def _files(path: str, train: bool | None) -> list[str]:
-    if not os.path.isdir(path):
+    if not storage.is_folder(path):
         if train is not None:
             raise ValueError(f"train chooses among the files of a folder, and {path} is no folder")
         return find_files(path, r".*\.bin", ".bin files")
-    folder = os.path.join(path, _FOLDER) if os.path.isdir(os.path.join(path, _FOLDER)) else path
+    folder = os.path.join(path, _FOLDER) if storage.is_folder(os.path.join(path, _FOLDER)) else path
     files = [os.path.join(folder, name) for name in (_TRAIN if train is None or train else _TEST)]
     for file in files:
-        if not os.path.isfile(file):
+        if not storage.is_file(file):
             raise FileNotFoundError(f"{folder} has no {os.path.basename(file)}; {_ADVICE}")
     return files
 
 
 def _count_records(file: str) -> int:
-    count, rest = divmod(os.path.getsize(file), _RECORD_BYTES)
+    count, rest = divmod(storage.size_of(file), _RECORD_BYTES)
     if rest or not count:
         raise ValueError(
             f"{file}: record {count}, at byte {count * _RECORD_BYTES}, has {rest} of {_RECORD_BYTES} bytes, so the "

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._codecs.inputs import Inputs, from_paths
+from torch_rocal._io.files import check_root, is_file
+from torch_rocal._io.urls import is_url, shown_all
 from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal._plan.objects import ObjectColumns
 from torch_rocal._targets.columns import MIRRORS, Areas, Mirror, PerObject, Visibility
@@ -73,9 +75,10 @@ class Coco(Stored):
         self.root, self.annotations, self.transform = root, annotations, transform
         self._folder, file = absolute(root), absolute(annotations)
         self._has_masks, self._has_keypoints = options = bool(masks), bool(keypoints)
-        if not os.path.isdir(self._folder):
-            raise FileNotFoundError(f"the root {self._folder} is not a folder")
-        if not os.path.isfile(file):
+        check_root(self._folder)
+        if is_url(file) and not is_url(self._folder):
+            raise ValueError(f"{file} lies in a store, so it may not name local files; download it to use this root")
+        if not is_file(file):
             raise FileNotFoundError(f"the annotations {file} are not a file")
         require("torchvision", "coco")
         if masks:
@@ -114,7 +117,7 @@ class Coco(Stored):
         self._mirrors = find_mirrors(self.categories, self._point_count, flip_pairs) if self._has_keypoints else {}
 
     def __repr__(self) -> str:
-        return f"Coco({self.annotations!r}: {len(self)} images with {len(self._members)} objects)"
+        return f"Coco({shown_all(self.annotations)!r}: {len(self)} images with {len(self._members)} objects)"
 
     def _count(self) -> int:
         return len(self._images)
@@ -227,7 +230,7 @@ class Coco(Stored):
                 sizes[number] = self._frame(number, locate(self._folder, self._names[number]))[0]
         return sizes[:, 0] > sizes[:, 1]
 
-    def _shuffled(self, seed: int | None, epoch: int, step: int) -> NDArray[np.int64]:
+    def _shuffled(self, seed: int | None, epoch: int, step: int, windows: int = 1) -> NDArray[np.int64]:
         order = super()._shuffled(seed, epoch, step)
         return _grouped(order, self._are_tall[self._images[order]], step) if self._order_depends_on_step else order
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from torch_rocal._codecs.pillow import is_turned_sideways, open_image
+from torch_rocal._io.files import is_file
+from torch_rocal._io.urls import is_url, resolve, split
 from torch_rocal.readers._accents import spellings
 
 _ADDRESS = re.compile(r"https?://[^/]*/([^?#]*)")
@@ -16,8 +18,14 @@ _LABEL_STUDIO = re.compile(r".*/(?:data|media)/upload/\d+/([^/]+)")  # Its serve
 def locate(root: str, name: str) -> str:
     """Of the places that a name may stand for, the first that has a file. An address is never fetched."""
     readings = _readings(name, os.path.basename(root.rstrip("/")))
-    places = [os.path.join(root, each) for reading in readings for each in spellings(reading)]
-    return places[0] if len(places) == 1 else next(filter(os.path.isfile, places), places[0])
+    join = _in_store if is_url(root) else os.path.join
+    places = [join(root, each) for reading in readings for each in spellings(reading)]
+    return places[0] if len(places) == 1 else next(filter(is_file, places), places[0])
+
+
+def _in_store(root: str, name: str) -> str:
+    is_elsewhere = is_url(name) and split(name)[0] != split(root)[0]
+    return resolve(root, name.replace("://", "/") if is_elsewhere else name)
 
 
 def _readings(name: str, root_name: str) -> Iterator[str]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_rocal._io import files
 from torch_rocal._plan.limits import MAX_PIXELS
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._coco_masks import bounds_of, box_around, compact, pack_mask
@@ -41,7 +42,7 @@ def open_index(file: str, masks: bool, keypoints: bool) -> Arrays:
     def upgrade(index: Arrays, scan: Scan) -> Arrays | None:
         if "outlined" in index:
             return None
-        with open(file, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        with files.open(file, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
             is_sound = json.detect_encoding(text[:4]).startswith("utf-8") and not _OVERLOOKED.search(text)
         has_empty_masks = (np.diff(index["mask_starts"]) == 1).any()
         return index | {"outlined": np.zeros(0, bool)} if is_sound and not has_empty_masks else make(scan)
@@ -88,9 +89,9 @@ def _load(file: str, masks: bool) -> Record:
         return record
 
     try:
-        with open(file, "rb") as stream:
+        with files.open(file, "rb") as stream:
             encoding = json.detect_encoding(stream.read(4))
-        with open(file, encoding=encoding) as text:
+        with files.open(file, encoding=encoding) as text:
             contents = json.load(text, object_hook=shrink)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1

@@ -4,12 +4,15 @@ import importlib
 import shlex
 from types import ModuleType
 
+from torch_rocal._io import client
+
 # As in pyproject.toml. Advice names these, since no index has torch_rocal itself.
 REQUIREMENTS = {
     "audio": ["soundfile>=0.12", "av>=16"],
     "coco": ["pycocotools>=2.0.7", "pyyaml", "torchvision>=0.23"],
     "lmdb": ["lmdb>=1.4"],
     "parquet": ["pyarrow>=16"],
+    "stores": client.REQUIREMENTS,
     "video": ["av>=16"],
 }
 

@@ -1,6 +1,5 @@
 """Images that a text file lists, with their labels."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import Inputs
+from torch_rocal._io.files import is_file
+from torch_rocal._io.urls import shown_all
 from torch_rocal.readers._base import Stored
 from torch_rocal.readers._columns import Columns
 from torch_rocal.readers._list_columns import Column, Kind
@@ -60,7 +61,7 @@ class FileList(Stored):
         self.path, self.root, self.transform = path, root, transform
         files, syntax = as_list(path, "path"), Syntax(columns, header, delimiter, encoding)
         for file in files:
-            if not os.path.isfile(file):
+            if not is_file(file):
                 raise FileNotFoundError(f"{file} is not a file; FileList takes a text file that lists images")
         self._paths, self.targets, self.classes, _ = open_lists("list", _IMAGES, files, root, syntax, classes, captions)
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
@@ -69,7 +70,7 @@ class FileList(Stored):
         return len(self._paths)
 
     def __repr__(self) -> str:
-        return f"FileList({self.path!r}: {len(self)} images)"
+        return f"FileList({shown_all(self.path)!r}: {len(self)} images)"
 
     def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, Columns]:
         return self._paths.inputs(indices), targets_at(self.targets, indices)

@@ -1,9 +1,10 @@
 """Clips of folders that hold a video's frames as images."""
 
 import contextlib
+import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._codecs.inputs import Names
 from torch_rocal._codecs.pillow import is_turned_sideways, open_image
+from torch_rocal._io.files import in_turn
+from torch_rocal._io.urls import shown_all
 from torch_rocal._plan.geometry import Size
 from torch_rocal._video.stills import StillClips
 from torch_rocal.readers._cache import Arrays, Scan, cached
@@ -57,9 +60,8 @@ class FrameSequence(ClipReader):
         self._cut(counts, labels, np.zeros(len(counts), bool))
 
     def __repr__(self) -> str:
-        return (
-            f"FrameSequence({self.root!r}: {len(self)} clips of {self._length} frames from {len(self.files)} folders)"
-        )
+        clips = f"{len(self)} clips of {self._length} frames from {len(self.files)} folders"
+        return f"FrameSequence({shown_all(self.root)!r}: {clips})"
 
     def _new_reading(self) -> Callable[[Numbers, Numbers], tuple[StillClips, Columns]]:
         return self._read_clips
@@ -77,12 +79,13 @@ class FrameSequence(ClipReader):
 def _index(roots: list[str], endings: tuple[str, ...], scan: Scan) -> Arrays:
     """That of an `ImageFolder` in natural order, with the sizes of each folder's frames."""
     index = index_folders(roots, endings, scan)
-    paths, texts, sizes, first = Texts(index["paths"]), [], [], 0
-    for count in index["counts"].tolist():
-        frames = sorted(map(paths.__getitem__, range(first, first + count)), key=_natural)
-        texts.append(pack(frames))
-        sizes.append(_sizes(frames, scan))
-        first += count
+    paths, ends = Texts(index["paths"]), index["counts"].cumsum().tolist()
+    texts, by_first = [], {}
+    for first, end in itertools.pairwise([0, *ends]):
+        texts.append(pack(frames := sorted(map(paths.__getitem__, range(first, end)), key=_natural)))
+        by_first[frames[0]] = texts[-1]
+    firsts = [Texts(text)[0] for text in texts]
+    sizes = list(in_turn(lambda first: _sizes(Texts(by_first[first]), scan), firsts))
     return {**index, "paths": np.concatenate(texts), "sizes": np.array(sizes, np.int64)}
 
 
@@ -93,7 +96,7 @@ def _natural(path: str) -> list[Any]:
     return parts
 
 
-def _sizes(frames: list[str], scan: Scan) -> tuple[Size, Size]:
+def _sizes(frames: Iterable[str], scan: Scan) -> tuple[Size, Size]:
     """Of the first frame that can be opened: as it is stored, and as its EXIF data turns it."""
     for frame in frames:
         scan.watch(frame)

@@ -1,5 +1,6 @@
 """Images in a folder for each class."""
 
+import collections
 import errno
 import functools
 import mimetypes
@@ -13,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import Inputs
+from torch_rocal._io.files import descendants
+from torch_rocal._io.urls import is_url, shown_all, split
 from torch_rocal._keys import shuffled
 from torch_rocal.readers._base import Numbering, Stored
 from torch_rocal.readers._cache import Arrays, Scan, cached
@@ -59,7 +62,7 @@ class ImageFolder(Stored):
         return len(self._paths)
 
     def __repr__(self) -> str:
-        return f"ImageFolder({self.root!r}: {len(self)} images in {len(self.classes)} classes)"
+        return f"ImageFolder({shown_all(self.root)!r}: {len(self)} images in {len(self.classes)} classes)"
 
     def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, NDArray[np.int64]]:
         return self._paths.inputs(indices), np.asarray(self.targets)[indices]
@@ -143,7 +146,7 @@ def files_under(folder: str, endings: tuple[str, ...], scan: Scan) -> list[str]:
 
 
 def _walk(
-    folder: str, endings: tuple[str, ...], above: frozenset[tuple[int, int]], scan: Scan
+    folder: str, endings: tuple[str, ...], above: frozenset[object], scan: Scan
 ) -> Iterator[tuple[str, list[str]]]:
     """Follows links, but not back to a folder that it is already inside."""
     identity = _identity(folder)
@@ -156,13 +159,19 @@ def _walk(
         yield from _walk(os.path.join(folder, name), endings, above | {identity}, scan)
 
 
-def _identity(folder: str) -> tuple[int, int]:
+def _identity(folder: str) -> object:
+    if is_url(folder):
+        return folder.rstrip("/")
     status = os.stat(folder)
     return status.st_dev, status.st_ino
 
 
 def _list(folder: str, endings: tuple[str, ...], scan: Scan) -> tuple[list[str], list[str]]:
     """The names of the subfolders and of the images, sorted."""
+    if is_url(folder):
+        inner, names = _listing(folder, scan)
+        images = [name for name in names if name.lower().endswith(endings)]
+        return tuple(sorted(name for name in each if not name.startswith(LITTER)) for each in (inner, images))  # type: ignore[return-value]
     subfolders, images = [], []
     scan.watch(folder)
     with os.scandir(folder) as entries:
@@ -175,6 +184,21 @@ def _list(folder: str, endings: tuple[str, ...], scan: Scan) -> tuple[list[str],
             elif name.lower().endswith(endings):
                 images.append(name)
     return sorted(subfolders), sorted(images)
+
+
+def _listing(folder: str, scan: Scan) -> tuple[set[str], list[str]]:
+    """The names of a remote folder's subfolders and objects. All that lies under it is listed at once."""
+    top = "/".join(split(folder)).rstrip("/")
+    if top not in scan.listings:
+        listings: dict[str, tuple[set[str], list[str]]] = collections.defaultdict(lambda: (set(), []))
+        for url in descendants(top):
+            parent, _, name = url.rpartition("/")
+            listings[parent][1].append(name)
+            while parent != top:
+                parent, _, name = parent.rpartition("/")
+                listings[parent][0].add(name)
+        scan.listings |= {top: listings[top]} | listings
+    return scan.listings[top]
 
 
 def _leads_to_a_folder(link: str, endings: tuple[str, ...], scan: Scan) -> bool:

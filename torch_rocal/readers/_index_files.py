@@ -1,12 +1,14 @@
 """The index files of DALI, rocAL and MXNet. They vouch that an archive still has all that it was written with."""
 
 import array
+import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_rocal._io import files as storage
 from torch_rocal.readers._paths import PathLike, find_files
 
 _NUMBER = rb"(\d{1,18})"
@@ -14,6 +16,7 @@ _KEY_AND_OFFSET = re.compile(rb"\S+\s+" + _NUMBER)
 _OFFSET_AND_SIZE = re.compile(_NUMBER + rb"\s+\d+")
 _TAR_HEADER = re.compile(rb"v1\.\d+\s+" + _NUMBER)
 _TAR_PART = re.compile(rb"(?:^|\s)(\S+) " + _NUMBER + b" " + _NUMBER + rb"(?!\S)")  # A name may follow, with spaces.
+_TAR_BLOCK_BYTES = 512
 _MOST_LINE_BYTES = 1 << 20
 _ADVICE = "one of them is damaged or out of date, or they do not belong together"
 
@@ -30,19 +33,32 @@ def pair(index: bool | PathLike | Sequence[PathLike] | None, files: list[str]) -
     return list(found)
 
 
-def check_records(index_file: str, path: str, starts: NDArray[np.int64], *, has_keys: bool) -> None:
-    """Each line is `key offset` or else `offset size`, in any order."""
+def record_starts(index_file: str, *, has_keys: bool) -> NDArray[np.int64]:
+    """Sorted. Each line is `key offset` or else `offset size`, in any order."""
     pattern, form = (_KEY_AND_OFFSET, "key offset") if has_keys else (_OFFSET_AND_SIZE, "offset size")
     offsets = array.array("q")
     for number, line in _lines(index_file):
         if not (found := pattern.fullmatch(line)):
             raise ValueError(f"{index_file}, line {number}: expected `{form}`, not {line[:60]!r}")
         offsets.append(int(found[1]))
-    listed = np.frombuffer(offsets, np.int64)
+    return np.sort(np.frombuffer(offsets, np.int64))
+
+
+def check_records(index_file: str, path: str, starts: NDArray[np.int64], *, has_keys: bool) -> None:
+    listed = record_starts(index_file, has_keys=has_keys)
     if len(lost := listed[~_among(listed, starts)]):
         raise ValueError(f"{path}, at byte {lost.min()}: no record starts here, as {index_file} says; {_ADVICE}")
-    if len(extra := starts[~_among(starts, np.sort(listed))]):
+    if len(extra := starts[~_among(starts, listed)]):
         raise ValueError(f"{path}, at byte {extra[0]}: this record is not in {index_file}; {_ADVICE}")
+
+
+def sample_starts(index_file: str) -> NDArray[np.int64]:
+    """In a tar. Each sample's headers start where the one before it ends."""
+    ends = array.array("q", [0])
+    for _, line in itertools.islice(_lines(index_file), 1, None):
+        end = max((int(offset) + int(size) for _, offset, size in _TAR_PART.findall(line)), default=0)
+        ends.append(max(end + -end % _TAR_BLOCK_BYTES, ends[-1]))
+    return np.frombuffer(ends, np.int64)[:-1]
 
 
 def check_members(index_file: str, path: str, ranges: NDArray[np.int64], images: Collection[str]) -> None:
@@ -80,7 +96,7 @@ def _among(values: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.
 
 
 def _lines(index_file: str) -> Iterator[tuple[int, bytes]]:
-    with open(index_file, "rb") as file:
+    with storage.open(index_file, "rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(_MOST_LINE_BYTES), b""), 1):
             if stripped := line.strip():
                 yield number, stripped

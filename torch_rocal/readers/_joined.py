@@ -57,13 +57,13 @@ class Joined(Reader):
     def transform(self, transform: object) -> None:
         raise AttributeError(_NO_TRANSFORM)
 
-    def _shuffled(self, seed: int | None, epoch: int, step: int) -> NDArray[np.int64]:
+    def _shuffled(self, seed: int | None, epoch: int, step: int, windows: int = 1) -> NDArray[np.int64]:
         """A part with an order of its own keeps that, at the places which a plain shuffle gives it."""
         order = super()._shuffled(seed, epoch, step)
         for part, end in zip(self.datasets, self.cumulative_sizes.tolist(), strict=True):
             if part._has_own_order:
                 start = end - len(part)
-                order[(order >= start) & (order < end)] = start + part._shuffled(seed, epoch, step)
+                order[(order >= start) & (order < end)] = start + part._shuffled(seed, epoch, step, windows)
         return order
 
     def _count(self) -> int:

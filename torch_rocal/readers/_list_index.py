@@ -5,7 +5,7 @@ import codecs
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -13,13 +13,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import IS_PATH, Inputs
+from torch_rocal._io.files import check_root, is_file
+from torch_rocal._io.urls import is_url, resolve, shown
 from torch_rocal.readers._accents import as_stored, spellings
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._class_names import checked_classes, class_name, plainly
 from torch_rocal.readers._columns import NO_LABEL, Columns
 from torch_rocal.readers._list_columns import NUMBER, Chosen, Kind, RowError
 from torch_rocal.readers._list_parser import Syntax, parsing
-from torch_rocal.readers._paths import PathLike, Texts, absolute, pack
+from torch_rocal.readers._paths import PathLike, Paths, Texts, absolute, pack
 
 ENDINGS = (".txt", ".csv", ".tsv", ".lst", ".list", ".jsonl", ".ndjson")
 
@@ -32,7 +34,7 @@ _SCIENTIFIC = re.compile(r"[-+]?\d(?:\.\d+)?[eE]\+0\d")  # As `numpy.savetxt` wr
 _DRESSED_NUMBERS = re.compile(r"""=?['"]-?\d+['"]?|\d+;|\d+(?:[ ;|]+\d+)+|\[[-\d.,\s]*\]|tensor\(.*\)""")
 _NO_VALUE = re.compile(r"#N/A|#NAME\?|#(?:DIV/0|NULL|NUM|REF|VALUE)!|NaN|<NA>|\\N")  # But "NA" and "nan" name things.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
-_ELSEWHERE = re.compile(r"[A-Za-z]:/|[A-Za-z][\w+]+://")
+_DRIVE = re.compile(r"[A-Za-z]:/")
 _TIME = re.compile(r"(?:(\d{1,9}):([0-5]\d):)?(\d{1,15}(?:[.,]\d*)?|[.,]\d+)([eE][-+]?0?\d)?")
 _LIKE_THOUSANDS = {"seconds": re.compile(r"[1-9]\d{0,2},\d{3}"), "frames": re.compile(r"[1-9]\d{0,2}[.,]\d{3}")}
 _NOT_DECODED = re.compile("[\ufffd\ud800-\udfff]")  # JSON can spell half a character.
@@ -53,10 +55,10 @@ class RootedPaths(Texts):
         self._lengths, self._ends = np.array([len(prefix) for prefix in prefixes]), ends
         self._prefixes = np.array([list(prefix.rjust(self._lengths.max())) for prefix in prefixes], np.uint8)
 
-    def whole(self) -> list[str]:
+    def __iter__(self) -> Iterator[str]:
         """Each with its folder."""
         lists = self._ends.searchsorted(np.arange(len(self)), "right").tolist()
-        return [os.path.join(self._folders[number], path) for number, path in zip(lists, self, strict=True)]
+        return map(resolve, map(self._folders.__getitem__, lists), super().__iter__())
 
     def inputs(self, indices: NDArray[np.int64]) -> Inputs:
         """A row of bytes for each: the folder, the path, and after its null whatever follows in the index."""
@@ -69,7 +71,7 @@ class RootedPaths(Texts):
 
 
 class Listing(NamedTuple):
-    paths: RootedPaths
+    paths: RootedPaths | Paths
     targets: NDArray[np.int64] | Texts
     classes: list[str]
     spans: NDArray[np.float64] | None  # Each row's start and end, if any has one. An end of 0 is the file's own.
@@ -95,7 +97,10 @@ def open_lists(
     kind = dataclasses.replace(kind, has_prose=bool(texts))
     options = (tuple(syntax), given, kind.has_prose, kind.unit)
     index = cached(name, files, options, lambda scan: _index(files, syntax, kind, given, scan))
-    paths, targets = RootedPaths(_respelled(index, folders), folders, index["ends"]), index["targets"]
+    paths: RootedPaths | Paths = RootedPaths(_respelled(index, folders), folders, index["ends"])
+    if any(map(is_url, folders)) or "has_urls" in index:
+        paths = Paths(pack(paths))
+    targets = index["targets"]
     return Listing(paths, Texts(targets) if texts else targets, list(Texts(index["classes"])), index.get("spans"))
 
 
@@ -107,8 +112,10 @@ def targets_at(targets: NDArray[np.int64] | Texts, indices: NDArray[np.int64]) -
 
 def list_folders(files: list[str], root: PathLike | None) -> list[str]:
     """Where each list's relative paths start from."""
-    if root is not None and not os.path.isdir(absolute(root)):
-        raise FileNotFoundError(f"the root {absolute(root)} is not a folder")
+    if root is not None:
+        check_root(absolute(root))
+        if not is_url(absolute(root)) and (remote := next(filter(is_url, files), None)):
+            raise ValueError(f"{remote} lies in a store, so it may not name local files; download it to use this root")
     return [os.path.dirname(file) if root is None else absolute(root) for file in files]
 
 
@@ -120,7 +127,7 @@ def _respelled(index: Arrays, folders: list[str]) -> NDArray[np.uint8]:
     paths, ends = text.split("\0"), index["ends"].tolist()
     for folder, start, end in zip(folders, [0, *ends[:-1]], ends, strict=True):
         first = next((path for path in paths[start:end] if len(spellings(path)) > 1), None)
-        if first and not os.path.isfile(os.path.join(folder, first)):
+        if first and not is_file(resolve(folder, first)):
             paths[start:end] = [as_stored(folder, path) for path in paths[start:end]]
     return np.frombuffer(os.fsencode("\0".join(paths)), np.uint8)
 
@@ -255,6 +262,7 @@ def _index(files: list[str], syntax: Syntax, kind: Kind, classes: tuple[str, ...
         ends.append(count)
     paths += b" " * _LONGEST_PATH
     index: Arrays = {"paths": np.frombuffer(paths, np.uint8), "ends": np.array(ends[1:], np.int64), **labels.arrays()}
+    index |= {"has_urls": np.array(True)} if b"://" in paths else {}
     return index | ({"spans": np.frombuffer(spans, np.float64).reshape(-1, 2)} if any(spans) else {})
 
 
@@ -292,8 +300,10 @@ def _encoded_path(path: str) -> bytes:
         cause = _UNREADABLE.format(path)
     elif "\n" in path or "\0" in path:
         cause = f"the path {path[:80]!r} goes on past the line's end; close its quote"
-    elif ":" in path and _ELSEWHERE.match(path):
-        cause = f"{path!r} is a URL or on a Windows drive; list the paths from a folder here, and pass that as root="
+    elif is_url(path) and shown(path) != path:
+        cause = f"{shown(path)} has a query, which may be a secret that the index would keep; list it without that"
+    elif ":" in path and _DRIVE.match(path):
+        cause = f"{path!r} is on a Windows drive; list the paths from a folder here, and pass that as root="
     elif len(encoded := os.fsencode(path)) >= _LONGEST_PATH:
         cause = f"{path[:80]!r}... is too long for a path"
     else:

@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TextIO
 
+from torch_rocal._io import files
 from torch_rocal.readers._list_columns import (
     IF_A_TITLE,
     NO_TIMES,
@@ -67,7 +68,7 @@ def parsing(file: str, syntax: Syntax, kind: Kind) -> Iterator["Parser"]:
 
     Bytes that are not of the encoding come out as U+FFFD, since they do no harm in a column that is not used.
     """
-    with open(file, encoding=text_encoding(file, syntax.encoding), errors="replace") as text:
+    with files.open(file, encoding=text_encoding(file, syntax.encoding), errors="replace") as text:
         parser = Parser(text, syntax, kind)
         try:
             yield parser
@@ -76,7 +77,7 @@ def parsing(file: str, syntax: Syntax, kind: Kind) -> Iterator["Parser"]:
 
 
 def text_encoding(file: str, given: str | None) -> str:
-    with open(file, "rb") as stream:
+    with files.open(file, "rb") as stream:
         start = stream.read(4)
     marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
     by_nulls = {b"\1\0\1\0": "utf-16-le", b"\0\1\0\1": "utf-16-be"}.get(bytes(map(bool, start)))

@@ -3,6 +3,7 @@
 import array
 import collections
 import os
+import re
 import signal
 import struct
 import subprocess
@@ -15,7 +16,7 @@ import numpy as np
 
 from torch_rocal.readers._cache import Arrays, Scan
 from torch_rocal.readers._caffe_records import BOXES, ENCODED, Entry
-from torch_rocal.readers._paths import pack
+from torch_rocal.readers._paths import Archives, pack
 from torch_rocal.readers._wire import RecordError, Wire
 
 Parse = Callable[[Wire, int, int], Entry]
@@ -28,10 +29,15 @@ _HOPELESS = 100  # Bad records at a file's start.
 _OTHER_KIND = "its target is of another kind than those of most records"
 
 
-def make_index(files: list[str], parse: Parse, what: str, scan: Scan) -> Arrays:
+def make_index(files: Archives, parse: Parse, what: str, scan: Scan) -> Arrays:
     """A bad record keeps its place, with the number of its cause as its fault, and its whole value as its range."""
-    with closing(_walks(files, scan)) as walks:
-        return _index_walks(walks, parse, what)
+    try:
+        with closing(_walks(list(files.local), scan)) as walks:
+            return _index_walks(walks, parse, what)
+    except ValueError as error:
+        names = {files.local[number]: files[number] for number in range(len(files))}
+        message = re.sub(r"/proc/\d+/fd/\d+", lambda path: names.get(path[0], path[0]), str(error))
+        raise error if message == str(error) else ValueError(message) from None
 
 
 def _index_walks(walks: Iterator[tuple[str, Walk]], parse: Parse, what: str) -> Arrays:

@@ -3,7 +3,7 @@
 import array
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from torch_rocal._codecs.inputs import Names
 from torch_rocal._codecs.pillow import describe
 from torch_rocal._codecs.raw import Form, RawInputs, Shape, image_fault
+from torch_rocal._io import files as storage
+from torch_rocal._io.urls import is_url, shown_all
 from torch_rocal.readers._base import COPY_ARRAYS, Stored
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._npy import NpyError, read_data, read_header
@@ -51,7 +53,7 @@ class Numpy(Stored):
         self._check_transform()
         files = find_files(path, r".*\.npy", ".npy files", are_shards=False)
         index = cached("npy", files, (layout,), lambda scan: _index(files, layout, scan))
-        paths, causes = Texts(pack(files)), Texts(index["causes"])
+        paths, causes = files if any(map(is_url, files)) else Texts(pack(files)), Texts(index["causes"])
         self.files: Sequence[str] = Names(range(len(files)), paths.__getitem__)
         self._sides, self._ends = index["sides"], index["ends"]
         self._faults = {row: causes[number] for number, row in enumerate(index["faults"].tolist())}
@@ -63,7 +65,9 @@ class Numpy(Stored):
         return len(self._ends) - 1
 
     def __repr__(self) -> str:
-        return f"Numpy({self.path!r}: {len(self)} {self._form.dtype} {'images' if self._layout else 'arrays'})"
+        return (
+            f"Numpy({shown_all(self.path)!r}: {len(self)} {self._form.dtype} {'images' if self._layout else 'arrays'})"
+        )
 
     def _read(self, indices: NDArray[np.int64]) -> tuple[RawInputs, NDArray[np.int64]]:
         self._check_transform()
@@ -81,7 +85,7 @@ class Numpy(Stored):
         return tuple(self._sides[self._ends[number] : self._ends[number + 1]].tolist())
 
     def _load(self, paths: Sequence[str], shapes: list[Shape], row: int) -> NDArray[Any]:
-        with open(paths[row], "rb") as file:
+        with storage.open(paths[row], "rb") as file:
             header = read_header(file)
             if header.dtype.name != self._form.dtype.name or _delivered(header.shape, self._layout) != shapes[row]:
                 raise NpyError("the file has changed since it was indexed")
@@ -106,10 +110,14 @@ def _index(files: list[str], layout: str | None, scan: Scan) -> Arrays:
     sides, ends, faults = array.array("q"), array.array("q", [0]), {}
     dtypes: dict[str, str] = {}
     sizes: set[Shape] = set()
-    for number, path in enumerate(files):
+
+    def opened(path: str) -> IO[bytes]:
         scan.watch(path)
+        return storage.open(path, "rb")
+
+    for number, (path, file) in enumerate(zip(files, storage.in_turn(opened, files), strict=True)):
         try:
-            with open(path, "rb") as file:
+            with file:
                 header = read_header(file)
             shape = _delivered(header.shape, layout)
         except NpyError as error:  # Other errors may pass, so they must not be cached as faults.

@@ -25,7 +25,7 @@ def pair(
     """Takes and gives whole paths."""
     if mask_suffix is not None:
         masks = [mask for mask in masks if mask.endswith(mask_suffix) or _stem(mask).endswith(mask_suffix)]
-    elif os.path.samefile(image_folder, mask_folder):
+    elif os.path.realpath(image_folder) == os.path.realpath(mask_folder):
         raise ValueError(f"the images and the masks are both in {image_folder}, so pass mask_suffix to tell them apart")
     images, masks = _apart(images, masks, prefers_masks=len(mask_folder) >= len(image_folder))
     for folder, found, kind in ((image_folder, images, "images"), (mask_folder, masks, "masks")):

@@ -11,6 +11,9 @@ import numpy as np
 
 from torch_rocal._codecs.errors import DecodeError, decode_error
 from torch_rocal._codecs.inputs import Inputs, Names
+from torch_rocal._codecs.stamps import stamp_of
+from torch_rocal._io.files import check_root
+from torch_rocal._io.urls import is_url, shown_all
 from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal.readers._arrow import Leaf, arrow, leaves, number_type
 from torch_rocal.readers._base import Numbering, Reading, Stored
@@ -71,15 +74,18 @@ class Parquet(Stored):
             raise ValueError(f"window_bytes must be positive, not {window_bytes}")
         self.path, self.transform, self._window_bytes = path, transform, int(window_bytes)
         files, folder = find_tables(path), None if root is None else absolute(root)
-        if folder is not None and not os.path.isdir(folder):
-            raise FileNotFoundError(f"the root {folder} is not a folder")
-        statuses, keys = list(map(os.stat, files)), partition_keys(files)
+        self._is_remote = any(map(is_url, files))
+        if folder is not None:
+            check_root(folder)
+            if self._is_remote and not is_url(folder):
+                raise ValueError(f"{shown_all(path)} lies in a store, so it may not name local files under a root")
+        statuses, keys = [None if is_url(file) else stamp_of(file) for file in files], partition_keys(files)
         with open_file(files[0]) as first:
             header = Header(files[0], first.schema_arrow, keys[0])
         layout = choose_columns(header, image, target)
         self._index = index = Index(files, keys, layout)
         if not len(index):
-            raise ValueError(f"{path} has no images, only the rows of {len(index.failed)} failed downloads")
+            raise ValueError(f"{shown_all(path)} has no images, only the rows of {len(index.failed)} failed downloads")
 
         targets = {name: leaves(name, index.kinds[name]) for name in layout.targets}
         found = {name: leaf for own in targets.values() for name, leaf in own.items()}
@@ -111,7 +117,9 @@ class Parquet(Stored):
 
     def __repr__(self) -> str:
         failed = f", without {len(self._index.failed)} failed downloads" if len(self._index.failed) else ""
-        return f"Parquet({self.path!r}: {len(self)} images in {len(self._index.starts) - 1} row groups{failed})"
+        return (
+            f"Parquet({shown_all(self.path)!r}: {len(self)} images in {len(self._index.starts) - 1} row groups{failed})"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_own_blocks": None}
@@ -130,12 +138,14 @@ class Parquet(Stored):
     def _count(self) -> int:
         return len(self._index)
 
-    def _shuffled(self, seed: int | None, epoch: int, step: int) -> Indices:
-        samples = self._index.samples_of_rows()[self._shuffled_rows(seed, epoch, step)]
+    def _shuffled(self, seed: int | None, epoch: int, step: int, windows: int = 1) -> Indices:
+        samples = self._index.samples_of_rows()[self._shuffled_rows(seed, epoch, step, windows)]
         return samples[samples >= 0]
 
-    def _shuffled_rows(self, seed: int | None, epoch: int, step: int) -> Indices:
-        return windowed_order(self._index.starts, self._index.groups["bytes"], self._window_bytes, seed, epoch)
+    def _shuffled_rows(self, seed: int | None, epoch: int, step: int, windows: int = 1) -> Indices:
+        return windowed_order(
+            self._index.starts, self._index.groups["bytes"], windows * self._window_bytes, seed, epoch
+        )
 
     def _identity(self, index: int) -> str:
         return self._row_identity(int(self._index.rows_of(np.array(index))))
@@ -155,7 +165,9 @@ class Parquet(Stored):
 
     def _blocks(self) -> Blocks[RowGroup]:
         sizes = self._index.groups["bytes"]
-        return Blocks(self._index.starts, sizes, 2 * self._window_bytes, self._store.load, repr(self))
+        return Blocks(
+            self._index.starts, sizes, 2 * self._window_bytes, self._store.load, repr(self), fetches=self._is_remote
+        )
 
     def _start_reading(self) -> Reading:
         blocks = self._blocks()

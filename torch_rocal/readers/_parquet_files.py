@@ -7,6 +7,9 @@ import urllib.parse
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from torch_rocal._io.files import Ranges, children, is_folder
+from torch_rocal._io.outages import is_passing
+from torch_rocal._io.urls import is_url
 from torch_rocal.readers._arrow import arrow
 from torch_rocal.readers._extras import require
 from torch_rocal.readers._paths import LITTER, PathLike, as_list, find_files
@@ -25,7 +28,7 @@ def find_tables(paths: PathLike | Sequence[PathLike]) -> list[str]:
     """As `find_files`, but a folder stands for its partitions too."""
     files = []
     for given in as_list(paths, "the path"):
-        found = find_files(list(_partitions(given)) if os.path.isdir(given) else given, NAMES, ".parquet files")
+        found = find_files(list(_partitions(given)) if is_folder(given) else given, NAMES, ".parquet files")
         _check_one_split(given, found)
         files += found
     return files
@@ -51,13 +54,17 @@ def table_folder(file: str) -> str:
 
 
 def open_file(file: str, opened: Any = None) -> Any:
-    """`opened` is that file as pyarrow's `OSFile`, if it is open already."""
+    """`opened` is that file as pyarrow's `OSFile` or as `Ranges`, if it is open already."""
     try:
         # A file object, since pyarrow takes some paths for the addresses of other machines.
-        source = opened or arrow().OSFile(file)
-        return require("pyarrow.parquet", "parquet").ParquetFile(source, page_checksum_verification=True)
+        source = opened or (Ranges(file) if is_url(file) else arrow().OSFile(file))
+        return require("pyarrow.parquet", "parquet").ParquetFile(
+            source, page_checksum_verification=True, pre_buffer=False
+        )
     except (OSError, ValueError, arrow().ArrowException) as error:
-        with open(file, "rb") as raw:
+        if is_passing(error):
+            raise
+        with Ranges(file) if is_url(file) else open(file, "rb") as raw:
             is_gzipped, size = raw.read(2) == b"\x1f\x8b", raw.seek(0, os.SEEK_END)
         if is_gzipped:
             raise ValueError(f"{file} is compressed as a whole; unpack it with `gunzip`") from None
@@ -72,13 +79,16 @@ def _is_table(name: str) -> bool:
 
 def _partitions(folder: str) -> Iterator[str]:
     """The folders that should hold the table's files. A link that leads nowhere is among them, to be reported."""
-    with os.scandir(folder) as entries:
-        are_files = {entry.name: entry.is_file() for entry in entries}
+    if is_url(folder):
+        are_files = {os.path.basename(url): url.info is not None for url in children(folder)}
+    else:
+        with os.scandir(folder) as entries:
+            are_files = {entry.name: entry.is_file() for entry in entries}
     inner = sorted(name for name, is_file in are_files.items() if not is_file and _PARTITION.fullmatch(name))
     if not inner or any(is_file and _is_table(name) for name, is_file in are_files.items()):
         yield folder
     for path in (os.path.join(folder, name) for name in inner):
-        yield from _partitions(path) if os.path.isdir(path) else [path]
+        yield from _partitions(path) if is_url(path) or os.path.isdir(path) else [path]
 
 
 def _partition_names(file: str) -> list[str]:

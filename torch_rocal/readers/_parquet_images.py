@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import IS_PATH, Source, from_paths
+from torch_rocal._io.urls import is_url, resolve, shown
 from torch_rocal.readers._arrow import arrow, is_bytes, is_list, is_text, list_lengths, select
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+://")
@@ -90,10 +91,15 @@ def _spans(data: Any) -> NDArray[np.int64]:
 def _local_path(path: str | None, folder: str) -> str:
     if not path:
         raise ValueError(_NO_IMAGE)
+    if "\0" in path:
+        raise ValueError(f"has a null character in its path, {shown(path)!r}")
+    if is_url(folder):
+        try:
+            return resolve(folder, path.replace("\\", "/"))
+        except ValueError as error:
+            raise ValueError(f"has no bytes, and {error}") from None
     if local := _LOCAL_URL.match(path):
         path = urllib.parse.unquote(path[local.end() :])
     elif _URL.match(path):
-        raise ValueError(f"has no bytes, only the URL {path}, and nothing is fetched; download the images first")
-    if "\0" in path:
-        raise ValueError(f"has a null character in its path, {path!r}")
+        raise ValueError(f"has no bytes, only the URL {shown(path)}, which is fetched only if root= is in its store")
     return os.path.join(folder, path.replace("\\", "/"))

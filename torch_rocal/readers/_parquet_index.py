@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_rocal._io.files import in_turn
 from torch_rocal.readers._arrow import arrow, compute, is_text, leaves, plain
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._parquet_files import Keys, open_file, table_folder
@@ -63,9 +64,13 @@ def _make(files: list[str], keys: list[Keys], layout: Layout, scan: Scan) -> Arr
     failed, naming, start = [np.zeros(0, np.int64)], [], 0
     namings: dict[str, int] = {}  # Most sets of files have one.
     targets = arrow().schema([])
-    for shard, file in enumerate(files):
+
+    def opened_file(file: str) -> Any:
         scan.watch(file)
-        with open_file(file) as opened:
+        return open_file(file)
+
+    for shard, (file, found) in enumerate(zip(files, in_turn(opened_file, files), strict=True)):
+        with found as opened:
             own = _row_groups(file, opened.metadata)
             header = Header(file, opened.schema_arrow, keys[shard])
             if not header.image_leaf(layout.image) and not arrow().types.is_null(header.kind(layout.image)):

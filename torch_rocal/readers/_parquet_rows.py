@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torch_rocal._codecs.inputs import Inputs
+from torch_rocal._codecs.inputs import IS_PATH, Inputs
 from torch_rocal._codecs.pillow import is_turned_sideways, open_image
+from torch_rocal._io.urls import is_url
 from torch_rocal.readers._blocks import Indices
 from torch_rocal.readers._parquet_annotations import Size
 from torch_rocal.readers._parquet_classes import relabelled
@@ -69,5 +70,6 @@ def gather_rows(
             faults |= {place: group.faults[row] for place, row in pairs if row in group.faults}
     spans[list(faults)] = 0  # So that they are named for their rows, not for files that those point to.
     turned = np.full(count, upright)
-    inputs = Rows(spans[:, 0], spans[:, 1], groups, names, faults=faults, upright=turned, groups=groups, rows=own_rows)
-    return inputs, targets
+    has_urls = IS_PATH in spans[:, 1] and any(is_url(group.table.folder) for group, _, _ in found)
+    own = {"faults": faults, "upright": turned, "has_urls": has_urls, "groups": groups, "rows": own_rows}
+    return Rows(spans[:, 0], spans[:, 1], groups, names, **own), targets  # type: ignore[arg-type]

@@ -3,15 +3,21 @@
 import fnmatch
 import functools
 import glob
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import GUARD_COLUMNS, IS_PATH, STAMP, Inputs
 from torch_rocal._codecs.stamps import check_unchanged, read_unchanged, stamp_of
+from torch_rocal._io.client import Copy
+from torch_rocal._io.files import copy_of, is_file
+from torch_rocal._io.urls import Url, checked, is_url, shown, whole
+from torch_rocal.readers import _objects as objects
 
 PathLike = str | os.PathLike[str]
 
@@ -19,15 +25,16 @@ LITTER = ("._", ".DS_Store", "__MACOSX", ".ipynb_checkpoints")  # How the names 
 _WINDOW_BYTES = 64 << 10  # Searching all the text at once would take a mask of its size.
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _MOST_EXPANDED = 10_000_000
-_URL = re.compile(r"[A-Za-z][\w+]+://|pipe:")
 _SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
 _NUMBERED = re.compile(r"(?P<stem>.*?)(?<!\d)(?P<number>\d{1,6})[-_]of[-_](?P<total>\d{1,6})(?!\d).*", re.DOTALL)
 
 
 def absolute(path: PathLike) -> str:
     """So that a later change of directory does no harm."""
-    if _URL.match(os.fspath(path)) and not os.path.exists(path):
-        raise ValueError(f"{path} is no local path; readers take files on this machine, so download or mount it first")
+    if is_url(path) and not os.path.exists(path):
+        return checked(path)  # type: ignore[arg-type]
+    if os.fspath(path).startswith("pipe:") and not os.path.exists(path):
+        raise ValueError("readers run no commands; in place of pipe:, give the URL that the command reads")
     return os.path.join(os.getcwd(), os.path.expanduser(path))
 
 
@@ -45,27 +52,59 @@ def find_files(paths: PathLike | Sequence[PathLike], names: str, kind: str, *, a
     If they `are_shards`, their names may not be those of several splits, nor leave a gap in a numbered set. `**` stands
     for any depth of folders.
     """
-    files = []
+    files: list[str] = []
     patterns: dict[str, str] = {}
-    for given in as_list(paths, "the path"):
-        for pattern in [given] if os.path.exists(given) else _expand(given):
-            is_literal = os.path.exists(pattern) or not glob.has_magic(pattern)
-            matches = [pattern] if is_literal else _glob(pattern, names)
-            if not matches or not os.path.exists(matches[0]):
-                raise FileNotFoundError(f"{pattern} does not exist, and matches no file")
-            if are_shards and os.path.basename(pattern.rstrip(os.sep)) == "**":
-                _check_one_split(pattern.rstrip(f"*{os.sep}"), matches)
-            for path in matches:
-                found = _in_folder(path, names, kind) if os.path.isdir(path) else [path]
-                if are_shards:
-                    _check_one_split(path, found)
-                    patterns |= dict.fromkeys(found, "*" if os.path.isdir(path) else os.path.basename(pattern))
-                files += found
-    for file in files:
-        if not os.path.isfile(file):  # A pipe would wait for ever.
-            raise ValueError(f"{file} is not a regular file")
+    for is_remote, given in itertools.groupby(as_list(paths, "the path"), is_url):
+        for path, pattern, found in (_find_objects if is_remote else _find_here)(list(given), names, kind, are_shards):
+            if are_shards:
+                _check_one_split(path, found)
+                patterns |= dict.fromkeys(found, pattern)
+            files += found
     check_whole_sets(patterns)
     return files
+
+
+# These two give each file or folder that is named, the pattern of the names that were taken, and its files.
+Found = Iterator[tuple[str, str, list[str]]]
+
+
+def _find_here(paths: list[str], names: str, kind: str, are_shards: bool) -> Found:
+    for pattern in (each for given in paths for each in ([given] if os.path.exists(given) else _expand(given))):
+        is_literal = os.path.exists(pattern) or not glob.has_magic(pattern)
+        matches = [pattern] if is_literal else _glob(pattern, names)
+        if not matches or not os.path.exists(matches[0]):
+            raise FileNotFoundError(f"{pattern} does not exist, and matches no file")
+        if are_shards and os.path.basename(pattern.rstrip(os.sep)) == "**":
+            _check_one_split(pattern.rstrip(f"*{os.sep}"), matches)
+        for path in matches:
+            found = _in_folder(path, names, kind) if os.path.isdir(path) else [path]
+            for file in found:
+                if not os.path.isfile(file):  # A pipe would wait for ever.
+                    raise ValueError(f"{file} is not a regular file")
+            yield path, "*" if os.path.isdir(path) else os.path.basename(pattern), found
+
+
+def _find_objects(urls: list[str], names: str, kind: str, are_shards: bool) -> Found:
+    def is_wanted(url: str) -> bool:
+        return _is_named(os.path.basename(url), names) and not _is_litter(url)
+
+    patterns = [url if each == url else Url(whole(url).replace(url, each, 1)) for url in urls for each in _expand(url)]
+    literals = iter(objects.look_up([each for each in patterns if not objects.has_wildcards(each)]))
+    for pattern in patterns:
+        found: list[str]
+        if objects.has_wildcards(pattern):
+            found = [url for url in objects.matching(pattern, is_wanted) if not _is_litter(url)]
+            name = os.path.basename(pattern.rstrip("/"))
+            if are_shards and name == "**":
+                _check_one_split(pattern.rstrip("*/"), found)
+            yield from ((url, name, [url]) for url in found)
+        elif (url := next(literals)).info is not None:
+            found = [url]
+            yield url, os.path.basename(url), found
+        elif found := [url for url in objects.in_folder(pattern) if is_wanted(url)]:
+            yield pattern, "*", found
+        if not found:
+            raise FileNotFoundError(f"{pattern} does not exist, and matches no {kind}")
 
 
 def check_whole_sets(patterns: Mapping[str, str]) -> None:
@@ -94,7 +133,7 @@ def _check_whole_set(shards: dict[int, str], total: int, patterns: Mapping[str, 
     def sibling(number: int) -> str:
         return parts["stem"] + str(number).zfill(len(parts["number"])) + name[parts.end("number") :]
 
-    first = int(0 not in shards and (total in shards or os.path.exists(os.path.join(folder, sibling(total)))))
+    first = int(0 not in shards and (total in shards or is_file(os.path.join(folder, sibling(total)))))
     wildcards = {patterns[file] for file in shards.values() if glob.has_magic(patterns[file])}
     absent = (number for number in range(first, first + total) if wildcards and number not in shards)
     if missing := [each for each in absent if any(fnmatch.fnmatchcase(sibling(each), one) for one in wildcards)]:
@@ -170,7 +209,7 @@ def _expand(pattern: str) -> list[str]:
 
 def pack(texts: Iterable[str]) -> NDArray[np.uint8]:
     """Each ends in a null byte."""
-    return np.frombuffer(b"".join([os.fsencode(text) + b"\0" for text in texts]), np.uint8)
+    return np.frombuffer(b"".join([os.fsencode(whole(text)) + b"\0" for text in texts]), np.uint8)
 
 
 class Texts:
@@ -192,24 +231,47 @@ class Texts:
 
 
 class Paths(Texts):
+    def __init__(self, packed: NDArray[np.uint8]) -> None:
+        super().__init__(packed)
+        self._has_urls = bool((packed[self._starts[:-1]] != ord("/")).any())  # The others are absolute.
+
+    def __getitem__(self, index: int) -> str:
+        return shown(super().__getitem__(index))
+
     def inputs(self, indices: NDArray[np.int64]) -> Inputs:
         """Those files."""
-        return Inputs(self._starts[indices] + self._text.ctypes.data, np.full(len(indices), IS_PATH), self._text)
+        addresses = self._starts[indices] + self._text.ctypes.data
+        return Inputs(addresses, np.full(len(indices), IS_PATH), self._text, has_urls=self._has_urls)
 
 
-class Archives(Paths):
-    """Files that are read in parts, for as long as they stay as they are now. Make it before their index."""
+class Archives:
+    """Files that are read in parts, for as long as they stay as they are now. Make it before their index.
 
-    def __init__(self, files: Sequence[str]) -> None:
-        super().__init__(pack(files))
-        self._stamps = np.array([stamp_of(file) for file in files], np.int64)
+    It gives their names. An object is fetched whole, unless it comes with a copy.
+    """
+
+    def __init__(self, files: Sequence[str], copies: Sequence[Copy] | None = None) -> None:
+        self._names = list(files)
+        self._copies = [copy_of(file) if is_url(file) else None for file in files] if copies is None else copies
+        pairs = zip(files, self._copies, strict=True)
+        self.local = Paths(pack(name if copy is None else copy.path for name, copy in pairs))
+        self._stamps = np.array([stamp_of(file) for file in self.local], np.int64)
         self.sizes = self._stamps[:, 0]
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (Archives, (self._names,)) if any(self._copies) else super().__reduce_ex__(protocol)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, index: int) -> str:
+        return self._names[index]
+
     def check(self, index: int) -> None:
-        check_unchanged(self[index], self._stamps[index].tolist(), stamp_of(self[index]))
+        check_unchanged(self[index], self._stamps[index].tolist(), stamp_of(self.local[index]))
 
     def read(self, index: int, offset: int, length: int) -> bytes:
-        return read_unchanged(self[index], self._stamps[index].tolist(), offset, length)
+        return read_unchanged(self.local[index], self._stamps[index].tolist(), offset, length)
 
     def ranges(
         self,
@@ -218,8 +280,8 @@ class Archives(Paths):
         lengths: NDArray[np.integer],
         names: Sequence[str],
     ) -> Inputs:
-        """Parts of those files. No file stays open between reads."""
-        addresses = self._starts[indices] + self._text.ctypes.data
+        """Parts of those files. No file stays open between reads, but for the copies."""
+        addresses = self.local.inputs(indices).addresses  # type: ignore[arg-type]
         guards = np.zeros((len(indices), GUARD_COLUMNS), np.int64)
         guards[:, STAMP] = self._stamps[indices]
-        return Inputs(addresses, lengths.astype(np.int64), self._text, names, offsets.astype(np.int64), guards=guards)
+        return Inputs(addresses, lengths.astype(np.int64), self, names, offsets.astype(np.int64), guards=guards)

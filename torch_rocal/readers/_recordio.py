@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._codecs.inputs import NO_OFFSET, Inputs
+from torch_rocal._io.urls import is_url
 from torch_rocal.readers._base import Numbering
 from torch_rocal.readers._cache import Arrays
 from torch_rocal.readers._columns import Columns
-from torch_rocal.readers._index_files import check_records, pair
+from torch_rocal.readers._index_files import check_records, pair, record_starts
 from torch_rocal.readers._insightface import find_images
 from torch_rocal.readers._paths import PathLike, find_files
 from torch_rocal.readers._scanner import RECORDIO, Scanner
+from torch_rocal.readers._shard_blocks import Counts
+from torch_rocal.readers._shard_counts import beside
 from torch_rocal.readers._shards import COMPRESSED, Shards
 
 _COLUMNS = {"starts": np.int64, "ranges": np.int64, "labels": np.float32, "widths": np.int32, "continued": np.bool_}
@@ -42,6 +45,10 @@ class RecordIO(Shards):
         transform: Applied to each batch of images.
         index: The .idx files, one for each file, which must then agree with them. True takes those that lie beside
             their files, and False takes none. Nothing else can reveal a file that was cut between two records.
+        counts: How many samples each remote shard holds, as a list or by file name; or "scan", to read all once. By
+            default they are looked for beside the shards.
+        window_bytes: How much of remote or compressed shards is shuffled together; by default 1 GiB. Given for others,
+            it has them read in that way too.
     """
 
     def __init__(
@@ -50,22 +57,45 @@ class RecordIO(Shards):
         transform: Callable[[Any], Any] | None = None,
         *,
         index: bool | PathLike | Sequence[PathLike] = True,
+        counts: Counts = None,
+        window_bytes: int | None = None,
     ) -> None:
         self.transform = transform
         files = find_files(path, rf".*\.rec{COMPRESSED}", ".rec files")
-        index_files = list(map(_beside, files)) if index is True else pair(index, files)
-        self._open(files, index_files, _SCANNER, _finish)
+        index_files = _beside(files) if index is True else pair(index, files)
+        self._scanner, self._is_scanned = _SCANNER, False
+        self._form: tuple[int, bool] | None = None  # The labels of each record, or 0 if that varies; and if whole.
+        self._open(files, index_files, counts, window_bytes)
+        if self._form is None:  # Its first block stands for all.
+            self._form = self._at_hand(np.zeros(1, np.int64))[0]._form
+            self._own_views = None
+
+    def _finish(self, columns: Arrays, file: str, index_file: str | None) -> Arrays:
+        if index_file is not None:
+            check_records(index_file, file, columns["starts"], has_keys=True)
+        return columns | {"ranges": columns["ranges"].reshape(-1, 1, 2), "is_end_checked": np.array([True])}
+
+    def _prepare(self) -> None:
+        self._is_scanned |= self._offsets is None
+        is_unforeseen = not (self._is_scanned or self._index["ranges"][:, 0, 1].all())
         self._left_out: dict[int, NDArray[np.int64]] = {}  # The ranges of each file's records that are no samples.
         self._leave_out_identities()
         labels, widths = self._index["labels"], self._index["widths"]
-        self._label_ends = None
-        if (widths != widths[0]).any():
-            self._label_ends = widths.cumsum(dtype=np.int64)
-        elif widths[0] > 1:
-            labels = labels.reshape(len(widths), -1)
-        elif (np.abs(labels) < 2.0**63).all() and (labels == labels.round()).all():
-            labels = labels.astype(np.int64)
-        self._labels = labels
+        are_whole = bool((np.abs(labels) < 2.0**63).all() and (labels == labels.round()).all())
+        found = int(widths[0]) if (widths == widths[0]).all() else 0, are_whole
+        width, is_whole = self._form = self._form or found
+        if is_unforeseen or (width and found[0] != width) or (width == 1 and is_whole and not are_whole):
+            raise ValueError(
+                f"the records of {self._paths[0]} differ in their kinds of label, or some are no images, which is "
+                'known only once all are read; pass index=False and counts="scan"'
+            )
+        self._label_ends = None if width else widths.cumsum(dtype=np.int64)
+        self._labels = (
+            labels.reshape(-1, width) if width > 1 else labels.astype(np.int64) if width and is_whole else labels
+        )
+
+    def _sample_starts(self, index_file: str) -> NDArray[np.int64]:
+        return record_starts(index_file, has_keys=True)
 
     def _leave_out_identities(self) -> None:
         index, lengths = self._index, self._index["ranges"][:, 0, 1]
@@ -93,10 +123,12 @@ class RecordIO(Shards):
 
     def _in_state_1(self) -> Numbering | None:
         """Every record was a sample."""
+        if self._blocks is not None:
+            return None
         records = {file: np.concatenate([self._images_in(file), others]) for file, others in self._left_out.items()}
         return self._numbering({file: ranges[ranges[:, 0].argsort()] for file, ranges in records.items()})
 
-    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, Columns]:
+    def _read_here(self, indices: NDArray[np.int64]) -> tuple[Inputs, Columns]:
         inputs, continued = self._inputs(indices), np.flatnonzero(self._index["continued"][indices])
         if len(continued):
             inputs = _with_joined(inputs, continued.tolist())
@@ -106,15 +138,11 @@ class RecordIO(Shards):
         return inputs, [torch.tensor(self._labels[end - width : end]) for end, width in spans]
 
 
-def _beside(file: str) -> str | None:
-    index_file = os.path.splitext(file)[0] + ".idx"
-    return index_file if os.path.isfile(index_file) else None
-
-
-def _finish(columns: Arrays, file: str, index_file: str | None) -> Arrays:
-    if index_file is not None:
-        check_records(index_file, file, columns["starts"], has_keys=True)
-    return columns | {"ranges": columns["ranges"].reshape(-1, 1, 2), "is_end_checked": np.array([True])}
+def _beside(files: list[str]) -> list[str | None]:
+    if all(map(is_url, files)):
+        return [*found] if (found := beside(files, [".idx"])) else [None] * len(files)
+    index_files = [os.path.splitext(file)[0] + ".idx" for file in files]
+    return [file if os.path.isfile(file) else None for file in index_files]
 
 
 def _with_joined(inputs: Inputs, rows: list[int]) -> Inputs:

@@ -52,8 +52,8 @@ class Relabelled(Stored):
     def _count(self) -> int:
         return self.reader._count()
 
-    def _shuffled(self, seed: int | None, epoch: int, step: int) -> NDArray[np.int64]:
-        return self.reader._shuffled(seed, epoch, step)
+    def _shuffled(self, seed: int | None, epoch: int, step: int, windows: int = 1) -> NDArray[np.int64]:
+        return self.reader._shuffled(seed, epoch, step, windows)
 
     def _identity(self, index: int) -> str:
         return self.reader._identity(index)

@@ -1,13 +1,15 @@
 """Reads the row groups of Parquet files, with pyarrow."""
 
 import dataclasses
-import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_rocal._codecs.stamps import Stamp, check_unchanged, stamp_of
+from torch_rocal._io.files import Ranges
+from torch_rocal._io.outages import is_passing
 from torch_rocal.readers._arrow import arrow, compute, null_rows, number_type, plain, select
 from torch_rocal.readers._parquet_classes import Labels, no_class
 from torch_rocal.readers._parquet_files import Keys, open_file, table_folder
@@ -16,6 +18,7 @@ from torch_rocal.readers._parquet_index import Index
 from torch_rocal.readers._parquet_layout import Layout, column_and_fields
 
 _SIZE = ("width", "height")
+_MOST_WASTE = 1.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Table:
     """One of the files."""
 
     path: str
-    status: os.stat_result  # From before it was indexed.
+    stamp: Stamp | None  # From before it was indexed. An object has its version in its URL.
     keys: Keys
     labels: Labels
     root: str | None
@@ -32,13 +35,6 @@ class Table:
     def folder(self) -> str:
         """Where relative paths start."""
         return self.root or table_folder(self.path)
-
-    def check_unchanged(self, descriptor: int) -> None:
-        """Neither a new inode nor a new ctime tells by itself: some mounts renumber files, and `chmod` sets ctime."""
-        then, now = self.status, os.fstat(descriptor)
-        is_another = now.st_ino != then.st_ino and now.st_ctime_ns != then.st_ctime_ns
-        if is_another or (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
-            raise ValueError("the file has changed since it was indexed; make the reader again")
 
 
 @dataclasses.dataclass
@@ -76,19 +72,25 @@ class Store:
         except MemoryError:
             raise  # No fault of the file's.
         except (OSError, ValueError, LookupError, NotImplementedError, arrow().ArrowException) as error:
+            if is_passing(error):
+                raise
             faults = dict.fromkeys(range(count), f"row group {number}, at byte {offset}, cannot be read: {error}")
             return RowGroup(table, np.zeros((count, 2), np.int64), faults, unreadable=f"{table.path}, group {number}")
 
     def _read(self, table: Table, number: int) -> Any:
-        with arrow().OSFile(table.path) as source:
+        remote = Ranges(table.path) if table.stamp is None else None
+        with arrow().OSFile(table.path) if remote is None else remote as source:
             try:
                 file = open_file(table.path, source)
                 stored = file.schema_arrow.names
                 wanted = [*self.layout.columns, *(_SIZE if self.reads_sizes else ())]
                 names = dict.fromkeys(column_and_fields(name, [*stored, *table.keys])[0] for name in wanted)
+                if remote is not None and (span := _span_of(file.metadata.row_group(number), names)):
+                    remote.hold(*span)
                 rows = file.read_row_group(number, [name for name in names if name in stored], use_threads=False)
             finally:  # Afterwards, since it may be written to meanwhile. That also explains any other error.
-                table.check_unchanged(source.fileno())
+                if table.stamp is not None:
+                    check_unchanged(table.path, table.stamp, stamp_of(source.fileno()))
         for key in names.keys() & table.keys.keys() - set(stored):
             rows = rows.append_column(key, arrow().repeat(table.keys[key], rows.num_rows))
         return rows
@@ -104,6 +106,17 @@ class Store:
         if self.reads_sizes and all(name in rows.column_names and number_type(rows[name].type) for name in _SIZE):
             group.sizes = list(zip(*(rows[name].to_pylist() for name in _SIZE), strict=True))
         return group
+
+
+def _span_of(group: Any, names: Collection[str]) -> tuple[int, int] | None:
+    """The range that holds those columns of a row group, unless much else lies between them."""
+    chunks = [
+        (chunk.dictionary_page_offset or chunk.data_page_offset, chunk.total_compressed_size)
+        for chunk in map(group.column, range(group.num_columns))
+        if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in names)
+    ]
+    start, end = min(start for start, _ in chunks), max(start + size for start, size in chunks)
+    return (start, end) if end - start <= _MOST_WASTE * sum(size for _, size in chunks) else None
 
 
 def _numbers(name: str, values: Any, dtype: str, group: RowGroup) -> NDArray[Any]:

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import Inputs
+from torch_rocal._io import files
+from torch_rocal._io.urls import shown_all
 from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal._lazy.masks import mask_in_a_file, read_mask
 from torch_rocal._plan.objects import MaskColumn
@@ -53,14 +55,15 @@ class Segmentation(Stored):
         chosen = None if chosen is None else list(chosen)
 
         def make(scan: Scan) -> Arrays:
-            pairs = pair(*folders, *(files_under(folder, EXTENSIONS, scan) for folder in folders), mask_suffix, chosen)
+            found = [files_under(folder, EXTENSIONS, scan) for folder in folders]
+            pairs = pair(folders[0], folders[1], found[0], found[1], mask_suffix, chosen)
             return {"images": pack(image for image, _ in pairs), "masks": pack(mask for _, mask in pairs)}
 
         index = cached("segmentation", folders, (mask_suffix, chosen), make)
         self._images, self._masks = Paths(index["images"]), Paths(index["masks"])
 
     def __repr__(self) -> str:
-        return f"Segmentation({self.images!r}, {self.masks!r}: {len(self)} pairs)"
+        return f"Segmentation({shown_all(self.images)!r}, {shown_all(self.masks)!r}: {len(self)} pairs)"
 
     def _count(self) -> int:
         return len(self._images)
@@ -81,5 +84,5 @@ class Segmentation(Stored):
 
 
 def _lines_of(file: str) -> list[str]:
-    with open(file, encoding=text_encoding(file, None), errors="surrogateescape") as text:
+    with files.open(file, encoding=text_encoding(file, None), errors="surrogateescape") as text:
         return [name for line in text if (name := line.strip(" \t\r\n\ufeff\xa0"))]

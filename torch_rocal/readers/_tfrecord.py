@@ -9,13 +9,16 @@ import torch
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import CHECKED, Inputs
+from torch_rocal._io.urls import is_url
 from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal.readers._cache import Arrays
 from torch_rocal.readers._class_names import checked_classes, class_name
 from torch_rocal.readers._columns import NO_LABEL
-from torch_rocal.readers._index_files import check_records, pair
+from torch_rocal.readers._index_files import check_records, pair, record_starts
 from torch_rocal.readers._paths import PathLike, Texts, find_files, pack
 from torch_rocal.readers._scanner import TFRECORD, Scanner
+from torch_rocal.readers._shard_blocks import Counts
+from torch_rocal.readers._shard_counts import beside
 from torch_rocal.readers._shards import COMPRESSED, Shards
 
 _NAMES = rf".*(\.(tfrecords?|tfrec|records?)(-\d+)?|-\d+-of-\d+){COMPRESSED}"
@@ -31,7 +34,7 @@ _BACKGROUND = "__background__"
 
 
 class TFRecord(Shards):
-    """The encoded images in uncompressed TFRecord files, with their labels as stored.
+    """The encoded images in TFRecord files, with their labels as stored.
 
     Where records have only the names of their classes, in `image/class/text` or `image/object/class/text`, those are
     numbered in sorted order. The labels of boxes then count from 1, since detectors keep 0 for the background.
@@ -48,7 +51,11 @@ class TFRecord(Shards):
         check_crc: Whether to compare all records with their checksums while indexing. Each is compared when it is read
             in any case.
         index: DALI's index files, one for each file, which must then agree with them. Nothing else can reveal a file
-            that was cut between two records.
+            that was cut between two records. In a store, those that lie beside the files are taken.
+        counts: How many samples each remote shard holds, as a list or by file name; or "scan", to read all once. By
+            default they are looked for beside the shards.
+        window_bytes: How much of remote or compressed shards is shuffled together; by default 1 GiB. Given for others,
+            it has them read in that way too.
 
     Attributes:
         classes: The names of the classes; empty unless the labels are names.
@@ -65,6 +72,8 @@ class TFRecord(Shards):
         classes: Sequence[str] | None = None,
         check_crc: bool = False,
         index: PathLike | Sequence[PathLike] | None = None,
+        counts: Counts = None,
+        window_bytes: int | None = None,
     ) -> None:
         self.transform = transform
         given = None if classes is None else checked_classes(classes)
@@ -76,23 +85,40 @@ class TFRecord(Shards):
             _tv_tensors()
             self._works_by_sample = "its targets are boxes"
         files = find_files(path, _NAMES, "files named like *.tfrecord or *-00000-of-00001; give a pattern for others")
-
-        checked: set[bytes] = set()
-
-        def finish(columns: Arrays, file: str, index_file: str | None) -> Arrays:
-            if index_file is not None:
-                check_records(index_file, file, columns["starts"], has_keys=False)
-            names, labels = self._number_names(columns, file, checked)
-            kept = {"starts": columns["starts"], "ranges": columns["ranges"].reshape(-1, 1, 2)}
-            kept |= {"names": pack(map(os.fsdecode, names)), "name_counts": np.array([len(names)])}
-            return kept | ({"objects": np.array([len(labels)])} if boxes else {"labels": labels})
-
+        index_files = pair(index, files)
+        if index is None and all(map(is_url, files)):
+            index_files[:] = beside(files, (".idx", ".index")) or index_files
         # The sides of boxes are checked now, but read with their sample.
-        scanner = Scanner(TFRECORD, ["crc" if check_crc else "", *self._features], _COLUMNS | {"boxes": None})
-        self._open(files, pair(index, files), scanner, finish)
-        if boxes and not self._index["objects"].any():
+        self._scanner = Scanner(TFRECORD, ["crc" if check_crc else "", *self._features], _COLUMNS | {"boxes": None})
+        self._has_boxes, self._checked_names = boxes, set[bytes]()
+        self._set_classes(given or [])
+        self._open(files, index_files, counts, window_bytes)
+
+    def _finish(self, columns: Arrays, file: str, index_file: str | None) -> Arrays:
+        if index_file is not None:
+            check_records(index_file, file, columns["starts"], has_keys=False)
+        names, labels = self._number_names(columns, file, self._checked_names)
+        kept = {"starts": columns["starts"], "ranges": columns["ranges"].reshape(-1, 1, 2)}
+        kept |= {"names": pack(map(os.fsdecode, names)), "name_counts": np.array([len(names)])}
+        return kept | ({"objects": np.array([len(labels)])} if self._has_boxes else {"labels": labels})
+
+    def _prepare(self) -> None:
+        is_view = self._offsets is not None
+        if self._has_boxes and not is_view and not self._index["objects"].any():
             raise ValueError(f"no record in {self!r} has boxes in {self._features[2]}; `features` can name others")
-        self._name_classes(given, boxes)
+        if is_view and not self.classes and len(self._index["names"]):
+            raise ValueError(
+                f"the labels in {self._paths[int(self._index['name_counts'].argmax())]} are names, which can be "
+                'numbered only once all are known; pass classes=, or counts="scan"'
+            )
+        self._name_classes(self.classes, self._has_boxes)
+
+    def _sample_starts(self, index_file: str) -> NDArray[np.int64]:
+        return record_starts(index_file, has_keys=False)
+
+    def _set_classes(self, names: Sequence[str]) -> None:
+        self.classes = list(names)
+        self.class_to_idx = {name: label for label, name in enumerate(names)}
 
     def _number_names(self, columns: Arrays, file: str, checked: set[bytes]) -> tuple[list[bytes], NDArray[np.int64]]:
         """A file's names of classes, if its labels are names, and its labels, which then count among those."""
@@ -116,8 +142,7 @@ class TFRecord(Shards):
             demand = "`classes` is given" if given else f"{self._paths[int(counts.argmax())]} has only names"
             raise ValueError(f"the labels in {self._paths[numbered[0]]} are not names, but {demand}")
         first = [_BACKGROUND] if names and has_boxes else []
-        self.classes = list(given or [*first, *sorted({*names} - {*first})])
-        self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
+        self._set_classes(given or [*first, *sorted({*names} - {*first})])
         for number, name in enumerate(names):
             if name not in self.class_to_idx:
                 file = self._paths[int(counts.cumsum().searchsorted(number, "right"))]
@@ -140,7 +165,7 @@ class TFRecord(Shards):
         inputs.guards[:, CHECKED] = np.column_stack([payloads, ends - payloads])
         return inputs
 
-    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, NDArray[np.int64]]:
+    def _read_here(self, indices: NDArray[np.int64]) -> tuple[Inputs, NDArray[np.int64]]:
         labels = self._index["labels"][indices] if self._features[1] else np.full(len(indices), NO_LABEL, np.int64)
         return self._inputs(indices), labels
 
@@ -148,7 +173,7 @@ class TFRecord(Shards):
         """The scanner's columns for one record."""
         file, start = int(self._file_numbers(np.array([index]))[0]), int(self._index["starts"][index])
         try:
-            return Scanner(TFRECORD, ["", *features], _COLUMNS).step(self._paths[file], start, 1)[0]
+            return Scanner(TFRECORD, ["", *features], _COLUMNS).step(self._paths.local[file], start, 1)[0]
         finally:
             self._paths.check(file)
 
@@ -163,9 +188,10 @@ class TFRecord(Shards):
     def _sample(self, index: int) -> Any:
         if not self._works_by_sample:
             return super()._sample(index)
-        inputs = self._inputs(np.array([index]))
+        view, own = self._at_hand(np.array([index]))
+        inputs = view._inputs(own)
         image = EncodedImage(inputs.source(0), inputs.name(0))
-        shares, labels = self._objects(index)
+        shares, labels = view._objects(int(own[0]))
         width, height = image.size
         corners = torch.tensor(shares) * torch.tensor([width, height, width, height])
         boxes = _tv_tensors().BoundingBoxes(corners, format="XYXY", canvas_size=(height, width))

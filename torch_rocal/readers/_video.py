@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
@@ -11,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import Names
+from torch_rocal._io.files import is_folder
+from torch_rocal._io.urls import shown_all
 from torch_rocal._plan.geometry import Size
 from torch_rocal._threads import thread_count
 from torch_rocal._video.cursor import Cursor
@@ -125,7 +126,9 @@ class Video(ClipReader):
         self._cut(lengths, np.array(labels, np.int64), index.is_bad[videos], index.was_bad[videos])
 
     def __repr__(self) -> str:
-        return f"Video({self.path!r}: {len(self)} clips of {self._length} frames from {len(self.files)} videos)"
+        return (
+            f"Video({shown_all(self.path)!r}: {len(self)} clips of {self._length} frames from {len(self.files)} videos)"
+        )
 
     def _clip_identity(self, sequence: int, number: int) -> str:
         return f"{super()._clip_identity(sequence, number)} {self._fps}"
@@ -224,7 +227,7 @@ def _find(
 ) -> tuple[list[Entry], list[str]]:
     """The videos, and the names of their classes."""
     kinds = {
-        "folders" if os.path.isdir(path) else "lists" if path.lower().endswith(_video_list.ENDINGS) else "videos"
+        "folders" if is_folder(path) else "lists" if path.lower().endswith(_video_list.ENDINGS) else "videos"
         for path in paths
     }
     if len(kinds) > 1:

@@ -11,6 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_rocal._io import files as storage
+from torch_rocal._io.outages import sounds_passing
+from torch_rocal._io.urls import is_url
 from torch_rocal._threads import reading_threads, thread_count
 from torch_rocal._video.cursor import Track, version_of
 from torch_rocal._video.ffmpeg import ffmpeg, new_stop_flag
@@ -35,6 +38,7 @@ class VideoIndex:
     def __init__(self, files: list[str]) -> None:
         require("av", "video")
         ffmpeg()
+        files = storage.found(files)
         self._versions = np.array([version_of(file) for file in files], np.int64)
         index = cached("video", files, (), functools.partial(_index, files), functools.partial(_upgrade, files))
         self._videos, self._ticks, self._keyframes = index["tracks"], index["ticks"], index["keyframes"]
@@ -49,7 +53,8 @@ class VideoIndex:
         self.sizes = np.where(self._videos[:, [_TURN]] & TRANSPOSE, stored[:, ::-1], stored)  # Upright.
 
     def fault(self, video: int) -> str:
-        return self._notes[video]
+        """In quotes if it could pass for an outage."""
+        return f'"{note}"' if sounds_passing(note := self._notes[video]) else note
 
     def track(self, video: int) -> Track:
         row = self._videos[video].tolist()
@@ -152,18 +157,24 @@ def _surveys(files: list[str], surveyors: Iterable[Surveyor]) -> Iterator[Survey
             future.cancel()
 
 
-def _look(surveyor: Surveyor, file: str, threads: int, stop: Any, *, may_retry: bool = True) -> Survey | str:
+def _look(surveyor: Surveyor, file: str, threads: int, stop: Any) -> Survey | str:
     """Raises for a failure of the system's, which would else be kept for good and give ranks different lengths."""
     try:
-        return surveyor(file, threads, stop)
-    except BadVideoError as error:
-        cause = str(error)
-    if not may_retry or not any(os.strerror(code) in cause for code in _PASSING):
-        return cause
-    try:
-        with open(file, "rb") as stream:  # FFmpeg says the same of some damaged files.
-            while stream.read(1 << 20) and not stop[0]:
-                pass
-    except OSError as error:
-        raise OSError(error.errno, f"{error.strerror}, while indexing", file) from None
-    return _look(surveyor, file, threads, stop, may_retry=False)
+        copy = storage.copy_of(file) if is_url(file) else None
+    except FileNotFoundError as error:
+        return str(error.strerror)
+    path = file if copy is None else copy.path
+    for is_sure in (False, True):
+        try:
+            return surveyor(path, threads, stop)
+        except BadVideoError as error:
+            cause = str(error)
+        if is_sure or not any(os.strerror(code) in cause for code in _PASSING):
+            break
+        try:
+            with open(path, "rb") as stream:  # FFmpeg says the same of some damaged files.
+                while stream.read(1 << 20) and not stop[0]:
+                    pass
+        except OSError as error:
+            raise OSError(error.errno, f"{error.strerror}, while indexing", file) from None
+    return cause

@@ -41,4 +41,4 @@ def read_lists(
             "or columns=(path, text) to make a class of each text"
         )
     bounds = [] if spans is None else spans.T.tolist()
-    return list(map(Entry, paths.whole(), labels.tolist(), *bounds)), names
+    return list(map(Entry, paths, labels.tolist(), *bounds)), names

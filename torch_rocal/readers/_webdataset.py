@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._codecs.inputs import Inputs
+from torch_rocal._io.urls import is_url
 from torch_rocal.readers._base import Numbering
 from torch_rocal.readers._cache import Arrays
 from torch_rocal.readers._columns import NO_LABEL, Columns
-from torch_rocal.readers._index_files import check_members, pair
+from torch_rocal.readers._index_files import check_members, pair, sample_starts
 from torch_rocal.readers._paths import PathLike, Texts, find_files
 from torch_rocal.readers._scanner import GATHERED_WEBDATASET, WEBDATASET, Scanner
+from torch_rocal.readers._shard_blocks import Counts
+from torch_rocal.readers._shard_counts import beside
 from torch_rocal.readers._shards import COMPRESSED, Shards, scan_from
 
 IMAGES = (
@@ -31,7 +34,7 @@ _DECODERS: dict[str, tuple[Callable[[bytes], Any], Any]] = {"json": (json.loads,
 
 
 class WebDataset(Shards):
-    """The samples of uncompressed tar files, such as `0001.jpg` with `0001.cls`.
+    """The samples of tar files, such as `0001.jpg` with `0001.cls`.
 
     Args:
         path: A tar file, a folder of them, a pattern such as `train-{000..127}.tar`, or a list of those.
@@ -41,7 +44,12 @@ class WebDataset(Shards):
             an integer, in `txt` a string and in `json` what it holds. Any other is bytes.
         on_missing: For a sample that lacks one of those parts: "raise", "skip" to leave it out, or "empty" for the
             target -1, "", None or b"". With "empty", a missing image is left to the loader's `on_error`.
-        index: DALI's or rocAL's index files, one for each tar, which must then agree with them.
+        index: DALI's or rocAL's index files, one for each tar, which must then agree with them. In a store, those
+            that lie beside the tars are taken.
+        counts: How many samples each remote shard holds, as a list or by file name; or "scan", to read all once. By
+            default they are looked for beside the shards.
+        window_bytes: How much of remote or compressed shards is shuffled together; by default 1 GiB. Given for others,
+            it has them read in that way too.
     """
 
     def __init__(
@@ -53,6 +61,8 @@ class WebDataset(Shards):
         target: str | Sequence[str] | None = "cls",
         on_missing: Literal["raise", "skip", "empty"] = "raise",
         index: PathLike | Sequence[PathLike] | None = None,
+        counts: Counts = None,
+        window_bytes: int | None = None,
     ) -> None:
         if on_missing not in ("raise", "skip", "empty"):
             raise ValueError(f'on_missing must be "raise", "skip" or "empty", not {on_missing!r}')
@@ -60,33 +70,41 @@ class WebDataset(Shards):
         images, targets = _extensions(image, "image"), {} if target is None else _extensions(target, "target")
         self._targets, self._gives_dict = targets, not (target is None or isinstance(target, str))
         files = find_files(path, rf".*\.(tgz|tar{COMPRESSED})", "tar files")
-        demands = ["complete" if on_missing == "raise" else "", "ended" if index is None else ""]
+        index_files = pair(index, files)
+        if index is None and all(map(is_url, files)):
+            index_files[:] = beside(files, (".idx", ".index")) or index_files
+        demands = ["complete" if on_missing == "raise" else "", "" if index_files[0] else "ended"]
         options = [*demands, "/".join(images.values()), *targets.values()]
-        is_label = np.array([False, *(_kind(each) == "cls" for each in targets.values())])
-        scanner = Scanner(WEBDATASET, options, {"keys": np.uint8, "ranges": np.int64, "labels": np.int64})
-        self._scanner, self._on_missing = scanner, on_missing
+        self._scanner = Scanner(WEBDATASET, options, {"keys": np.uint8, "ranges": np.int64, "labels": np.int64})
+        self._images, self._on_missing, self._warnings = images, on_missing, set[str]()
+        self._open(files, index_files, counts, window_bytes, on_missing, may_skip=on_missing == "skip")
 
-        def finish(columns: Arrays, file: str, index_file: str | None) -> Arrays:
-            in_runs = self._parts(columns)
-            if (in_runs[:, :, 0] < 0).any():
-                columns = scan_from(dataclasses.replace(scanner, format=GATHERED_WEBDATASET), file, 0)
-            keys, ranges = columns["keys"], self._parts(columns)
-            gathered = np.array([not np.array_equal(ranges, in_runs)])
-            labels = columns["labels"].reshape(len(ranges), is_label.sum())
-            if index_file is not None:
-                check_members(index_file, file, ranges, images.values())
-            skipped = (ranges[:, :, 0] < 0).any(1) & (on_missing == "skip")
-            if skipped.any():
-                keys = keys[(~skipped).repeat(np.diff(np.flatnonzero(keys == 0), prepend=-1))]
-                ranges, labels = ranges[~skipped], labels[~skipped]
-            samples = {"keys": keys, "ranges": ranges[:, ~is_label], "labels": labels}
-            return samples | {"skipped": skipped.sum()[None], "gathered": gathered}
+    def _finish(self, columns: Arrays, file: str, index_file: str | None) -> Arrays:
+        is_label = np.array([False, *(_kind(each) == "cls" for each in self._targets.values())])
+        in_runs = self._parts(columns)
+        if (in_runs[:, :, 0] < 0).any():
+            columns = scan_from(dataclasses.replace(self._scanner, format=GATHERED_WEBDATASET), file, 0)
+        keys, ranges = columns["keys"], self._parts(columns)
+        gathered = np.array([not np.array_equal(ranges, in_runs)])
+        labels = columns["labels"].reshape(len(ranges), is_label.sum())
+        if index_file is not None:
+            check_members(index_file, file, ranges, self._images.values())
+        skipped = (ranges[:, :, 0] < 0).any(1) & (self._on_missing == "skip")
+        if skipped.any():
+            keys = keys[(~skipped).repeat(np.diff(np.flatnonzero(keys == 0), prepend=-1))]
+            ranges, labels = ranges[~skipped], labels[~skipped]
+        samples = {"keys": keys, "ranges": ranges[:, ~is_label], "labels": labels}
+        return samples | {"skipped": skipped.sum()[None], "gathered": gathered}
 
-        self._open(files, pair(index, files), scanner, finish, on_missing)
+    def _prepare(self) -> None:
         self._keys = Texts(self._index["keys"])
-        if (skipped := self._index["skipped"]).any():
-            first = files[skipped.nonzero()[0][0]]
-            warnings.warn(f"{skipped.sum()} samples lack a part and are left out, the first in {first}", stacklevel=2)
+        if (skipped := self._index["skipped"]).any() and not self._warnings:  # Its views share those.
+            first = self._paths[skipped.nonzero()[0][0]]
+            self._warnings.add(message := f"{skipped.sum()} samples lack a part and are left out, the first in {first}")
+            warnings.warn(message, stacklevel=4)
+
+    def _sample_starts(self, index_file: str) -> NDArray[np.int64]:
+        return sample_starts(index_file)
 
     def _parts(self, columns: Arrays) -> NDArray[np.int64]:
         """The scanner's ranges, as (samples, parts, 2)."""
@@ -106,6 +124,8 @@ class WebDataset(Shards):
 
     def _in_state_1(self) -> Numbering | None:
         """Each run of members was a sample. A tar whose parts lie apart was refused, unless `on_missing` allowed it."""
+        if self._blocks is not None:
+            return None
         earlier = {}
         for file in np.flatnonzero(self._index["gathered"] & (self._on_missing != "raise")).tolist():
             runs = self._parts(scan_from(self._scanner, self._paths[file], 0))
@@ -115,7 +135,7 @@ class WebDataset(Shards):
     def _name(self, index: int) -> str:
         return f"{self._file(index)} (sample {self._keys[index]})"
 
-    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, Columns]:
+    def _read_here(self, indices: NDArray[np.int64]) -> tuple[Inputs, Columns]:
         inputs = self._inputs(indices)
         faults = dict.fromkeys(np.flatnonzero(self._index["ranges"][indices, 0, 0] < 0).tolist(), "it has no image")
         labels, part = iter(self._index["labels"][indices].T.copy()), 0

@@ -37,6 +37,7 @@ EXTRAS = {
     "pycocotools": "coco",
     "lmdb": "lmdb",
     "pyarrow": "parquet",
+    "obstore": "stores",
     "av": "video",
     "soundfile": "audio",
 }

@@ -1,0 +1,70 @@
+"""Fetches those of a batch's whole files that are objects in a store."""
+
+import dataclasses
+import os
+import time
+
+import numpy as np
+
+from torch_rocal._codecs.inputs import IS_PATH, Inputs, from_paths
+from torch_rocal._io import files
+from torch_rocal._io.cache import FRESH_SECONDS, memory_file, write_all
+from torch_rocal._io.client import Copy
+from torch_rocal._io.urls import is_url
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Fetched(Inputs):
+    original: Inputs
+
+    def name(self, index: int) -> str:
+        return self.original.name(index)
+
+    def file(self, index: int) -> str:
+        return self.original.file(index)
+
+    def path(self, index: int) -> str:
+        """Pillow may come to it so late that its entry has been evicted."""
+        path = super().path(index)
+        return path if os.path.exists(path) else self.original.path(index)
+
+
+class Fetching:
+    def __init__(self, inputs: Inputs) -> None:
+        paths = {row: inputs.path(row) for row in np.flatnonzero(inputs.lengths == IS_PATH).tolist()}
+        self._urls = {row: path for row, path in paths.items() if is_url(path) and row not in inputs.faults}
+        self._start()
+
+    def _start(self) -> None:
+        self._future, self._time = files.fetch(list(self._urls.values())) if self._urls else None, time.monotonic()
+
+    def is_done(self) -> bool:
+        return self._future is None or self._future.done()
+
+    def result(self, inputs: Inputs, *, as_files: bool) -> Inputs:
+        """It waits. After an error, the next call tries again."""
+        if self._urls and (self._future is None or (self.is_done() and time.monotonic() > self._time + FRESH_SECONDS)):
+            self._start()
+        future, self._future = self._future, None
+        if future is None:
+            return inputs
+        addresses, lengths, faults = inputs.addresses.copy(), inputs.lengths.copy(), dict(inputs.faults)
+        paths: dict[int, str] = {}
+        owners: list[object] = [inputs]
+        for row, found in zip(self._urls, future.result(), strict=True):
+            if isinstance(found, OSError):
+                paths[row], faults[row] = "", found.strerror or str(found)
+            elif isinstance(found, str):
+                paths[row] = found
+            elif as_files:
+                owners.append(copy := Copy(memory_file()))
+                write_all(copy.descriptor, memoryview(found), 0)
+                paths[row] = copy.path
+            else:
+                owners.append(array := np.frombuffer(found, np.uint8))
+                addresses[row], lengths[row] = array.ctypes.data, len(array)
+        if paths:
+            owners.append(local := from_paths(list(paths.values())))
+            addresses[list(paths)] = local.addresses
+        kept = inputs.offsets, faults, inputs.upright, inputs.guards, inputs.stated_sizes
+        return _Fetched(addresses, lengths, owners, None, *kept, original=inputs)

@@ -1,0 +1,1 @@
+"""Files and objects: finding, fetching and caching them. Nothing here imports torch."""

@@ -1,0 +1,100 @@
+"""The names of objects in stores. Their secrets are kept apart from their text, so that no message can show them."""
+
+import os
+import posixpath
+import re
+import urllib.parse
+from typing import Any, NamedTuple
+
+SCHEMES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "http", "https", "hf")
+
+_URL = re.compile(r"([A-Za-z][\w+]+)://")
+_WEB = re.compile(r"https?://", re.IGNORECASE)
+_STORE = re.compile(r"hf://(?:(?:datasets|spaces)/)?[^/]+/[^/@]+(?:@(?:refs/[^/]+/)?[^/]+)?|[^:]+://[^/]*", re.I)
+_SIGNATURE = re.compile(r"x-(amz|goog)-.*|awsaccesskeyid|signature|expires|policy|key-pair-id|sig|sk?[a-z]{1,3}", re.I)
+
+
+class Info(NamedTuple):
+    size: int
+    version: str  # The ETag, or what a store has in its place.
+
+
+class Url(str):
+    """Its text lacks the query, which may be a signature."""
+
+    query: str
+    info: Info | None  # As it was when the object was found.
+
+    def __new__(cls, whole: str, info: Info | None = None) -> "Url":
+        text, _, query = whole.partition("#")[0].partition("?") if is_web(whole) else (whole, "", "")
+        self = super().__new__(cls, text)
+        self.query, self.info = query or getattr(whole, "query", ""), info or getattr(whole, "info", None)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Url, (whole(self), self.info)
+
+
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and "://" in path and _URL.match(path) is not None
+
+
+def is_web(path: str) -> bool:
+    """Whether it is on a plain web server, which cannot list folders."""
+    return _WEB.match(path) is not None
+
+
+def checked(url: str) -> Url:
+    """Takes what a user has given."""
+    scheme, _, rest = url.partition("://")
+    if scheme.lower() not in SCHEMES:
+        raise ValueError(f"{scheme}:// is no store that can be read; those are s3, gs, az, https and hf")
+    if "@" in rest.partition("/")[0] and not scheme.lower().startswith("abfs"):
+        raise ValueError(f"a {scheme}:// URL cannot hold a login; put the credentials where that store's tools look")
+    return Url(f"{scheme.lower()}://{whole(url).partition('://')[2]}", getattr(url, "info", None))
+
+
+def whole(path: str) -> str:
+    """With any query, for the fetcher alone."""
+    return f"{path}?{path.query}" if isinstance(path, Url) and path.query else str(path)
+
+
+def shown(path: str) -> str:
+    return Url(path) if is_url(path) else path
+
+
+def shown_all(paths: Any) -> Any:
+    """Of a reader's argument."""
+    return type(paths)(map(shown, paths)) if type(paths) in (list, tuple) else shown(paths)
+
+
+def identity(url: str) -> str:
+    """What stays the same when it is signed again."""
+    url = Url(url)
+    pairs = urllib.parse.parse_qsl(url.query, keep_blank_values=True)
+    is_signed = any(name.lower().endswith(("sig", "signature")) for name, _ in pairs)
+    return f"{url} {[pair for pair in pairs if not (is_signed and _SIGNATURE.fullmatch(pair[0]))]}"
+
+
+def split(url: str) -> tuple[str, str]:
+    """The bucket, server or repository, and the key in that."""
+    url = Url(url)
+    if not (store := _STORE.match(url)) or store[0].endswith("://"):
+        raise ValueError(f"{url} names no bucket, server or repository")
+    key = "/".join(filter(None, url[store.end() :].split("/")))
+    return store[0], urllib.parse.unquote(key) if is_web(url) else key
+
+
+def resolve(folder: str, path: str) -> str:
+    """Where a path that a list or a table gives leads. From a folder in a store, that is never out of the store."""
+    if not is_url(folder):
+        if is_url(path):
+            raise ValueError(f"{shown(path)} is a URL, so it is fetched only if root= is a folder in that store")
+        return os.path.join(folder, path)
+    store, key = split(folder)
+    if is_url(path):
+        if split(path)[0] != store:
+            raise ValueError(f"{shown(path)} lies outside {store}, so it is not fetched; pass its store as root=")
+        return path
+    key = posixpath.normpath(posixpath.join("/", key, path)).lstrip("/")
+    return f"{store}/{urllib.parse.quote(key) if is_web(store) else key}"
