@@ -1,0 +1,125 @@
+"""The disk cache keeps to its limit, is shared, and survives being killed and a full disk."""
+
+import contextlib
+import errno
+import os
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from archives import write_webdataset
+from loading import augment, order_of, start_python
+from pictures import assert_same, jpeg, pillow_pixels, write_folder
+
+from torch_rocal import DataLoader, StorageError, read_image, readers
+from torch_rocal._io import cache as caching
+from torch_rocal._io import fetcher, files
+from torch_rocal._io.cache import LIMIT, Cache, Draft
+from torch_rocal._io.urls import Url
+
+FILES, LABELS = [jpeg(18, 20, n) + bytes(9000) for n in range(24)], list(range(24))
+PAGE = 4096
+
+
+def held(cache):
+    return {path.name: path.stat().st_size for path in cache.glob("data/*/*") if not path.is_symlink()}
+
+
+def put(name, size):
+    with contextlib.closing(Draft(Cache(), name, name)) as draft:
+        draft.grow(size)
+        draft.keep()
+
+
+def test_those_used_longest_ago_go_first_but_none_that_is_in_use(cache, monkeypatch):
+    monkeypatch.setenv(LIMIT, str(10 * PAGE))
+    monkeypatch.setattr(caching, "FRESH_SECONDS", 0)
+    for number, name in enumerate("abcde"):
+        put(name * 3, 2 * PAGE)
+        os.utime(Cache().path(name * 3), (number, number))
+    os.close(Cache().open("aaa"))
+    reading = Cache().open("bbb")
+    os.utime(reading, (1, 1))
+    put("fff", 2 * PAGE)
+    os.close(reading)
+    assert sorted(held(cache)) == ["aaa", "bbb", "eee", "fff"]
+
+
+@pytest.mark.parametrize("kind", ["tars", "folder"])
+def test_a_dataset_over_the_limit_is_read_and_the_limit_holds(tmp_path, upload, cache, monkeypatch, kind):
+    monkeypatch.setenv(LIMIT, "100000")
+    write_webdataset(tmp_path, FILES, LABELS, 8) if kind == "tars" else write_folder(tmp_path, FILES)
+    reader = (readers.WebDataset if kind == "tars" else readers.ImageFolder)(upload(tmp_path), augment())
+    loader = DataLoader(reader, 5, device="cpu")
+    assert order_of(loader) == order_of(loader) == LABELS
+    assert 50_000 < sum(held(cache).values()) <= 100_000 and loader.stats()["cache_hits"] > 0
+    assert (cache / "data").stat().st_mode & 0o077 == 0
+
+
+FETCH = "import sys; from torch_rocal._io import files; print(len(files.open(sys.argv[1], 'rb').read()))"
+
+
+def test_processes_fetch_an_object_once_between_them(server, proxy, cache, monkeypatch):
+    server.put("shared.bin", os.urandom(20 << 20))
+    monkeypatch.setattr(proxy, "delay", 1)
+    processes = [start_python("-c", FETCH, "s3://data/shared.bin", stdout=subprocess.PIPE) for _ in range(2)]
+    assert [int(each.communicate()[0]) for each in processes] == [20 << 20] * 2
+    assert proxy.bytes == 20 << 20 and proxy.requests.count("GET /data/shared.bin") == 3
+
+
+def test_a_killed_download_leaves_no_entry_and_its_room_is_reclaimed(server, proxy, cache, monkeypatch):
+    contents = os.urandom(1 << 20)
+    server.put("killed.bin", contents)
+    monkeypatch.setenv(LIMIT, str(3 << 19))
+    monkeypatch.setattr(proxy, "delay", 1)
+    with ThreadPoolExecutor() as pool:
+        copy = pool.submit(files.copy_of, "s3://data/killed.bin")
+        while "GET /data/killed.bin" not in proxy.requests:
+            time.sleep(0.01)
+        files.client._fetchers[-1].process.kill()
+        assert isinstance(copy.exception(), StorageError)
+    assert all(name.endswith((".draft", ".lock")) for name in held(cache))
+    for path in cache.glob("data/*/*"):
+        os.utime(path, (0, 0))
+    monkeypatch.setattr(proxy, "delay", 0)
+    with files.open("s3://data/killed.bin", "rb") as file:
+        assert file.read() == contents
+    assert sum(held(cache).values()) == len(contents)
+
+
+@pytest.mark.parametrize("call", ["posix_fallocate", "pwrite"])
+def test_on_a_full_disk_it_goes_on_in_memory(tmp_path, site, cache, monkeypatch, call):
+    (tmp_path / "object").write_bytes(contents := os.urandom(50_000))
+    url, original, sent = Url(files.found([f"{site.url}/object"])[0]), getattr(os, call), []
+
+    def failing(descriptor, *arguments):
+        if os.readlink(f"/proc/self/fd/{descriptor}").endswith(".draft"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return original(descriptor, *arguments)
+
+    monkeypatch.setattr(os, call, failing)
+    # The fetcher's code runs here, to meet the patch. No worker of a later test uses obstore itself.
+    own = fetcher.Call(Cache(), lambda kind, value, descriptor: sent.append(os.pread(descriptor, 1 << 20, 0)))
+    own.part(url, url.info, 0, len(contents), True)
+    assert sent == [contents] and held(cache) == {}
+    assert files.contents_of(own.objects([url], 0)[0]) == contents
+
+
+def test_what_fits_neither_the_cache_nor_memory_is_refused(cache, monkeypatch):
+    monkeypatch.setenv(LIMIT, "1000")
+    with pytest.raises(StorageError, match=f"huge is read whole.*raise {LIMIT}"):
+        put("huge", caching.MOST_MEMORY_BYTES + 1)
+
+
+def test_a_new_loader_asks_whether_an_object_is_still_the_same(tmp_path, upload, server, cache):
+    write_folder(tmp_path, FILES[:4])
+    reader = readers.ImageFolder(url := upload(tmp_path))
+    list(DataLoader(reader, 4, device="cpu"))
+    server.put(f"{url.removeprefix('s3://data/')}/0002/image.jpg", FILES[9])
+    [(images, _)] = loader = DataLoader(reader, 4, device="cpu")
+    assert_same(images, [pillow_pixels(FILES[n]) for n in (0, 1, 9, 3)])
+    assert (loader.stats()["cache_hits"], loader.stats()["fetched_bytes"]) == (3, len(FILES[9]))
+    for path in cache.glob("data/*/*.*.*"):  # As a loss of power may leave them.
+        path.write_bytes(b"")
+    assert_same([read_image(f"{url}/0001/image.jpg").decode()], [pillow_pixels(FILES[1])])

@@ -1,0 +1,220 @@
+"""Every reader gives from a store what it gives from the disk."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from archives import write_recordio, write_tfrecord, write_webdataset
+from loading import Files, assert_equal, augment, order_of
+from pictures import assert_same, jpeg, picture, pillow_pixels, write_folder
+from sounds import wave, with_soundfile
+from stores import write_caffe
+from tables import write_parquet, write_table
+from videos import write_video
+
+import torch_rocal
+from torch_rocal import DataLoader, DecodeError, read_image, readers
+
+COUNT = 14
+FILES = [jpeg(18 + n % 7 * 3, 20 + n % 5 * 4, n) for n in range(COUNT)]
+LABELS = list(range(COUNT))
+
+
+def folder(root):
+    write_folder(root, FILES)
+    (root / "0001/deeper").mkdir()
+    (root / "0001/deeper/a b%20#[é].jpg").write_bytes(FILES[0])
+    (root / "0001/._litter.jpg").write_bytes(b"")
+    return lambda at: readers.ImageFolder(at, augment())
+
+
+def listed(root):
+    write_folder(root, FILES)
+    (root / "lists").mkdir()
+    (root / "lists/all.csv").write_text("".join(f"../{n:04}/image.jpg,{n}\n" for n in LABELS), "utf-16")
+    return lambda at: readers.FileList(f"{at}/lists/all.csv", transform=augment())
+
+
+def coco(root):
+    write_folder(root, FILES)
+    images = [{"id": n, "file_name": f"{n:04}/image.jpg"} for n in LABELS]
+    objects = [{"image_id": n, "bbox": [2, 3, 9, n + 1], "category_id": 1} for n in LABELS]
+    (root / "all.json").write_text(json.dumps({"images": images, "annotations": objects, "categories": [{"id": 1}]}))
+    return lambda at: readers.Coco(at, f"{at}/all.json", transform=augment())
+
+
+def segmentation(root):
+    for name in ("images", "masks"):
+        (root / name).mkdir()
+    for n in LABELS:
+        picture(20, 30, n).save(root / f"images/{n}.jpg")
+        picture(20, 30, n).quantize(9).save(root / f"masks/{n}.png")
+    return lambda at: readers.Segmentation(f"{at}/images", f"{at}/masks", augment())
+
+
+def paths_in_parquet(root):
+    write_folder(root, FILES)
+    for part in (0, 1):
+        rows = LABELS[part::2]
+        write_table(root / f"part={part}/0.parquet", image=[f"{n:04}/image.jpg" for n in rows], label=rows)
+    return lambda at: readers.Parquet(at, augment(), image="image", target=["label", "part"])
+
+
+def arrays(root):
+    for n in LABELS:
+        np.save(root / f"{n:02}.npy", np.array(picture(9, 11, n)))
+    return lambda at: readers.Numpy(f"{at}/*.npy", augment(), layout="HWC")
+
+
+def cifar(root):
+    (root / "test_batch.bin").write_bytes(np.random.randint(1, 10, 3073 * COUNT, np.uint8).tobytes())
+    return lambda at: readers.Cifar10(at, augment(), train=False)
+
+
+def frames(root):
+    for n in LABELS:
+        (root / f"class/{n % 3}").mkdir(parents=True, exist_ok=True)
+        (root / f"class/{n % 3}/{n}.jpg").write_bytes(jpeg(20, 24, n))
+    return lambda at: readers.FrameSequence(at, 2, transform=augment())
+
+
+def videos(root):
+    for n in range(3):
+        write_video(root / f"{n}.mp4", 9 + n)
+    return lambda at: readers.Video(f"{at}/{{0..2}}.mp4", 3, transform=augment())
+
+
+def sounds(root):
+    for n in LABELS:
+        (root / f"{n}.flac").write_bytes(with_soundfile(wave(900 + n, seed=n), format="FLAC"))
+    lines = [json.dumps({"audio_filepath": f"{n}.flac", "offset": n // 9 / 100, "label": n}) for n in LABELS]
+    (root / "all.jsonl").write_text("\n".join(lines))
+    return lambda at: readers.Audio(f"{at}/all.jsonl")
+
+
+def shards(reader, write):
+    def make(root):
+        found = write(root, FILES, LABELS, 3)
+        names = [path.relative_to(root) for path in (found if isinstance(found, list) else [found])]
+        return lambda at: reader([f"{at}/{name}".removesuffix("/.") for name in names], augment())
+
+    return make
+
+
+MAKERS = {each.__name__: each for each in (folder, listed, coco, segmentation, paths_in_parquet, arrays, cifar)}
+MAKERS |= {"frames": frames, "videos": videos, "sounds": sounds, "lmdb": shards(readers.CaffeLMDB, write_caffe)}
+MAKERS |= {"tars": shards(readers.WebDataset, write_webdataset), "records": shards(readers.TFRecord, write_tfrecord)}
+MAKERS |= {"rec": shards(readers.RecordIO, write_recordio), "parquet": shards(readers.Parquet, write_parquet)}
+
+
+def plain(batches):
+    return [[getattr(part, "data", part) for part in batch] for batch in batches]
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_batches_equal_those_from_the_disk_and_later_epochs_fetch_nothing(name, tmp_path, upload, proxy):
+    make = MAKERS[name](tmp_path)
+    local, remote = make(tmp_path), make(upload(tmp_path))
+    wanted, loader = (DataLoader(each, 5, device="cpu", seed=1) for each in (local, remote))
+    assert len(remote) == len(local) and getattr(remote, "classes", None) == getattr(local, "classes", None)
+    assert_equal(plain(loader), plain(wanted))
+    proxy.requests.clear()
+    assert_equal(plain(loader), plain(wanted))
+    assert proxy.requests == []
+    twin = DataLoader(pickle.loads(pickle.dumps(remote)), 5, device="cpu", seed=1)
+    twin.set_epoch(2)
+    assert_equal(plain(twin), plain(wanted))
+
+
+@pytest.mark.parametrize("name", ["folder", "sounds", "videos", "tars", "parquet"])
+def test_they_need_no_cache(name, tmp_path, upload, cache, monkeypatch):
+    monkeypatch.setenv("TORCH_ROCAL_DATA_CACHE_BYTES", "0")
+    make = MAKERS[name](tmp_path)
+    found, wanted = (plain(DataLoader(make(at), 5, device="cpu", seed=1)) for at in (upload(tmp_path), tmp_path))
+    assert_equal(found, wanted)
+    assert not (cache / "data").exists()
+
+
+def test_patterns_braces_and_folders(tmp_path, upload):
+    for split, labels in (("a", LABELS), ("b/deep", LABELS[::-1])):
+        write_webdataset(tmp_path / split, FILES, labels, 3)
+    (tmp_path / "a/notes.txt").write_text("no shard")
+    url = upload(tmp_path)
+    for pattern in ["a", "a/", "a/shard-{0000..0001}.tar", "{a,b/deep}", "a/*[02].tar", "**", "*/d?ep", "**/*1.tar"]:
+        found, wanted = (readers.WebDataset(f"{at}/{pattern}") for at in (url, tmp_path))
+        assert [label for _, label in found] == [label for _, label in wanted], pattern
+    for pattern, message in [("c", "does not exist"), ("a/*.tgz", "matches no"), ("a/shard-{0002..0003}.tar", "0003")]:
+        with pytest.raises(FileNotFoundError, match=message):
+            readers.WebDataset(f"{url}/{pattern}")
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_workers_fetch_after_their_parent_has(tmp_path, upload, context):
+    make = coco(tmp_path)
+    found, wanted = (
+        DataLoader(make(at), 5, device="cpu", seed=1, num_workers=2, multiprocessing_context=context, timeout=60)
+        for at in (upload(tmp_path), tmp_path)
+    )
+    assert_equal(plain(found), plain(wanted))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_read_image_takes_urls(tmp_path, upload, workers):
+    paths, url, crop = write_folder(tmp_path, FILES), upload(tmp_path), augment()
+    urls = [f"{url}/{n:04}/image.jpg" for n in LABELS]
+    assert read_image(urls[1]).size == (24, 21)
+    assert_same(torch_rocal.decode([urls[0], read_image(urls[1])], device="cpu"), list(map(pillow_pixels, FILES[:2])))
+    datasets = [Files(each, make=lambda image, n: (crop(image), n)) for each in (urls, paths)]
+    assert_equal(*(list(DataLoader(each, 5, device="cpu", seed=1, num_workers=workers)) for each in datasets))
+
+
+def test_the_stock_loader_takes_remote_readers(tmp_path, upload):
+    for name in ("folder", "tars"):
+        (tmp_path / name).mkdir()
+        reader = MAKERS[name](tmp_path / name)(upload(tmp_path / name))
+        loader = torch.utils.data.DataLoader(reader, 4, num_workers=2, collate_fn=torch_rocal.collate)
+        batches = [(torch_rocal.decode(images, device="cpu"), labels) for images, labels in loader]
+        assert sorted(order_of(batches)) == sorted(label for _, label in reader)
+
+
+@pytest.mark.filterwarnings("ignore:.*listed in loader.errors")
+def test_a_missing_object_is_a_bad_sample(tmp_path, upload):
+    make = listed(tmp_path)
+    (tmp_path / "0003/image.jpg").unlink()
+    url = upload(tmp_path)
+    with pytest.raises(DecodeError, match=f"^{url}/0003/image.jpg: No such object"):
+        list(DataLoader(make(url), 5, device="cpu"))
+    assert order_of(DataLoader(make(url), 5, device="cpu", on_error="skip")) == [n for n in LABELS if n != 3]
+
+
+def test_a_remote_list_stays_within_its_store(tmp_path, upload, server):
+    [local] = write_folder(tmp_path, FILES[:1])
+    server.put(str(local).lstrip("/"), FILES[1])
+    lists = {"absolute": local, "climbing": f"{'../' * 20}{local}", "whole": f"s3://data{local}"}
+    for name, path in (lists | {"other": "s3://public/ready.jpg", "file": f"file://{local}"}).items():
+        (tmp_path / f"{name}.txt").write_text(f"{path} 0\n")
+    write_table(tmp_path / "table.parquet", image=[str(local), f"file://{local}"], label=[0, 1])
+    url = upload(tmp_path)
+    table = readers.Parquet(f"{url}/table.parquet", image="image")
+    for reader in [*(readers.FileList(f"{url}/{name}.txt") for name in lists), table]:
+        assert_same([reader[0][0].decode()], [pillow_pixels(FILES[1])])
+    with pytest.raises(DecodeError):
+        table[1]
+    for name in ("other", "file"):
+        with pytest.raises(ValueError, match=r"lies outside s3://data|names no bucket"):
+            readers.FileList(f"{url}/{name}.txt")
+    with pytest.raises(ValueError, match="may not name local files"):
+        readers.FileList(f"{url}/absolute.txt", tmp_path)
+
+
+def test_a_local_list_fetches_only_from_the_store_that_its_root_names(tmp_path, upload, proxy):
+    write_folder(tmp_path, FILES[:2])
+    url = upload(tmp_path)
+    (tmp_path / "list.txt").write_text(f"{url}/0000/image.jpg 0\n0001/image.jpg 1\n")
+    with pytest.raises(ValueError, match="fetched only if root="):
+        readers.FileList(tmp_path / "list.txt")
+    assert proxy.requests == []
+    images = [image.decode() for image, _ in readers.FileList(tmp_path / "list.txt", url)]
+    assert_same(images, list(map(pillow_pixels, FILES[:2])))

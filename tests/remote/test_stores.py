@@ -1,0 +1,175 @@
+"""Logins and secrets, and the stores other than S3."""
+
+import contextlib
+import json
+import pickle
+import sys
+import traceback
+
+import pytest
+from archives import write_webdataset
+from buckets import KEY, SECRET
+from loading import augment, order_of
+from pictures import assert_same, jpeg, pillow_pixels, write_folder
+from sites import Hub, Site
+from tables import write_parquet
+
+from torch_rocal import DataLoader, DecodeError, StorageError, read_image, readers
+from torch_rocal._io import client, files
+from torch_rocal._io.outages import DEADLINE
+
+FILES, LABELS = [jpeg(18, 20, n) for n in range(9)], list(range(9))
+
+
+def labels(reader, **options):
+    reader.transform = augment()
+    return order_of(DataLoader(reader, 4, device="cpu", **options))
+
+
+def test_a_profile_gives_the_login_and_the_endpoint(tmp_path, upload, proxy, monkeypatch):
+    url = upload(write_webdataset(tmp_path, FILES, LABELS, 2))
+    (tmp_path / "config").write_text(f"[profile own]\nendpoint_url = http://127.0.0.1:{proxy.port}\n")
+    (tmp_path / "credentials").write_text(f"[own]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n")
+    for name in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("AWS_PROFILE", "own")
+    assert labels(readers.WebDataset(url)) == LABELS
+    monkeypatch.setenv("AWS_PROFILE", "mistyped")
+    with pytest.raises(StorageError, match="mistyped"):
+        readers.WebDataset(url)
+
+
+def test_without_a_login_only_a_public_bucket_is_read(tmp_path, upload, monkeypatch):
+    write_webdataset(tmp_path, FILES, LABELS, 2)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    assert labels(readers.WebDataset(upload(tmp_path, "public"))) == LABELS
+    with pytest.raises(StorageError, match="access is refused"):
+        readers.WebDataset(upload(tmp_path))
+
+
+def test_a_refused_login_is_not_tried_again_and_is_no_bad_sample(tmp_path, upload, monkeypatch):
+    write_folder(tmp_path, FILES)
+    reader = readers.ImageFolder(upload(tmp_path))
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
+    loader = DataLoader(reader, 4, device="cpu", on_error="skip")
+    with pytest.raises(StorageError, match="access is refused, since the server answers 403") as raised:
+        list(loader)
+    assert loader.stats()["retries"] == 0 and "wrong-secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_web_server(tmp_path, site, has_ranges):
+    write_webdataset(tmp_path / "my set", FILES, LABELS, 3)
+    write_parquet(tmp_path, [FILES[0] + bytes(range(256)) * 400] * 9, LABELS, 1, compression="none")
+    (tmp_path / "a #1?.jpg").write_bytes(FILES[0])
+    (tmp_path / "list.csv").write_text("a #1?.jpg,7\n")
+    site.has_ranges = has_ranges
+    assert labels(readers.WebDataset(f"{site.url}/my%20set/shard-{{0000..0002}}.tar")) == LABELS
+    assert labels(readers.FileList(f"{site.url}/list.csv")) == [7]
+    with pytest.raises(StorageError, match="no parts of files") if not has_ranges else contextlib.nullcontext():
+        assert labels(readers.Parquet(f"{site.url}/train-00000.parquet")) == LABELS
+    with pytest.raises(FileNotFoundError, match="no folders or wildcards"):
+        readers.WebDataset(f"{site.url}/my%20set/*.tar")
+    with pytest.raises(ValueError, match="lists no folders"):
+        readers.ImageFolder(site.url)
+
+
+def test_no_signature_reaches_an_error_a_state_or_the_cache(tmp_path, site, cache, monkeypatch, capfd):
+    write_webdataset(tmp_path, [*FILES, b"no image"], [*LABELS, 9], 2)
+    (tmp_path / "bad.jpg").write_bytes(b"no image")
+    monkeypatch.setenv(DEADLINE, "0.1")
+    site.query, texts = "X-Amz-Signature=", []
+    signed = lambda name, number=1: f"{site.url}/{name}?X-Amz-Signature=hidden{number}"  # noqa: E731
+
+    def fails(kind, action):
+        with pytest.raises(kind) as raised:
+            action()
+        texts.extend(line for line in traceback.format_exception(raised.value) if "test_stores" not in line)
+
+    reader = readers.WebDataset(signed("shard-{0000..0001}.tar"))
+    loader = DataLoader(reader, 4, device="cpu")
+    fails(DecodeError, lambda: list(loader))
+    fails(DecodeError, read_image(signed("bad.jpg")).decode)
+    fails(DecodeError, lambda: read_image(signed("missing.jpg")).size)
+    fails(FileNotFoundError, lambda: readers.Parquet(signed("missing.parquet")))
+    fails(ValueError, lambda: readers.Parquet(signed("bad.jpg")))
+    fails(ValueError, lambda: readers.TFRecord(signed("bad.jpg")))
+    texts += [repr(reader), repr(read_image(signed("bad.jpg"))), json.dumps(loader.state_dict()), loader.explain()]
+    again = DataLoader(
+        pickle.loads(pickle.dumps(readers.WebDataset(signed("shard-{0000..0001}.tar", 2)))), 4, device="cpu"
+    )
+    again.load_state_dict(loader.state_dict())
+    for site.status in (403, 400, 503):
+        fails(StorageError, lambda: readers.WebDataset(signed("shard-0000.tar")))
+    stored = [f"{path} {path.read_bytes() if path.is_file() else ''}" for path in cache.rglob("*")]
+    assert stored and "hidden" not in "".join([*texts, *stored, *capfd.readouterr()])
+
+
+def test_a_presigned_url_of_s3(tmp_path, server):
+    server.put("signed/image.jpg", FILES[0])
+    server.upload(write_webdataset(tmp_path, FILES, LABELS, 1), "signed")
+    sign = lambda key: server.client.generate_presigned_url("get_object", {"Bucket": "data", "Key": key})  # noqa: E731
+    assert_same([read_image(sign("signed/image.jpg")).decode()], [pillow_pixels(FILES[0])])
+    assert labels(readers.WebDataset(sign("signed/shard-0000.tar"))) == LABELS
+
+
+def test_queries_that_are_no_signatures_tell_objects_apart():
+    from torch_rocal._io.urls import identity
+
+    urls = [
+        f"https://host/get?{query}" for query in ("id=1&sig=a&se=1", "id=1&sig=b&se=2", "id=2&sig=a", "se=1", "se=2")
+    ]
+    assert [identity(urls[0]) == identity(url) for url in urls] == [True, True, False, False, False]
+    assert identity(urls[3]) != identity(urls[4])
+
+
+def test_a_mock_of_hugging_faces_hub(tmp_path, monkeypatch, cache):
+    write_parquet(tmp_path / "data", FILES, LABELS, 2)
+    write_folder(tmp_path / "loose", FILES)
+    with contextlib.closing(Site(tmp_path, Hub)) as hub:
+        hub.token = "hf_dummy"
+        own = {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "HF_HOME": str(cache), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        for name, value in own.items():
+            monkeypatch.setenv(name, value)
+        for path in ("photos/data", "photos@main/data/train-*.parquet", "photos/data/train-0000{0,1}.parquet"):
+            assert labels(readers.Parquet(f"hf://datasets/owner/{path}")) == LABELS
+        assert labels(readers.ImageFolder("hf://datasets/owner/photos/loose")) == LABELS
+        with pytest.raises(FileNotFoundError):
+            readers.Parquet("hf://datasets/owner/photos/test")
+        monkeypatch.setenv("HF_TOKEN", "hf_wrong")
+        with pytest.raises(StorageError, match="access is refused"):
+            readers.Parquet("hf://datasets/owner/photos/data")
+
+
+@pytest.mark.parametrize("scheme", ["gs", "az"])
+def test_googles_and_azures_objects_are_asked_for_at_their_endpoints(tmp_path, site, monkeypatch, scheme):
+    write_webdataset(tmp_path / "bucket", FILES, LABELS, 2)
+    own = {"GOOGLE_BASE_URL": site.url, "GOOGLE_SKIP_SIGNATURE": "true", "AZURE_STORAGE_ENDPOINT": site.url}
+    for name, value in (own | {"AZURE_STORAGE_ACCOUNT_NAME": "dummy", "AZURE_SKIP_SIGNATURE": "true"}).items():
+        monkeypatch.setenv(name, value)
+    assert labels(readers.WebDataset(f"{scheme}://bucket/shard-{{0000..0001}}.tar")) == LABELS
+
+
+def test_urls_that_cannot_be_read_say_why(monkeypatch):
+    for url, message in [
+        ("ftp://host/a.jpg", "no store that can be read"),
+        ("https://user:hidden@host/a.jpg", "^a https:// URL cannot hold a login"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read_image(url)
+    with pytest.raises(ValueError, match="run no commands"):
+        readers.WebDataset("pipe:aws s3 cp s3://data/a.tar -")
+    monkeypatch.setattr(client, "_found", set())
+    monkeypatch.setitem(sys.modules, "obstore", None)
+    with pytest.raises(ModuleNotFoundError, match=r"\[stores\] extra: pip install 'obstore"):
+        readers.WebDataset("s3://data/a.tar")
+
+
+def test_a_long_listing_shows_its_progress(tmp_path, upload, monkeypatch, capsys):
+    write_folder(tmp_path, FILES)
+    monkeypatch.setattr(files, "QUIET_SECONDS", 0)
+    readers.ImageFolder(url := upload(tmp_path))
+    assert f"Listing {url}" in capsys.readouterr().err
