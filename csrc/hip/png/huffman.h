@@ -75,11 +75,10 @@ class Code {
 
   TR_DEVICE Entry search(uint32_t window, uint32_t least_bits) const {
     const uint32_t code = __brev(window) >> (32 - kMaxCodeBits);
-    TR_NO_UNROLL
-    for (uint32_t bits = least_bits; bits <= kMaxCodeBits; ++bits) {
-      if (code < limits_[bits]) return sorted_[shifts_[bits] + (code >> (kMaxCodeBits - bits))];
-    }
-    return {1};
+    uint32_t bits = least_bits;
+    TR_UNROLL
+    for (uint32_t shorter = least_bits; shorter <= kMaxCodeBits; ++shorter) bits += code >= limits_[shorter];
+    return bits <= kMaxCodeBits ? sorted_[shifts_[bits] + (code >> (kMaxCodeBits - bits))] : Entry{1};
   }
 
   Entry quick_[1 << kBits];
