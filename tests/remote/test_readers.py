@@ -16,6 +16,7 @@ from videos import write_video
 
 import torch_rocal
 from torch_rocal import DataLoader, DecodeError, read_image, readers
+from torch_rocal._cli.main import main
 
 COUNT = 14
 FILES = [jpeg(18 + n % 7 * 3, 20 + n % 5 * 4, n) for n in range(COUNT)]
@@ -43,6 +44,17 @@ def coco(root):
     objects = [{"image_id": n, "bbox": [2, 3, 9, n + 1], "category_id": 1} for n in LABELS]
     (root / "all.json").write_text(json.dumps({"images": images, "annotations": objects, "categories": [{"id": 1}]}))
     return lambda at: readers.Coco(at, f"{at}/all.json", transform=augment())
+
+
+def yolo(root):
+    for name in ("images", "labels"):
+        (root / name / "train").mkdir(parents=True)
+    for n in LABELS:
+        (root / f"images/train/{n}.jpg").write_bytes(FILES[n])
+    for n in LABELS[1:]:
+        (root / f"labels/train/{n}.txt").write_text(f"{n % 2} 0.5 0.5 0.4 {0.2 + n / 50}\n")
+    (root / "data.yaml").write_text("path: /somewhere/else\ntrain: images/train\nnames: [cat, dog]\n")
+    return lambda at: readers.Yolo(at, transform=augment())
 
 
 def segmentation(root):
@@ -103,7 +115,8 @@ def shards(reader, write):
     return make
 
 
-MAKERS = {each.__name__: each for each in (folder, listed, coco, segmentation, paths_in_parquet, arrays, cifar)}
+MAKERS = {each.__name__: each for each in (folder, listed, coco, yolo, segmentation, paths_in_parquet, arrays)}
+MAKERS |= {"cifar": cifar}
 MAKERS |= {"frames": frames, "videos": videos, "sounds": sounds, "lmdb": shards(readers.CaffeLMDB, write_caffe)}
 MAKERS |= {"tars": shards(readers.WebDataset, write_webdataset), "records": shards(readers.TFRecord, write_tfrecord)}
 MAKERS |= {"rec": shards(readers.RecordIO, write_recordio), "parquet": shards(readers.Parquet, write_parquet)}
@@ -218,3 +231,25 @@ def test_a_local_list_fetches_only_from_the_store_that_its_root_names(tmp_path, 
     assert proxy.requests == []
     images = [image.decode() for image, _ in readers.FileList(tmp_path / "list.txt", url)]
     assert_same(images, list(map(pillow_pixels, FILES[:2])))
+
+
+def test_a_remote_yolo_list_stays_within_its_store_and_changed_labels_are_seen(tmp_path, upload, server):
+    yolo(tmp_path)
+    (tmp_path / "train.txt").write_text(f"{tmp_path}/images/train/1.jpg\n")
+    url = upload(tmp_path)
+    (tmp_path / "images/train/1.jpg").write_bytes(FILES[2])
+    for label in (1, 0):
+        image, target = readers.Yolo(f"{url}/train.txt")[0]
+        assert_same([image.decode()], [pillow_pixels(FILES[1])])
+        assert target["labels"].tolist() == [label]
+        server.put(f"{url.removeprefix('s3://data/')}/labels/train/1.txt", b"0 0.5 0.5 0.1 0.1")
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [("folder", ""), ("listed", "/lists/all.csv"), ("coco", "/all.json"), ("tars", "/*.tar"), ("records", "")],
+)
+def test_the_command_line_takes_urls(name, path, tmp_path, upload, capsys):
+    count = len(MAKERS[name](tmp_path)(tmp_path))
+    assert main(["check", upload(tmp_path) + path, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["samples"] == count

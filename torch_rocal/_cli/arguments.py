@@ -6,12 +6,18 @@ from pathlib import Path
 
 import torch
 
+from torch_rocal._io.urls import is_url
+
 
 def existing_folder(text: str) -> Path:
     path = Path(text).expanduser()
     if not path.is_dir():
         raise ArgumentTypeError(f"{text} is not a folder")
     return path
+
+
+def folder_or_url(text: str) -> str:
+    return text if is_url(text) else str(existing_folder(text))
 
 
 def positive_int(text: str) -> int:

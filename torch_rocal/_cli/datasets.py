@@ -6,14 +6,14 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset
 
 from torch_rocal._cli import formats, user_code
-from torch_rocal._cli.arguments import available_device, existing_folder
+from torch_rocal._cli.arguments import available_device, folder_or_url
 from torch_rocal._cli.errors import CommandError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("dataset", metavar="DATASET", help=f"a path or pattern of {formats.KNOWN}; or your own, as module:attribute")
-    add("--root", type=existing_folder, metavar="DIR", help="the images' folder, for a list or COCO's JSON file")
+    add("--root", type=folder_or_url, metavar="DIR", help="the images' folder, for a list or COCO's JSON file")
     add("--device", type=available_device, help="cpu, cuda or cuda:N (default: the GPU, if there is one)")
 
 

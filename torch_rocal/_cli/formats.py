@@ -1,21 +1,25 @@
 """Tells a dataset's format from its path, and makes the reader for it."""
 
 import collections
+import contextlib
 import mmap
 import os
 import re
 import tarfile
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from torch_rocal import readers
 from torch_rocal._cli.errors import CommandError
+from torch_rocal._io import files, unpacking
+from torch_rocal._io.urls import is_url
 from torch_rocal.readers import _audio, _list_index, _tfrecord, _video
-from torch_rocal.readers._coco_images import locate
+from torch_rocal.readers._coco_images import locate, parent_of, under
 from torch_rocal.readers._image_folder import EXTENSIONS
 from torch_rocal.readers._npy import NpyError, read_header
 from torch_rocal.readers._paths import LITTER, absolute, find_files
@@ -23,18 +27,20 @@ from torch_rocal.readers._shards import COMPRESSED
 
 VOTERS = 1000  # A folder's format is that of most of its first files.
 CLIP_LENGTH, CLIP_STRIDE = 8, 4  # For `preview`; `check` reads every frame.
+_MOST_RECORD_BYTES = 256 << 20
 KNOWN = "images, videos, sounds, a list, COCO's JSON, tars, TFRecords, .rec, LMDB, Parquet, CIFAR-10 or .npy"
 
 
-def open_path(path: str, root: Path | None) -> Any:
+def open_path(path: str, root: str | None) -> Any:
     """`root` is the folder of the images that a list or COCO's file names."""
-    if not os.path.isdir(absolute(path)) and path.lower().endswith((".json", *_list_index.ENDINGS)):
-        files = find_files(path, ".*", "files", are_shards=False)
-        if not path.lower().endswith(".json") or _is_nemos(files[0]):
-            return _listed_reader(files[0])(files, root=root)
-        if len(files) > 1:
-            raise CommandError(f"{path} matches {len(files)} files; name one")
-        return _coco(Path(files[0]), root)
+    path = absolute(path) if is_url(path) else path
+    if path.lower().endswith((".json", *_list_index.ENDINGS)) and not _is_folder(path):
+        lists = find_files(path, ".*", "files", are_shards=False)
+        if not path.lower().endswith(".json") or _is_nemos(lists[0]):
+            return _listed_reader(lists[0])(lists, root=root)
+        if len(lists) > 1:
+            raise CommandError(f"{path} matches {len(lists)} files; name one")
+        return _coco(lists[0], root)
     if root is not None:
         raise CommandError(f"--root is for a list or COCO's JSON file, and {path} is neither")
     found: dict[str, list[str]] = collections.defaultdict(list)
@@ -47,10 +53,18 @@ def open_path(path: str, root: Path | None) -> Any:
     return FORMATS[names](path, found[names][0])
 
 
+def _is_folder(path: str) -> bool:
+    return files.is_folder(absolute(path))
+
+
 def _files(path: str) -> Iterator[str]:
     """Those nearest the top come first."""
-    if not os.path.isdir(absolute(path)):
+    if not _is_folder(path):
         yield from find_files(path, ".*", "files", are_shards=False)
+        return
+    if is_url(path):
+        objects = [url for url in files.descendants(path) if not os.path.basename(url).startswith(LITTER)]
+        yield from sorted(objects, key=lambda url: url.count("/"))
         return
     folders, seen = collections.deque([absolute(path)]), set()
     while folders:
@@ -69,13 +83,13 @@ def _files(path: str) -> Iterator[str]:
 
 def _is_nemos(file: str) -> bool:
     """Its manifests are JSON Lines, but are named .json."""
-    with open(file, "rb") as opened:
+    with files.open(file, "rb") as opened:
         return b'"audio_filepath"' in opened.readline(1 << 16)
 
 
 def _listed_reader(file: str) -> Any:
     """By the endings that come up most near the list's start."""
-    with open(file, "rb") as opened:
+    with files.open(file, "rb") as opened:
         start = opened.read(1 << 16).replace(b"\0", b"").decode("latin1")  # Endings are ASCII, also in UTF-16.
     endings = collections.Counter(re.findall(r"\.\w+", start.lower()))
     kinds: dict[Any, tuple[str, ...]] = {
@@ -87,7 +101,7 @@ def _listed_reader(file: str) -> Any:
 
 
 def _folder_or_files(path: str, endings: tuple[str, ...]) -> str | list[str]:
-    return path if os.path.isdir(absolute(path)) else find_files(path, _endings(endings), "files", are_shards=False)
+    return path if _is_folder(path) else find_files(path, _endings(endings), "files", are_shards=False)
 
 
 def _images(path: str, first: str) -> Any:
@@ -95,11 +109,11 @@ def _images(path: str, first: str) -> Any:
     return readers.ImageFolder(found) if isinstance(found, str) else readers.External(found)
 
 
-def _videos(path: str | list[str], root: Path | None = None) -> Any:
+def _videos(path: str | list[str], root: str | None = None) -> Any:
     return readers.Video(path, CLIP_LENGTH, stride=CLIP_STRIDE, root=root)
 
 
-def _sounds(lists: list[str], root: Path | None) -> Any:
+def _sounds(lists: list[str], root: str | None) -> Any:
     """What cannot be labels may be transcripts."""
     try:
         return readers.Audio(lists, root=root)
@@ -107,30 +121,37 @@ def _sounds(lists: list[str], root: Path | None) -> Any:
         return readers.Audio(lists, root=root, transcripts=True)
 
 
+def _counted(kind: Callable[..., Any], path: str, **options: Any) -> Any:
+    reader = kind(path, **options)
+    return kind(path, counts="scan", **options) if reader._is_uncounted else reader
+
+
 def _webdataset(path: str, first: str) -> Any:
     """A sample that lacks its image is then a bad sample, rather than the end."""
     try:
-        with tarfile.open(first, "r:") as tar:
+        with files.open(first, "rb") as file, tarfile.open(fileobj=file) as tar:
             parts = {os.path.basename(member.name).partition(".")[2].lower() for member in islice(tar, VOTERS)}
-    except tarfile.TarError:
+    except (tarfile.TarError, EOFError, zlib.error):
         parts = set()  # The reader will say what is wrong.
     target = next((part for part in ("cls", "txt", "json") if part in parts), None)
-    return readers.WebDataset(path, target=target, on_missing="empty")
+    return _counted(readers.WebDataset, path, target=target, on_missing="empty")
 
 
 def _tfrecords(path: str, first: str) -> Any:
-    with open(first, "rb") as file:
-        record = file.read(min(int.from_bytes(file.read(12)[:8], "little"), os.path.getsize(first)))
+    copy, record = files.copy_of(first), b""
+    opener = unpacking.opener_of(copy)
+    with contextlib.suppress(OSError, EOFError, zlib.error), (opener or partial(open, mode="rb"))(copy.path) as file:
+        record = file.read(min(int.from_bytes(file.read(12)[:8], "little"), _MOST_RECORD_BYTES))
 
     def has_labels(features: dict[str, str]) -> bool:
         return any(name.encode() in record for name in (features["label"], _tfrecord._text_feature(features)))
 
     if has_labels(_tfrecord._CLASSIFICATION):
-        return readers.TFRecord(path)
+        return _counted(readers.TFRecord, path)
     labels = {} if has_labels(_tfrecord._DETECTION) else {"label": None}
     if _tfrecord._DETECTION["xmin"].encode() in record:
-        return readers.TFRecord(path, boxes=True, features=labels)
-    return readers.TFRecord(path, features={"label": None})
+        return _counted(readers.TFRecord, path, boxes=True, features=labels)
+    return _counted(readers.TFRecord, path, features={"label": None})
 
 
 def _lmdb(path: str, first: str) -> Any:
@@ -152,7 +173,7 @@ def _parquet(path: str, first: str) -> Any:
 def _arrays(path: str, first: str) -> Any:
     """They are taken for images if the first has three dimensions, and one of the outer ones could count channels."""
     try:
-        with open(first, "rb") as file:
+        with files.open(first, "rb") as file:
             shape = read_header(file).shape
     except NpyError:
         shape = ()
@@ -160,26 +181,28 @@ def _arrays(path: str, first: str) -> Any:
     return readers.Numpy(path, layout=next((name for name, side in layouts.items() if side in (1, 3, 4)), None))
 
 
-def _coco(file: Path, root: Path | None) -> Any:
-    if not file.stat().st_size:
+def _coco(file: str, root: str | None) -> Any:
+    if not files.size_of(file):
         raise CommandError(f"{file} is empty")
-    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as text:
+    with files.open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as text:
         masks = bool(re.search(rb'"segmentation"\s*:\s*(\{|\[\s*\[)', text))
         keypoints = bool(re.search(rb'"keypoints"\s*:\s*\[\s*[-\d]', text))
     if masks and not find_spec("pycocotools"):
         warnings.warn("the masks are left out, since pycocotools is not installed", stacklevel=1)
         masks = False
-    reader = readers.Coco(root or file.parent, str(file), masks, keypoints)
+    folder, name = os.path.split(file)
+    reader = readers.Coco(root or folder, file, masks, keypoints)
     if root is not None:
         return reader
-    split = file.stem.rpartition("_")[2]
-    above = (file.parent, file.parent.parent)
-    places = [top / below for top in above for below in ("", split, f"images/{split}", "images", "data")]
+    split = os.path.splitext(name)[0].rpartition("_")[2]
+    below = (split, f"images/{split}", "images", "data")
+    places = [place for top in (folder, parent_of(folder)) for place in (top, *(under(top, each) for each in below))]
     names = [reader._names[number] for number in range(min(len(reader), 100))]
-    root = max(places, key=lambda place: sum(os.path.isfile(locate(str(place), name)) for name in names))
-    if not any(os.path.isfile(locate(str(root), name)) for name in names):
+    counts = [sum(files.in_turn(files.is_file, [locate(place, name) for name in names])) for place in places]
+    if not max(counts):
         raise CommandError(f"the images of {file}, such as {names[0]}, are not near it; name their folder with --root")
-    return reader if root == file.parent else readers.Coco(root, str(file), masks, keypoints)
+    root = places[counts.index(max(counts))]
+    return reader if root == folder else readers.Coco(root, file, masks, keypoints)
 
 
 def _endings(endings: tuple[str, ...]) -> str:
@@ -192,7 +215,7 @@ FORMATS: dict[str, Callable[[str, str], Any]] = {
     _endings(_video.EXTENSIONS): lambda path, first: _videos(_folder_or_files(path, _video.EXTENSIONS)),
     _endings(_audio.EXTENSIONS): lambda path, first: readers.Audio(_folder_or_files(path, _audio.EXTENSIONS)),
     rf".*\.(tgz|tar{COMPRESSED})": _webdataset,
-    rf".*\.rec{COMPRESSED}": lambda path, first: readers.RecordIO(path),
+    rf".*\.rec{COMPRESSED}": lambda path, first: _counted(readers.RecordIO, path),
     r".*\.(parquet|parq|pq)": _parquet,
     _tfrecord._NAMES: _tfrecords,
     r"data\.mdb|.*(?<!lock)\.l?mdb": _lmdb,

@@ -44,6 +44,10 @@ def is_folder(path: str) -> bool:
     return not is_web(path) and getattr(path, "info", None) is None and bool(children(path))
 
 
+def exists(path: str) -> bool:
+    return is_file(path) or is_folder(path) if is_url(path) else os.path.exists(path)
+
+
 def check_root(folder: str) -> None:
     """A store is not asked, since a login may be allowed to read and not to list."""
     if not is_url(folder) and not os.path.isdir(folder):

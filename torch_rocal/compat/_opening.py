@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torch_rocal._io.urls import is_url, shown
 from torch_rocal._plan.geometry import Size
 from torch_rocal.compat._checks import member, warn, without_effect
 from torch_rocal.compat._enums import Color, Layout, SizePolicy
@@ -40,6 +41,8 @@ class Catalog(Placeholder):
         path = next((os.fspath(each) for each in given if each), self.path)
         if not path:
             raise ValueError("the decoder needs the data's folder, as file_root or path")
+        if is_url(path):
+            raise ValueError(f"{shown(path)} is a URL; rocAL's readers take files, and torch_rocal.readers take URLs")
         if any(each and os.path.realpath(each) != os.path.realpath(path) for each in given):
             warn(f"the decoder's path has no effect: samples come from its file_root, {path}")
         if self.path and os.path.realpath(path) != os.path.realpath(self.path):

@@ -18,6 +18,7 @@ from torch_rocal.compat._source import Store, no_labels
 from torch_rocal.readers import CaffeLMDB, TFRecord, WebDataset
 from torch_rocal.readers._columns import NO_LABEL
 from torch_rocal.readers._paths import LITTER, check_whole_sets
+from torch_rocal.readers._shards import Shards
 from torch_rocal.readers._webdataset import IMAGES, _kind
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -32,7 +33,7 @@ class Records(Store):
         if missing := [key for key in roles.values() if key not in keys]:
             raise ValueError(f"user_feature_key_map lacks {', '.join(map(repr, missing))}")
         features = {role: keys[key] or None for role, key in roles.items()}
-        super().__init__(TFRecord(_all_files(path), features=features, boxes=has_boxes))
+        super().__init__(_plain(TFRecord(_all_files(path), features=features, boxes=has_boxes)))
         self.has_boxes, self._name_key = has_boxes, keys.get("image/filename")
 
     def labels(self, indices: Indices) -> NDArray[Any]:
@@ -81,6 +82,13 @@ class RawRecords(Records):
             return self._form.view(np.frombuffer(inputs._contents(row), np.uint8), self._shape)
         except DecodeError as error:
             raise OSError(error.cause) from None
+
+
+def _plain(reader: Shards) -> Shards:
+    """The getters need an index of all samples."""
+    if reader._blocks is not None:
+        raise ValueError(f"{reader!r} is compressed; unpack it, or read it with torch_rocal.readers")
+    return reader
 
 
 def _all_files(path: str) -> str | list[str]:
@@ -134,9 +142,10 @@ class Tars(Store):
         if not images:
             raise ValueError(f'ext must name the images too, as in [{{"jpg", "cls"}}], but is {ext!r}')
         self._parts = [name for name in extensions if name not in images]
-        super().__init__(
-            WebDataset(path, image=images, target=self._parts or None, on_missing=behavior.value, index=index or None)
+        tars = WebDataset(
+            path, image=images, target=self._parts or None, on_missing=behavior.value, index=index or None
         )
+        super().__init__(_plain(tars))
 
     def names(self, indices: Indices) -> list[str]:
         return [self.reader._keys[index] for index in indices]

@@ -44,8 +44,8 @@ class Scan:
     def __init__(self, title: str) -> None:
         self.paths: list[str] = []
         self.stamps: list[tuple[int, int, int]] = []
-        # What the folders of stores hold. Only a listing could confirm that, so an index with any is not kept.
-        self.listings: dict[str, tuple[set[str], list[str]]] = {}
+        self.listings: dict[str, tuple[set[str], list[str]]] = {}  # What the folders of stores hold.
+        self.may_be_kept = True  # Not if confirming it would take as many requests as making it.
         self.bar = tqdm(desc=f"Indexing {title}", unit=" samples", unit_scale=True, delay=QUIET_SECONDS, leave=False)
 
     def watch(self, path: str) -> None:
@@ -88,7 +88,7 @@ def cached(
             index = upgraded
         is_remote = any(map(is_url, paths))
         is_worth_keeping = is_remote or stored is not None or time.monotonic() - start >= WORTH_KEEPING_SECONDS
-        if limit and is_worth_keeping and not scan.listings and all(stamp[2] <= settled for stamp in scan.stamps):
+        if limit and is_worth_keeping and scan.may_be_kept and all(stamp[2] <= settled for stamp in scan.stamps):
             _save(file, index, scan, limit)
             _trim(file.parent, limit)
     return index

@@ -18,14 +18,20 @@ _LABEL_STUDIO = re.compile(r".*/(?:data|media)/upload/\d+/([^/]+)")  # Its serve
 def locate(root: str, name: str) -> str:
     """Of the places that a name may stand for, the first that has a file. An address is never fetched."""
     readings = _readings(name, os.path.basename(root.rstrip("/")))
-    join = _in_store if is_url(root) else os.path.join
-    places = [join(root, each) for reading in readings for each in spellings(reading)]
+    places = [under(root, each) for reading in readings for each in spellings(reading)]
     return places[0] if len(places) == 1 else next(filter(is_file, places), places[0])
 
 
-def _in_store(root: str, name: str) -> str:
+def under(root: str, name: str) -> str:
+    """As `os.path.join`, but it never leads out of a root's store."""
+    if not is_url(root):
+        return os.path.join(root, name)
     is_elsewhere = is_url(name) and split(name)[0] != split(root)[0]
     return resolve(root, name.replace("://", "/") if is_elsewhere else name)
+
+
+def parent_of(folder: str) -> str:
+    return under(folder, "..").rstrip("/") if is_url(folder) else os.path.dirname(folder)
 
 
 def _readings(name: str, root_name: str) -> Iterator[str]:

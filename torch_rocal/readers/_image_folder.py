@@ -198,6 +198,7 @@ def _listing(folder: str, scan: Scan) -> tuple[set[str], list[str]]:
                 parent, _, name = parent.rpartition("/")
                 listings[parent][0].add(name)
         scan.listings |= {top: listings[top]} | listings
+        scan.may_be_kept = False
     return scan.listings[top]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from torch_rocal._io.urls import shown_all
 from torch_rocal.readers._class_names import checked_classes
 from torch_rocal.readers._coco import Coco
 from torch_rocal.readers._coco_masks import pycocotools
@@ -65,7 +66,8 @@ class Yolo(Coco):
         require("torchvision", "coco")
         if masks:
             pycocotools()
-        layout = describe(absolute(path), split, None if labels is None else absolute(labels))
+        path = absolute(path)
+        layout = describe(path, split, None if labels is None else absolute(labels))
         if classes is not None:
             layout.names = list(checked_classes(classes) or ())
         if keypoint_shape is not None:
@@ -86,4 +88,4 @@ class Yolo(Coco):
         self._arrange(records, remap_labels, True, keep_empty, group_by_aspect_ratio, pairs)
 
     def __repr__(self) -> str:
-        return f"Yolo({self.root!r}: {len(self)} images with {len(self._members)} objects)"
+        return f"Yolo({shown_all(self.root)!r}: {len(self)} images with {len(self._members)} objects)"

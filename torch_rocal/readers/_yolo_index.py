@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.errors import DecodeError
+from torch_rocal._io.files import in_turn, is_file
+from torch_rocal._io.urls import is_url
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._coco_images import read_header
 from torch_rocal.readers._coco_index import ObjectArrays, Record, Size
@@ -34,19 +36,22 @@ def open_index(layout: Layout, masks: bool, keypoints: bool) -> Arrays:
 
 def _make(layout: Layout, masks: bool, keypoints: bool, scan: Scan) -> Arrays:
     images = layout.images(scan)
-    files = [_label_file(places, scan) for places in images.values()]
+    scan.may_be_kept &= not any(map(is_url, [*images, layout.labels]))
+    files = list(in_turn(lambda image: _label_file(images[image], scan), list(images)))
     missing = [places[0] for places, file in zip(images.values(), files, strict=True) if file is None]
     if len(missing) == len(images):
         raise FileNotFoundError(f"no image has a label file, such as {missing[0]}; name their folder with labels=")
     sizes: list[Size] = []
     categories: dict[int, Record] = {}
     objects = ObjectArrays(list(range(len(images))), sizes, categories, masks, keypoints)
-    for number, (image, file) in enumerate(zip(images, files, strict=True)):
-        sizes.append(_upright_size(image, scan))
-        for place, line in enumerate(read_text(file).splitlines() if file else (), 1):
+    texts = in_turn(lambda file: file and read_text(file), [file or "" for file in files])
+    found = in_turn(lambda image: _upright_size(image, scan), list(images))
+    for number, (file, size, text) in enumerate(zip(files, found, texts, strict=True)):
+        sizes.append(size)
+        for place, line in enumerate(text.splitlines(), 1):
             try:
                 if values := _numbers(line):
-                    record = _record(values, sizes[-1], layout)
+                    record = _record(values, size, layout)
                     categories.setdefault(record["category_id"], {})
                     objects.add(record | {"image_id": number})
             except ValueError as error:
@@ -69,7 +74,7 @@ def _make(layout: Layout, masks: bool, keypoints: bool, scan: Scan) -> Arrays:
 def _label_file(places: list[str], scan: Scan) -> str | None:
     for place in places:
         scan.watch(place)
-        if os.path.isfile(place):
+        if is_file(place):
             return place
     return None
 

@@ -8,7 +8,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from torch_rocal._io import files
+from torch_rocal._io.urls import is_url, is_web
 from torch_rocal.readers._cache import Scan
+from torch_rocal.readers._coco_images import parent_of, under
 from torch_rocal.readers._extras import require
 from torch_rocal.readers._image_folder import EXTENSIONS, files_under
 from torch_rocal.readers._paths import absolute
@@ -34,7 +37,7 @@ class Layout:
         """For each, in order, the places where its label file may be."""
         found: dict[str, list[str]] = {}
         for source in self.sources:
-            is_folder = os.path.isdir(source)
+            is_folder = files.is_folder(source)
             paths = files_under(source, EXTENSIONS, scan) if is_folder else _listed(source, scan)
             if not paths:
                 raise FileNotFoundError(f"{source} has no images")
@@ -53,8 +56,7 @@ class Layout:
 
 
 def read_text(path: str) -> str:
-    with open(path, "rb") as file:
-        contents = file.read()
+    contents = files.read(path)
     try:
         return contents.decode(json.detect_encoding(contents))
     except UnicodeDecodeError as error:
@@ -69,13 +71,13 @@ def shared_folder(paths: Sequence[str]) -> str:
 
 
 def describe(path: str, split: str | None, labels: str | None) -> Layout:
-    if not os.path.exists(path):
+    if not files.exists(path):
         raise FileNotFoundError(f"{path} does not exist")
-    if labels is not None and not os.path.isdir(labels):
+    if labels is not None and not is_web(labels) and not files.is_folder(labels):
         raise FileNotFoundError(f"the labels {labels} are not a folder")
-    if os.path.isdir(path):
+    if files.is_folder(path):
         path = _first_of([os.path.join(path, name) for name in _DESCRIPTIONS]) or path
-    if path.lower().endswith((".yaml", ".yml", ".data")) and os.path.isfile(path):
+    if path.lower().endswith((".yaml", ".yml", ".data")) and files.is_file(path):
         entries = _entries(path)
         layout = _classes(path, entries)
         layout.sources, layout.labels = _sources(path, entries, split), labels
@@ -119,8 +121,8 @@ def _sources(file: str, entries: dict[str, Any], split: str | None) -> list[str]
         raise ValueError(f"{file} has the splits {present}; choose one with split=" + f", not {split!r}" * bool(split))
     given, root = entries[keys[0]], str(entries.get("path", "")).replace("\\", "/")
     folder, *others = _bases(file)
-    bases = [os.path.join(base, root) for base in (folder, *others)] * bool(root)
-    bases += [folder, *[os.path.join(folder, os.path.basename(root.rstrip("/")))] * bool(root), *others]
+    bases = [under(base, root) for base in (folder, *others)] * bool(root)
+    bases += [folder, *[under(folder, os.path.basename(root.rstrip("/")))] * bool(root), *others]
     return [_found([str(each)], bases, file)[0] for each in (given if isinstance(given, list) else [given])]
 
 
@@ -168,9 +170,9 @@ def _classes(file: str, entries: dict[str, Any]) -> Layout:
 
 def _classes_near(source: str, labels: str | None) -> Layout:
     """Annotation tools put the names among the label files, or up to two folders above the images."""
-    folder = source.rstrip("/") if os.path.isdir(source) else os.path.dirname(source)
+    folder = source.rstrip("/") if files.is_folder(source) else os.path.dirname(source)
     inner = labels or os.path.dirname(Layout([])._label_places(f"{folder}/image", "")[0])
-    above = [folder, os.path.dirname(folder), os.path.dirname(os.path.dirname(folder))]
+    above = [folder, parent_of(folder), parent_of(parent_of(folder))]
     file = _first_of([os.path.join(each, name) for each in (inner, f"{folder}/labels", *above) for name in _NAME_FILES])
     if file is not None and file.endswith(_DESCRIPTIONS):
         return _classes(file, _entries(file))
@@ -190,7 +192,7 @@ def _lines(file: str) -> list[str]:
 def _bases(file: str) -> list[str]:
     """What the paths in a file may count from. Darknet's do from the folder that it runs in."""
     folder = os.path.dirname(file)
-    return [folder, os.path.dirname(folder), absolute("")]
+    return [folder, parent_of(folder), *[absolute("")] * (not is_url(file))]
 
 
 def _found(paths: list[str], bases: list[str], file: str) -> list[str]:
@@ -202,16 +204,17 @@ def _found(paths: list[str], bases: list[str], file: str) -> list[str]:
 
     def read(own: list[str], skipped: int, base: str) -> str:
         has_split = [any(_SPLIT.search(name.lower()) for name in each) for each in (own[:skipped], own[skipped:])]
-        keeps_all = skipped >= len(own) or has_split == [True, False] or (not own[0] and os.path.exists("/".join(own)))
-        return os.path.join(base, "/".join(own if keeps_all else own[skipped:]))
+        is_there = not own[0] and not is_url(base) and os.path.exists("/".join(own))
+        keeps_all = skipped >= len(own) or has_split == [True, False] or is_there
+        return under(base, "/".join(own if keeps_all else own[skipped:]))
 
     tried = parts[:: -(-len(parts) // _PATHS_TRIED)]
     ways = [(skipped, base) for base in bases for skipped in range(max(map(len, tried)))]
-    counts = [sum(os.path.exists(read(own, *way)) for own in tried) for way in ways]
+    counts = [sum(files.in_turn(files.exists, [read(own, *way) for own in tried])) for way in ways]
     if not max(counts):
         raise FileNotFoundError(f"{file} names {paths[0]}, which is neither there nor near that file")
     return [read(own, *ways[counts.index(max(counts))]) for own in parts]
 
 
 def _first_of(paths: list[str]) -> str | None:
-    return next(filter(os.path.exists, paths), None)
+    return next(itertools.compress(paths, files.in_turn(files.exists, paths)), None)
