@@ -14,6 +14,7 @@ from benchmarks import (
     latency,
     overheads,
     recipes,
+    remote,
     throughput,
     training,
     unchanged,
@@ -130,6 +131,19 @@ ROWS = {
         for name in ("webdataset", "tfrecord", "recordio", "lmdb")
     },
     "parquet": Row("Parquet", partial(formats.alone, name="parquet"), "few", peers=(NVJPEG,), min_ratio=1),
+    **{
+        f"s3_{name}{ending}": Row(f"{title} in S3, {what}", partial(measure, name=name), workload, **target)
+        for name, title, workload, least in [
+            ("webdataset", "WebDataset", "photos", 0.85),
+            ("parquet", "Parquet", "photos", 0.85),
+            ("objects", "JPEGs", "few", 0.8),
+        ]
+        for ending, what, measure, target in [
+            ("", "first epoch", remote.first_epoch, {"min_ratio": least}),
+            ("_cached", "later epochs", remote.from_the_cache, {"min_ratio": 0.85}),
+            ("_share", "bytes of a rank over its share", remote.bytes_of_a_rank, {"max_value": 1.15}),
+        ]
+    },
     "compat": Row("rocAL's ImageNet program", compat.beside_the_loader, min_ratio=0.9),
     "resnet50": Row("Training ResNet-50", partial(training.train, model_name="resnet50"), min_ratio=0.95),
     "resnet18": Row("Training ResNet-18", partial(training.train, model_name="resnet18"), min_ratio=0.85),

@@ -12,6 +12,12 @@ from torch_rocal import readers
 TESTS = str(Path(__file__).parents[1] / "tests")
 
 
+def from_tests(module: str) -> Any:
+    if TESTS not in sys.path:
+        sys.path.append(TESTS)
+    return importlib.import_module(module)
+
+
 @dataclasses.dataclass(frozen=True)
 class Format:
     reader: str
@@ -21,9 +27,7 @@ class Format:
     def write(self, folder: Path, files: Sequence[bytes], labels: Sequence[int], shards: int, **options: Any) -> Any:
         """Returns what to give the reader."""
         folder.mkdir(parents=True, exist_ok=True)
-        if TESTS not in sys.path:
-            sys.path.append(TESTS)
-        return getattr(importlib.import_module(self.module), self.writer)(folder, files, labels, shards, **options)
+        return getattr(from_tests(self.module), self.writer)(folder, files, labels, shards, **options)
 
     @property
     def open(self) -> Callable[..., Any]:
