@@ -37,15 +37,16 @@ class Bucket:
     """Its shards are copies of one."""
 
     open: Callable[..., Any]
+    url: str
     samples: int
     sizes: dict[str, int]  # By key.
     local: list[Path]
     cache: Path
     on_the_web: list[str]  # The same objects, for the peers that would need other libraries for s3://.
 
-    def loader(self, path: Any = "s3://public/set", **options: Any) -> DataLoader:
+    def loader(self, path: Any = None, **options: Any) -> DataLoader:
         device = default_device()
-        reader = self.open(path, training_transform(output_dtype(device)))
+        reader = self.open(path or self.url, training_transform(output_dtype(device)))
         return DataLoader(reader, BATCH_SIZE, True, device=device, seed=0, memory_limit=MEMORY_LIMIT, **options)
 
     def first_epoch(self, **options: Any) -> tuple[float, dict[str, Any]]:
@@ -118,18 +119,18 @@ def _bucket(trial: Trial, name: str) -> Iterator[Bucket]:
         os.environ |= buckets.settings(port := ports.get()) | {FOLDER: str(folder / "cache")}
         if name == "objects":
             files, samples = sorted(workload.root.glob("*/*")), workload.files
-            keys = [f"set/{file.relative_to(workload.root)}" for file in files]
+            keys = [f"{name}/{file.relative_to(workload.root)}" for file in files]
         else:
             count = min(SHARD_SAMPLES, workload.files)
             files = _shards(trial, name, folder / "local", count)
-            keys, samples = [f"set/{file.name}" for file in files], count * len(files)
-            server.put("set/sizes.json", json.dumps({file.name: count for file in files}).encode(), "public")
+            keys, samples = [f"{name}/{file.name}" for file in files], count * len(files)
+            server.put(f"{name}/sizes.json", json.dumps({file.name: count for file in files}).encode(), "public")
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(lambda key, file: server.put(key, file.read_bytes(), "public"), keys, files))
         public = [] if name == "objects" else [f"http://127.0.0.1:{port}/public/{key}" for key in keys]
         sizes = {key: file.stat().st_size for key, file in zip(keys, files, strict=True)}
         reader = readers.ImageFolder if name == "objects" else FORMATS[name].open
-        yield Bucket(reader, samples, sizes, files, folder / "cache", public)
+        yield Bucket(reader, f"s3://public/{name}", samples, sizes, files, folder / "cache", public)
 
 
 def _shards(trial: Trial, name: str, folder: Path, count: int) -> list[Path]:

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from buckets import settings
 from watching import Launches
 
 from torch_rocal._device import default_device
 from torch_rocal._io.cache import FOLDER
+from torch_rocal._io.outages import DEADLINE
 from torch_rocal._ops import libraries, ops
 from torch_rocal._ops.libraries import EMULATE
 from torch_rocal.readers import _cache
@@ -32,6 +34,14 @@ def _seeded():
 @pytest.fixture(autouse=True, scope="session")
 def _own_cache(tmp_path_factory):
     os.environ[FOLDER] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_real_store():
+    """A URL in any test leads to a closed port on this machine, and no login of the user's is found."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "HF_", "AZURE_", "GOOGLE_"))]:
+        del os.environ[name]
+    os.environ |= settings(9) | {"HF_ENDPOINT": "http://127.0.0.1:9", DEADLINE: "30"}
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ def write_workspace(root):
     photos = [jpeg(40 + number, 56, number) for number in range(3)]
     paths = write_folder(root / "train", photos)
     write_folder(root / "train2017", photos)
+    write_folder(root / "scans", photos)
     write_webdataset(root / "shards", photos, [0, 1, 2], 2)
     write_sounds(root / "speech", [with_soundfile(wave(4000 + 900 * number, seed=number)) for number in range(2)])
     write_video(root / "videos" / "walk" / "0.mp4", 33, (16, 16))
@@ -41,6 +42,8 @@ def write_workspace(root):
         "pets/data.yaml": "train: images\nnames: [cat]\n",
         "pets/images/a.jpg": photos[0],
         "pets/images/a.txt": "0 0.5 0.5 0.5 0.5\n",
+        "voc/JPEGImages/a.jpg": photos[0],
+        "voc/SegmentationClass/a.png": encode(picture(40, 56).quantize(5), "PNG"),
         "train.py": TRAIN_PY,
         "train.log": LOG,
         "logs/rank0.log": LOG,

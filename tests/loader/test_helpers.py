@@ -20,6 +20,7 @@ from PIL import Image, ImageFile, PngImagePlugin
 from torch_rocal import DataLoader, DecodeError, decode, readers
 from torch_rocal import transforms as T
 from torch_rocal._codecs import arena, processes, tasks
+from torch_rocal._io.processes import _PROGRAM
 
 # Pillow has no known crash, so a helper is made to end when it opens a file of that name.
 FAULTY = """
@@ -183,7 +184,7 @@ def test_a_format_that_the_user_has_removed_stays_closed(tmp_path, monkeypatch):
 
 
 def folder_with_a_fatal_file(root, monkeypatch, number):
-    monkeypatch.setattr(processes, "_PROGRAM", FAULTY.format(int(number)) + processes._PROGRAM)
+    monkeypatch.setattr("torch_rocal._io.processes._PROGRAM", FAULTY.format(int(number)) + _PROGRAM)
     paths = write_folder(root, files := webps(12))
     paths[5].rename(paths[5].with_name("image.fatal.webp"))
     return [pillow_pixels(file) for file in files[:5] + files[6:]]

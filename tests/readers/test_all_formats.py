@@ -82,9 +82,14 @@ def test_ranks_share_out_one_shuffled_epoch(make):
     whole = list(load(reader, shuffle=True))
     assert order_of(whole) != sorted(order_of(whole)) == list(range(COUNT))
     assert max(order_of(whole[:2])) - min(order_of(whole[:2])) > COUNT // 2
+    places = []
     for rank in range(5):  # More than there are shards.
         own = list(load(reader, 2, shuffle=True, rank=rank, world_size=5, even_shards=False))
-        assert order_of(own) == order_of(whole)[rank::5] and images_of(own).equal(images_of(whole)[rank::5])
+        places.append([order_of(whole).index(label) for label in order_of(own)])
+        assert len(places[-1]) == len(range(rank, COUNT, 5))
+        if not isinstance(reader, readers.Parquet):  # Its ranks get whole row groups.
+            assert order_of(own) == order_of(whole)[rank::5] and images_of(own).equal(images_of(whole)[rank::5])
+    assert sorted(place for own in places for place in own) == list(range(COUNT))
 
 
 def test_a_state_resumes_on_a_copy_of_the_data_elsewhere_and_on_no_other(make, tmp_path):

@@ -80,7 +80,7 @@ def test_a_cache_that_cannot_be_written_only_warns(keeps_indices, tmp_path):
 def test_only_slow_indexing_shows_progress(tmp_path, capsys, monkeypatch):
     Maker(tmp_path / "data").index()
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(_cache, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(_cache, "QUIET_SECONDS", 0.01)
     Maker(tmp_path / "data", 0.15).index()
     assert "Indexing" in capsys.readouterr().err
 

@@ -17,7 +17,7 @@ from pictures import assert_same, encode, jpeg, picture, pillow_pixels
 from tables import write_parquet, write_table
 from torch.utils.data import Subset
 
-from torch_rocal import DataLoader, DecodeError
+from torch_rocal import DataLoader, DecodeError, StorageError
 from torch_rocal.readers import Parquet, _base, _cache
 from torch_rocal.readers._row_groups import Store
 
@@ -192,7 +192,7 @@ def test_a_file_that_is_replaced_in_use_gives_no_samples(tmp_path, way):
     os.utime(other, ns=(before.st_atime_ns, before.st_mtime_ns + (way == "rewritten")))
     other.replace(path)
     for read in (lambda: reader[5], lambda: labels_of(reader)):
-        with pytest.raises(DecodeError, match=r"a\.parquet, row \d: .* has changed since it was indexed"):
+        with pytest.raises(StorageError, match=r"a\.parquet has been replaced or written to since it was indexed"):
             read()
     assert labels_of(Parquet(path)) == other_labels
 

@@ -57,9 +57,9 @@ def test_splits_are_mixed_only_on_request(find, tmp_path, names):
     assert len(find("data/**/*.tar")) == 2 and len(find("data/*train*")) == 1
 
 
-@pytest.mark.parametrize("address", ["hf://datasets/a/b", "s3://bucket/a.tar", "pipe:cat a.tar"])
-def test_an_address_is_no_path(address):
-    with pytest.raises(ValueError, match="no local path"):
+@pytest.mark.parametrize(("address", "message"), [("ftp://a/b.tar", "no store"), ("pipe:cat a.tar", "run no commands")])
+def test_an_address_is_no_path(address, message):
+    with pytest.raises(ValueError, match=message):
         find_files(address, ".*", "files")
 
 

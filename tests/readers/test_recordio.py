@@ -112,10 +112,10 @@ def test_damage_is_reported_with_its_place(tmp_path, rest, message):
         RecordIO(tmp_path)
 
 
-def test_a_compressed_file_gets_advice(tmp_path):
-    (tmp_path / "a.rec.gz").write_bytes(gzip.compress(PLAIN))
-    with pytest.raises(ValueError, match=r"unpack it: gzip -dc < \S+ > a\.rec$"):
-        RecordIO(tmp_path)
+def test_a_compressed_file_is_unpacked(tmp_path):
+    path = write_rec(tmp_path / "a.rec", [PLAIN, SPLIT])
+    (tmp_path / "b.rec.gz").write_bytes(gzip.compress(path.read_bytes()))
+    assert [label for _, label in RecordIO(tmp_path / "b.rec.gz")] == [label for _, label in RecordIO(path)]
 
 
 def test_a_mutated_file_is_refused_or_has_all_its_samples(tmp_path):

@@ -155,10 +155,10 @@ def test_bad_arguments(file, arguments, message):
         TFRecord(file(WHOLE), **arguments)
 
 
-@pytest.mark.parametrize(("compress", "program"), [(gzip.compress, "gzip"), (zlib.compress, "pigz")])
-def test_a_compressed_file_gets_advice(file, compress, program):
-    with pytest.raises(ValueError, match=f"unpack it: {program} -dc"):
-        TFRecord(file(compress(WHOLE)))
+def test_gzip_is_unpacked_whatever_the_name_and_zlib_gets_advice(file):
+    assert len(TFRecord(file(gzip.compress(WHOLE)))) == 3
+    with pytest.raises(ValueError, match="unpack it: pigz -dc"):
+        TFRecord(file(zlib.compress(WHOLE)))
 
 
 def test_an_index_file_reveals_a_cut_between_records(file, tmp_path):

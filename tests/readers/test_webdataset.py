@@ -66,15 +66,12 @@ def test_reads_what_webdataset_writes(tmp_path):
     assert WebDataset(tmp_path, target="txt")[-1][1] == "café 6"
 
 
-def test_real_files(data, tmp_path):
+def test_real_files(data):
     folder = data / "formats/webdataset"
     files = [each["jpg"] for each in theirs(*sorted((folder / "clip-retrieval").iterdir()))]
     assert loaded_targets(WebDataset(folder / "clip-retrieval", target=None), files).tolist() == [-1] * 6
-    with pytest.raises(ValueError, match="compressed with gzip") as refusal:
-        WebDataset(folder / "webdataset")
-    subprocess.run(str(refusal.value).partition("unpack it: ")[2], shell=True, cwd=tmp_path, check=True)
     expected = theirs(folder / "webdataset/sample.tgz")
-    labels = loaded_targets(WebDataset(tmp_path / "sample.tar"), [each["png"] for each in expected])
+    labels = loaded_targets(WebDataset(folder / "webdataset"), [each["png"] for each in expected])
     assert labels.tolist() == [int(each["cls"]) for each in expected]
 
 
@@ -240,8 +237,9 @@ def test_a_mutated_tar_is_refused_or_has_all_its_samples(tmp_path, format):
 def test_compressed_shards_are_not_overlooked(tmp_path):
     write_webdataset(tmp_path, [b"a"], [0], 1)
     (tmp_path / "x.tar.gz").write_bytes(gzip.compress(WHOLE))
-    with pytest.raises(ValueError, match=r"gzip -dc < \S+x\.tar\.gz > x\.tar$"):
-        WebDataset(tmp_path)
+    plain = tmp_path / "plain.bin"
+    plain.write_bytes(WHOLE)
+    assert len(WebDataset(tmp_path)) == 1 + len(WebDataset(plain))
 
 
 def test_a_released_index_is_upgraded(keeps_indices, tar):

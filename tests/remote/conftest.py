@@ -1,13 +1,11 @@
 import contextlib
 import itertools
-import os
 
 import pytest
 from buckets import Proxy, Server, find_weed, settings
 from sites import Site
 
 from torch_rocal._io.cache import FOLDER
-from torch_rocal._io.outages import DEADLINE
 
 _numbers = itertools.count()
 
@@ -26,16 +24,8 @@ def _proxy(server):
         yield proxy
 
 
-@pytest.fixture(autouse=True)
-def _no_other_login(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("AWS_", "HF_", "AZURE_", "GOOGLE_"))]:
-        monkeypatch.delenv(name)
-    for name, value in (settings(9) | {DEADLINE: "30"}).items():
-        monkeypatch.setenv(name, value)
-
-
 @pytest.fixture
-def proxy(_proxy, _no_other_login, monkeypatch):
+def proxy(_proxy, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", settings(_proxy.port)["AWS_ENDPOINT_URL"])
     _proxy.fault_share, _proxy.is_down, _proxy.bytes = 0, False, 0
     _proxy.requests.clear()

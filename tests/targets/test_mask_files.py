@@ -112,8 +112,9 @@ def test_ways_to_return_it(way, workers):
     assert_same(found[key], wanted[key])
 
 
-def test_it_can_be_cast_without_an_image():
-    assert_same([TO_LONG(read_mask(png_of(labels(1), PALETTE))).decode()], [torch.from_numpy(labels(1)).long()])
+def test_a_transform_needs_its_image_too():
+    with pytest.raises(TypeError, match="a mask needs its image"):
+        TO_LONG(read_mask(png_of(labels(1), PALETTE)))
 
 
 def test_the_stock_loader_gets_tensors():

@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 
 PART_BYTES = 8 << 20
 MOST_OBJECT_BYTES = 1 << 30  # Of one that is a sample.
-_REQUESTS, _PARTS, _CALLS = 128, 48, 256  # At once.
+_REQUESTS, _PARTS, _CALLS = 256, 48, 256  # At once.
 _QUIET_SECONDS = 10  # Of an outage, before the user is told.
 
 _requests, _parts = ThreadPoolExecutor(_REQUESTS), ThreadPoolExecutor(_PARTS)

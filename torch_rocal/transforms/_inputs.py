@@ -77,5 +77,5 @@ def find_images(leaves: list[Any], *, required: bool = True) -> list[int]:
         elif isinstance(leaf, Image.Image):
             raise TypeError("transforms do not take PIL images; open the file with torch_rocal.read_image instead")
     if required and not marked and not plain:
-        raise TypeError("the input has no tensor, ImageBatch or EncodedImage to transform")
+        raise TypeError("the input has no tensor, ImageBatch or EncodedImage to transform; a mask needs its image")
     return marked or plain[:1]
