@@ -243,7 +243,7 @@ def test_an_output_over_the_pixel_limit_is_refused(root, device):
 
 
 def test_explain_and_stats_tell_what_pillow_decoded(tmp_path, device):
-    write_folder(tmp_path, [jpeg(20, 20), encode(picture(9, 9), "PNG"), jpeg(9, 9), b"", scrambled()])
+    write_folder(tmp_path, [jpeg(20, 20), encode(picture(9, 9), "BMP"), jpeg(9, 9), b"", scrambled()])
     loader = folder_loader(tmp_path, device=device, on_error="skip")
     list(loader)
     stats = loader.stats()

@@ -12,14 +12,14 @@ COUNT = 9
 
 
 def write_both(root, *, dense=False, layout="HWC"):
-    """The same pictures as PNG files, and as arrays in `root/arrays`. Every third is grey."""
+    """The same pictures as BMP files, and as arrays in `root/arrays`. Every third is grey."""
     sizes = [(12, 10) if dense else (9 + n, 16 - n) for n in range(COUNT)]
     pictures = [picture(*size, n, "RGB" if n % 3 else "L") for n, size in enumerate(sizes)]
     (root / "arrays").mkdir()
     for number, image in enumerate(pictures):
         array = np.atleast_3d(np.array(image))
         np.save(root / "arrays" / f"{number}.npy", array if layout == "HWC" else array.transpose(2, 0, 1))
-    return write_folder(root / "files", [encode(image, "PNG") for image in pictures])
+    return write_folder(root / "files", [encode(image, "BMP") for image in pictures])
 
 
 def arrays(root, transform=None, layout="HWC"):

@@ -97,7 +97,7 @@ class Codes {
            distances_.build(lengths_ + symbols, distances, distance_entry) != distances_.kInvalid;
   }
 
-  Code<kThreads, TR_PNG_BITS, kSymbols> symbols_;
+  Code<kThreads, 11, kSymbols> symbols_;
   Code<kThreads, 9, kDistances> distances_;
   uint8_t lengths_[kSymbols + kDistances];
   uint32_t header_end_;

@@ -4,15 +4,14 @@
 // the true one, so each thread walks its span from a guess, and again from where its neighbour's walk ended, until all
 // agree. A running sum then tells where each span's bytes go, and a last walk marks them.
 #include "hip/block.h"
-#include "hip/png/stages.h"
-
 #include "hip/png/output.h"
+#include "hip/png/stages.h"
 
 namespace torch_rocal::png {
 namespace {
 
-constexpr int kInflatingThreads = TR_PNG_THREADS;
-constexpr uint32_t kShortestSpan = TR_PNG_SPAN, kLongestSpan = 1024;  // In bits.
+constexpr int kInflatingThreads = 1024;
+constexpr uint32_t kShortestSpan = 128, kLongestSpan = 1024;  // In bits.
 constexpr uint32_t kUsualBlockBits = 24 << 13;
 constexpr uint32_t kStopped = 1u << 31;
 

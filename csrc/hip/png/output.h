@@ -8,7 +8,7 @@ namespace torch_rocal::png {
 // A thread resolves this many marks at a time. A token leaves its mark at its first byte and at the start of each group
 // that it covers, so that no group needs another's to fill in the rest.
 constexpr uint32_t kGroup = 8;
-constexpr uint32_t kTileBytes = TR_PNG_TILE;
+constexpr uint32_t kTileBytes = 16384;  // Half as much would save shared memory, and cost a quarter of the speed.
 
 // Lives in shared memory. A mark of 0 repeats the one before.
 struct Tile {

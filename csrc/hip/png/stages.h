@@ -4,14 +4,6 @@
 #include "common/png/job.h"
 #include "hip/compat.h"
 
-#ifndef TR_PNG_THREADS
-#define TR_PNG_THREADS 512
-#define TR_PNG_TILE 16384
-#define TR_PNG_BITS 11
-#define TR_PNG_SPAN 128
-#define TR_PNG_BAND 256
-#endif
-
 namespace torch_rocal::png {
 
 // What every kernel is given.

@@ -5,7 +5,7 @@
 namespace torch_rocal::png {
 namespace {
 
-constexpr uint32_t kBandRows = TR_PNG_BAND;
+constexpr uint32_t kBandRows = 256;
 constexpr uint32_t kChunkWords = kChunkBytes / 4;
 
 enum Filter : uint32_t { kNone, kSub, kUp, kAverage, kPaeth };
