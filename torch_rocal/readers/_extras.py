@@ -13,7 +13,7 @@ REQUIREMENTS = {
     "lmdb": ["lmdb>=1.4"],
     "parquet": ["pyarrow>=16"],
     "stores": client.REQUIREMENTS,
-    "video": ["av>=16"],
+    "video": ["av>=16,<20"],
 }
 
 

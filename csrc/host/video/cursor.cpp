@@ -6,7 +6,6 @@
 namespace torch_rocal::video {
 namespace {
 
-constexpr int kIntraPicture = 1, kBidirectionalPicture = 3, kCorruptPicture = 1, kKeyPicture = 2;
 constexpr size_t kMostAbsences = 2;
 constexpr int64_t kLongestReordering = 64;  // In packets.
 constexpr size_t kMostHeld = 17;            // Frames: the longest run of B-frames that encoders make, and its end.

@@ -5,8 +5,6 @@ namespace {
 
 using Text = std::string_view;
 
-constexpr int kPalette = 0, kNewHeader = 1;
-
 // The kinds of NAL unit, by table 7-1 of H.264 and of H.265.
 enum class Unit { kSlice, kSequenceSet, kPictureSet, kOther };
 

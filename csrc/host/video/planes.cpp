@@ -5,9 +5,6 @@
 namespace torch_rocal::video {
 namespace {
 
-constexpr int kFullRange = 2, kUnspecified = 2, kInterlacedPicture = 1 << 3;
-constexpr uint64_t kIsRgb = 1 << 5;
-
 bool is_yuv(const PixelFormat& format) { return format.components >= 3 && !(format.flags & kIsRgb); }
 
 // The yuvj formats differ from the yuv ones only in range, and the yuva ones in a fourth plane.
@@ -65,7 +62,7 @@ Picture PlaneCopier::convert(const Picture& picture, const Tags& tags) {
 
 // Both sides get the same matrix, range and siting, so that `tags` hold for the result.
 Owned<Scaler> PlaneCopier::new_scaler(const Picture& picture, const Tags& tags) const {
-  constexpr int kBilinear = 2, kFullChroma = 0x2000, kAccurate = 0x40000, kUnity = 1 << 16;
+  constexpr int kUnity = 1 << 16;
   Owned<Scaler> scaler = own(ff.sws_alloc_context());
   const auto describe = [&](const std::string& side, int64_t height, int64_t width, int format) {
     const auto set = [&](const char* name, int64_t value) {

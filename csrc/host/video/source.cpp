@@ -11,10 +11,6 @@ namespace {
 constexpr char kContainers[] =
     "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,nut,ivf,obu,yuv4mpegpipe,h264,hevc,m4v,gif,dv,rm";
 
-constexpr int kVideo = 0, kAttachedPicture = 1 << 10, kSeekBackward = 1;
-constexpr int kDiscardNothing = 0, kDiscardUnreferenced = 8, kDiscardAll = 48;
-constexpr int kNoDecoder = -0x434544f8, kExplode = 1 << 3;
-
 Owned<Container> open_container(const char* path, bool makes_up_times) {
   struct stat status;
   if (stat(path, &status) != 0) throw Fault{text_of(-errno)};

@@ -42,7 +42,7 @@ class Source {
   Owned<Container> container_;
   Track* track_ = nullptr;
   const Named* codec_ = nullptr;
-  Owned<Decoder> decoder_;
+  Owned<CodecContext> decoder_;
   Owned<Packet> packet_;
   bool skips_ = false;
 };

@@ -9,8 +9,6 @@
 namespace torch_rocal::video {
 namespace {
 
-constexpr int kDisplayMatrix = 6, kFullRange = 2;
-
 struct Survey {
   std::string facts;  // Lines of `name=value`. After a fault, that is the only one.
   // The pts, dts, position and flags of each packet; and the packet that each decoded frame came of.
