@@ -102,7 +102,7 @@ def test_a_playlist_opens_nothing_else(tmp_path, name, text):
 def test_a_name_is_never_taken_for_a_protocol(tmp_path):
     path = write_video(tmp_path / "a.mp4", 2).rename(tmp_path / "concat:b%02d?.mp4")
     assert readers.Video(tmp_path, 2)[0][0].shape == (2, 3, 32, 48)
-    with pytest.raises(ValueError, match="no local path"):
+    with pytest.raises(ValueError, match="no store that can be read"):
         readers.Video(f"file://{path}", 2)
 
 

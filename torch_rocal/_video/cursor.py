@@ -21,6 +21,7 @@ from torch_rocal._io.files import copy_of
 from torch_rocal._io.outages import fault_in_reading, is_passing, sounds_passing
 from torch_rocal._io.urls import is_url
 from torch_rocal._threads import reading_threads
+from torch_rocal._video.decoders import Decoders, shared_decoders
 from torch_rocal._video.ffmpeg import ffmpeg
 from torch_rocal._video.formats import Picture
 
@@ -57,6 +58,7 @@ class Cursor:
     def __init__(self, track: Track, threads: int) -> None:
         self.track, self._native, self._threads = track, ffmpeg(), threads
         self._handle, self._path = 0, track.path
+        self._decoders = shared_decoders()
         self._copy: Copy | None = None
         self._lock = threading.Lock()
         self._latest: futures.Future[Report] | None = None
@@ -75,11 +77,13 @@ class Cursor:
             len(keyframes),
             planes.ctypes.data,
             picture.planar_format.encode(),
+            self._decoders.handle,
             threads,
         )
         if not self._handle:
             raise MemoryError(f"no memory to read {track.path}")
-        weakref.finalize(self, _free, self._native, self._handle, os.getpid()).atexit = False  # A thread may be in it.
+        free = weakref.finalize(self, _free, self._native, self._handle, os.getpid(), self._decoders)
+        free.atexit = False  # A thread may be in it.
 
     def submit(
         self, wants: NDArray[np.int64], goes_on: bool, stop: Any, buffer: object, names: Sequence[str]
@@ -96,6 +100,10 @@ class Cursor:
     @property
     def packets_decoded(self) -> int:
         return self._native.torch_rocal_video_packets_decoded(self._handle) if self._handle else 0
+
+    @property
+    def decoders_made(self) -> int:
+        return self._native.torch_rocal_video_decoders_made(self._handle) if self._handle else 0
 
     def _read(
         self,
@@ -134,6 +142,6 @@ def _close(reference: "weakref.ref[Cursor]", _done: object) -> None:
             cursor._native.torch_rocal_video_close(cursor._handle)
 
 
-def _free(native: Any, handle: int, process: int) -> None:
+def _free(native: Any, handle: int, process: int, _decoders: Decoders) -> None:
     if os.getpid() == process:  # A forked child would wait for the decoder's threads, which it does not have.
         native.torch_rocal_video_free(handle)

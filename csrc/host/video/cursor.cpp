@@ -56,7 +56,8 @@ const Picture& Cursor::find(const Want& want) {
 }
 
 void Cursor::close() {
-  source_.reset();
+  demuxer_.reset();
+  decoders_.take_back(std::exchange(loan_, {}));
   kept_.clear(), decoded_.clear();
   picture_ = own(ff.av_frame_alloc());
   frame_ = INT64_MAX;
@@ -66,17 +67,17 @@ void Cursor::restart(size_t number) {
   const Keyframe& key = keyframes_[number];
   const auto reopen = [&] {
     unsent_ = nullptr;
-    source_.reset();
-    source_.emplace(path_.c_str(), !video_.is_regular);
+    demuxer_.reset();
+    demuxer_.emplace(path_.c_str(), !video_.is_regular);
   };
-  if (!source_ || number == 0) reopen();
+  if (!demuxer_ || number == 0) reopen();
   if (number != 0 && !seek(key)) {  // Counting packets from the start is always right.
     reopen();
     for (int64_t packet = 0; packet <= key.packet; ++packet) {
-      if ((unsent_ = source_->read(stop_)) == nullptr) break;
+      if ((unsent_ = demuxer_->read(stop_)) == nullptr) break;
     }
   }
-  source_->open_decoder(threads_, true);
+  decoders_made_ += decoders_.renew(loan_, *demuxer_, threads_);
   next_packet_ = group_packet_ = key.packet;
   awaited_ = number == 0 ? std::nullopt : std::optional(stamp_of(key));
   first_stamp_ = number == 0 || video_.is_numbered ? INT64_MIN : key.pts;
@@ -85,11 +86,11 @@ void Cursor::restart(size_t number) {
 }
 
 bool Cursor::seek(const Keyframe& key) {
-  if (!source_->seek(key.pts, key.dts)) return false;
-  while ((unsent_ = source_->read(stop_)) != nullptr) {
+  if (!demuxer_->seek(key.pts, key.dts)) return false;
+  while ((unsent_ = demuxer_->read(stop_)) != nullptr) {
     const Packet& packet = *unsent_;
     const bool is_same = video_.is_numbered ? key.position >= 0 && packet.position == key.position &&
-                                                  (packet.dts == key.dts || !source_->is_mp4())
+                                                  (packet.dts == key.dts || !demuxer_->is_mp4())
                                             : packet.pts == key.pts;
     if (is_same && (packet.flags & (kKeyPacket | kDiscardedPacket)) == kKeyPacket) return true;
     if (packet.position > key.position) break;
@@ -136,7 +137,7 @@ bool Cursor::decode_one() {
   const int threads = threads_;
   Owned<Picture> picture = own(ff.av_frame_alloc());
   for (int failures = 0; threads == threads_ && failures <= kLongestReordering;) {
-    const int result = source_->receive(*picture);
+    const int result = loan_.decoder->receive(*picture);
     if (result >= 0) return take(std::move(picture)), true;
     if (result == kEndOfFile || (result == kTryAgain && !feed())) break;
     if (result != kTryAgain) note_refusal(result);
@@ -155,7 +156,7 @@ void Cursor::take(Owned<Picture> picture) {
   if (is_intra && stamp == awaited_) awaited_.reset();
   if (is_intra && sent.is_key) group_packet_ = sent.packet;
   // An open group's first frames lack their references after a seek, and come out before its keyframe.
-  if (!awaited_ && (picture->decoding_errors != 0 || picture->flags & kCorruptPicture)) {
+  if (!awaited_ && is_mended(*picture)) {
     damage_.emplace(sent.packet, "FFmpeg had to make up a part of it, or of a frame that it is decoded from");
   }
   restore_tags(*picture);
@@ -174,7 +175,7 @@ bool Cursor::feed() {
   if (has_ended_) return false;
   // Told that nothing follows, a decoder gives the frames that it holds back without decoding any more.
   const bool has_enough = video_.is_regular && !goes_on_ && unfed_.empty();
-  Packet* packet = has_enough ? nullptr : unsent_ != nullptr ? std::exchange(unsent_, nullptr) : source_->read(stop_);
+  Packet* packet = has_enough ? nullptr : unsent_ != nullptr ? std::exchange(unsent_, nullptr) : demuxer_->read(stop_);
   has_ended_ = packet == nullptr;
   if (packet != nullptr) {
     if (video_.is_numbered) packet->pts = next_packet_;
@@ -183,7 +184,7 @@ bool Cursor::feed() {
     unfed_.erase(last_stamp_);
     ++next_packet_, ++packets_decoded_;
   }
-  const int result = source_->send(packet, packet != nullptr && may_skip(*packet));
+  const int result = loan_.decoder->send(packet, packet == nullptr || !may_skip(*packet));
   if (result < 0) note_refusal(result);
   return true;
 }
@@ -199,7 +200,7 @@ void Cursor::note_refusal(int error) {
 // In HEVC a frame that is "not referenced" may yet be by another temporal layer, so only the container can tell.
 bool Cursor::may_skip(const Packet& packet) const {
   if (!video_.is_regular || wanted_.count(packet.pts) || (goes_on_ && packet.pts > *wanted_.rbegin())) return false;
-  return source_->codec_name() == "h264" || (source_->codec_name() == "hevc" && packet.flags & kDisposablePacket);
+  return demuxer_->codec_name() == "h264" || (demuxer_->codec_name() == "hevc" && packet.flags & kDisposablePacket);
 }
 
 }  // namespace torch_rocal::video

@@ -12,7 +12,7 @@
 #include <set>
 #include <vector>
 
-#include "host/video/source.h"
+#include "host/video/decoders.h"
 
 namespace torch_rocal::video {
 
@@ -37,8 +37,12 @@ struct Want {
 class Cursor {
  public:
   // `keyframes` are in order. The first must stand for the start of the file, with frame and packet zero.
-  Cursor(std::string path, Video video, std::vector<Keyframe> keyframes, int threads)
-      : path_(std::move(path)), video_(video), keyframes_(std::move(keyframes)), threads_(threads) {}
+  Cursor(std::string path, Video video, std::vector<Keyframe> keyframes, Decoders& decoders, int threads)
+      : path_(std::move(path)),
+        video_(video),
+        keyframes_(std::move(keyframes)),
+        decoders_(decoders),
+        threads_(threads) {}
 
   // The frames that this call will ask for, in order. If `goes_on`, a later one may ask for any that follow.
   void expect(const Want* wants, int64_t count, bool goes_on, StopFlag stop);
@@ -46,6 +50,7 @@ class Cursor {
   const Picture& find(const Want& want);
   void close();
   int64_t packets_decoded() const { return packets_decoded_; }
+  int64_t decoders_made() const { return decoders_made_; }
 
  private:
   // A spoilt frame has come out, so the decoder can go on from it.
@@ -78,11 +83,13 @@ class Cursor {
   const std::string path_;
   const Video video_;
   const std::vector<Keyframe> keyframes_;
+  Decoders& decoders_;
   int threads_;
 
-  std::optional<Source> source_;
+  std::optional<Demuxer> demuxer_;
+  Decoders::Loan loan_;
   Packet* unsent_ = nullptr;
-  int64_t next_packet_ = 0, packets_decoded_ = 0;
+  int64_t next_packet_ = 0, packets_decoded_ = 0, decoders_made_ = 0;
   int64_t frame_ = INT64_MAX;  // That in `picture_`, after which the decoder goes on.
   bool is_spoilt_ = false;
   Owned<Picture> picture_ = own(ff.av_frame_alloc());

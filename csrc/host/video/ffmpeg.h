@@ -15,7 +15,7 @@ namespace torch_rocal::video {
 
 constexpr int64_t kNoTime = INT64_MIN;
 constexpr int kTryAgain = -11, kEndOfFile = -0x20464f45, kNoDecoder = -0x434544f8;
-constexpr int kVideo = 0, kAttachedPicture = 1 << 10, kSeekBackward = 1;
+constexpr int kVideo = 0, kAttachedPicture = 1 << 10, kSeekBackward = 1, kSearchChildren = 1;
 constexpr int kDiscardNothing = 0, kDiscardUnreferenced = 8, kDiscardAll = 48, kExplode = 1 << 3;
 constexpr int kKeyPacket = 1, kCorruptPacket = 2, kDiscardedPacket = 4, kDisposablePacket = 16;
 constexpr int kPalette = 0, kNewHeader = 1;  // Side data of packets.
@@ -60,6 +60,11 @@ struct Picture {  // AVFrame.
   void* metadata;
   int decoding_errors;
 };
+
+// Whether FFmpeg had to make up a part of it.
+inline bool is_mended(const Picture& picture) {
+  return picture.decoding_errors != 0 || picture.flags & kCorruptPicture;
+}
 
 struct PixelFormat {  // AVPixFmtDescriptor.
   const char* name;
@@ -114,6 +119,8 @@ struct Scaler;
   F(void, av_dict_free, (Dictionary**))                                                                  \
   F(int, av_opt_get_int, (void*, const char*, int, int64_t*))                                            \
   F(int, av_opt_set_int, (void*, const char*, int64_t, int))                                             \
+  F(int, av_opt_get, (void*, const char*, int, char**))                                                  \
+  F(void, av_free, (void*))                                                                              \
   F(int, av_opt_set, (void*, const char*, const char*, int))                                             \
   F(char*, av_base64_encode, (char*, int, const char*, int))                                             \
   F(const char*, av_get_media_type_string, (int))                                                        \
@@ -158,6 +165,7 @@ struct Scaler;
   F(int, avcodec_open2, (CodecContext*, const Named*, Dictionary**))                                     \
   F(int, avcodec_send_packet, (CodecContext*, const Packet*))                                            \
   F(int, avcodec_receive_frame, (CodecContext*, Picture*))                                               \
+  F(void, avcodec_flush_buffers, (CodecContext*))                                                        \
   F(void, avcodec_free_context, (CodecContext**))                                                        \
   F(Scaler*, sws_alloc_context, ())                                                                      \
   F(int, sws_init_context, (Scaler*, void*, void*))                                                      \

@@ -17,9 +17,9 @@ struct Reading {
 
 // Opens nothing yet. Null if out of memory.
 TR_EXPORT void* torch_rocal_video_open(const char* path, const Video* video, const Keyframe* keyframes, int64_t count,
-                                       const Planes* planes, const char* format, int threads) {
+                                       const Planes* planes, const char* format, Decoders* decoders, int threads) {
   try {
-    return new Reading{{path, *video, {keyframes, keyframes + count}, threads}, {*planes, format}, {}};
+    return new Reading{{path, *video, {keyframes, keyframes + count}, *decoders, threads}, {*planes, format}, {}};
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
@@ -55,10 +55,17 @@ TR_EXPORT const char* torch_rocal_video_read(void* handle, const Want* wants, in
 }
 
 // Gives up the file and the decoder, which a later read would open again.
-TR_EXPORT void torch_rocal_video_close(void* handle) { static_cast<Reading*>(handle)->close(); }
+TR_EXPORT void torch_rocal_video_close(void* handle) try {
+  static_cast<Reading*>(handle)->close();
+} catch (const std::bad_alloc&) {  // Then they go when it is freed.
+}
 
 TR_EXPORT int64_t torch_rocal_video_packets_decoded(void* handle) {
   return static_cast<Reading*>(handle)->cursor.packets_decoded();
+}
+
+TR_EXPORT int64_t torch_rocal_video_decoders_made(void* handle) {
+  return static_cast<Reading*>(handle)->cursor.decoders_made();
 }
 
 TR_EXPORT void torch_rocal_video_free(void* handle) { delete static_cast<Reading*>(handle); }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "host/video/parameters.h"
+#include "host/video/software.h"
 
 namespace torch_rocal::video {
 namespace {
@@ -21,18 +22,18 @@ struct Survey {
   }
 };
 
-std::array<int64_t, 5> form_of(const Source& source, const Picture& picture) {
-  return {picture.height, picture.width, picture.format, source.decoder_option("colorspace"),
-          source.decoder_option("color_range") == kFullRange};
+std::array<int64_t, 5> form_of(const SoftwareDecoder& decoder, const Picture& picture) {
+  return {picture.height, picture.width, picture.format, decoder.option("colorspace"),
+          decoder.option("color_range") == kFullRange};
 }
 
-void describe(const Source& source, const Picture& picture, Survey& survey) {
+void describe(const Demuxer& demuxer, const SoftwareDecoder& decoder, const Picture& picture, Survey& survey) {
   const char* format = ff.av_get_pix_fmt_name(picture.format);
   survey.note("format", format == nullptr ? "" : format);
   survey.note("height", picture.height);
   survey.note("width", picture.width);
-  survey.note("aspect", source.aspect(picture));
-  for (const char* name : {"colorspace", "field_order"}) survey.note(name, source.decoder_option(name));
+  survey.note("aspect", demuxer.aspect(picture));
+  for (const char* name : {"colorspace", "field_order"}) survey.note(name, decoder.option(name));
   int32_t matrix[9] = {1, 0, 0, 0, 1};
   const SideData* side = ff.av_frame_get_side_data(&picture, kDisplayMatrix);
   if (side != nullptr && side->size >= sizeof(matrix)) std::memcpy(matrix, side->data, sizeof(matrix));
@@ -42,8 +43,8 @@ void describe(const Source& source, const Picture& picture, Survey& survey) {
 }
 
 void run(const char* path, int64_t most_frames, bool reads_on, int threads, StopFlag stop, Survey& survey) {
-  Source source(path, most_frames < 0);
-  source.open_decoder(threads, false);
+  Demuxer demuxer(path, most_frames < 0);
+  SoftwareDecoder decoder(demuxer, threads, false);
   const Owned<Picture> picture = own(ff.av_frame_alloc());
   auto& [packets, frames] = survey.tables;
   const auto is_decoding = [&, &frames = frames] { return int64_t(frames.size()) != most_frames; };
@@ -52,35 +53,35 @@ void run(const char* path, int64_t most_frames, bool reads_on, int threads, Stop
   std::array<int64_t, 5> first_form{};
   bool changes_form = false;
   for (bool has_ended = false; !has_ended && (reads_on || is_decoding()); ++count) {
-    Packet* packet = source.read(stop);
+    Packet* packet = demuxer.read(stop);
     has_ended = packet == nullptr;
     if (packet != nullptr) {
       packets.insert(packets.end(),
-                     {packet->pts, packet->dts, packet->position, packet->flags | parameters_in(*packet, source)});
+                     {packet->pts, packet->dts, packet->position, packet->flags | parameters_in(*packet, demuxer)});
       packet->pts = count;
     }
     if (!is_decoding()) continue;
-    error = lesser(error, source.send(packet));
+    error = lesser(error, decoder.send(packet, true));
     // A decoder on threads reports its errors here, one for each packet that it holds.
     for (int failures = 0, result; is_decoding() && failures <= threads;) {
-      if ((result = source.receive(*picture)) == kTryAgain || result == kEndOfFile) break;
+      if ((result = decoder.receive(*picture)) == kTryAgain || result == kEndOfFile) break;
       error = lesser(error, result);
       failures += result < 0;
       if (result < 0) continue;
-      const auto form = form_of(source, *picture);
-      if (frames.empty()) describe(source, *picture, survey), first_form = form;
+      const auto form = form_of(decoder, *picture);
+      if (frames.empty()) describe(demuxer, decoder, *picture, survey), first_form = form;
       changes_form |= form != first_form;
       frames.push_back(picture->pts);
     }
   }
-  const int64_t listed = source.is_mp4() ? ff.avformat_index_get_entries_count(&source.track()) : 0;
+  const int64_t listed = demuxer.is_mp4() ? ff.avformat_index_get_entries_count(&demuxer.track()) : 0;
   survey.note("listed", listed);
   survey.note("changes_form", changes_form);
   survey.note("error", error < 0 ? text_of(error) : "");
-  survey.note("container", source.container_name());
-  survey.note("codec", source.codec_name());
-  survey.note("tick", source.track().time_base);
-  survey.note("rate", source.nominal_rate());
+  survey.note("container", demuxer.container_name());
+  survey.note("codec", demuxer.codec_name());
+  survey.note("tick", demuxer.track().time_base);
+  survey.note("rate", demuxer.nominal_rate());
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// A local file's first video track, and a decoder for it.
+// The packets of a local file's first video track.
 #pragma once
 
 #include <string_view>
@@ -10,27 +10,25 @@ namespace torch_rocal::video {
 // Python sets it from another thread, to have a call return soon.
 using StopFlag = const volatile int32_t*;
 
-class Source {
+class Demuxer {
  public:
   // An MP4's header says all that a regular file needs, and reading on would decode frames. `probes` does so anyway.
-  Source(const char* path, bool probes);
+  Demuxer(const char* path, bool probes);
 
   // Null at the end. The packet is valid until the next call.
   Packet* read(StopFlag stop);
   // To a keyframe at or before that time, if the container can. Returns whether it tried.
   bool seek(int64_t pts, int64_t dts);
 
-  // Starts afresh, since a flushed decoder may remember what it has seen. If it `is_strict`, it refuses the packets
-  // whose damage it would else hide without a trace.
-  void open_decoder(int threads, bool is_strict);
-  // Null tells the decoder that nothing follows. Both return FFmpeg's result.
-  int send(const Packet* packet, bool skips_unless_referenced = false);
-  int receive(Picture& picture) { return ff.avcodec_receive_frame(decoder_.get(), &picture); }
-  int64_t decoder_option(const char* name) const;
+  // For the track's codec and with its parameters, but not yet open.
+  Owned<CodecContext> new_context() const;
+  // All of those that bear on its pixels. Tracks of one form set up a decoder alike.
+  std::string form() const;
 
   bool is_mp4() const { return container_name().substr(0, 4) == "mov,"; }
   std::string_view container_name() const { return container_->format->name; }
   std::string_view codec_name() const { return codec_->name; }
+  std::string_view header() const { return {track_->parameters->header, size_t(track_->parameters->header_size)}; }
   const Track& track() const { return *track_; }
   Rational nominal_rate() const { return ff.av_guess_frame_rate(container_.get(), track_, nullptr); }
   // A pixel's width over its height: the container's, or else the stream's. Zero if neither says.
@@ -42,9 +40,7 @@ class Source {
   Owned<Container> container_;
   Track* track_ = nullptr;
   const Named* codec_ = nullptr;
-  Owned<CodecContext> decoder_;
   Owned<Packet> packet_;
-  bool skips_ = false;
 };
 
 }  // namespace torch_rocal::video

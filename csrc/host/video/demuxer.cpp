@@ -1,4 +1,4 @@
-#include "host/video/source.h"
+#include "host/video/demuxer.h"
 
 #include <sys/stat.h>
 
@@ -30,7 +30,7 @@ Owned<Container> open_container(const char* path, bool makes_up_times) {
 
 }  // namespace
 
-Source::Source(const char* path, bool probes)
+Demuxer::Demuxer(const char* path, bool probes)
     : container_(open_container(path, probes)), packet_(own(ff.av_packet_alloc())) {
   if (probes || !is_mp4())
     checked(ff.avformat_find_stream_info(container_.get(), nullptr), "its tracks are unreadable");
@@ -48,7 +48,7 @@ Source::Source(const char* path, bool probes)
   if (track_ == nullptr) throw Fault{"it has no video track, or its header is cut short"};
 }
 
-Packet* Source::read(StopFlag stop) {
+Packet* Demuxer::read(StopFlag stop) {
   do {
     if (*stop) throw Fault{"reading was stopped"};
     ff.av_packet_unref(packet_.get());
@@ -59,37 +59,29 @@ Packet* Source::read(StopFlag stop) {
   return packet_.get();
 }
 
-bool Source::seek(int64_t pts, int64_t dts) {
+bool Demuxer::seek(int64_t pts, int64_t dts) {
   const bool goes_by_pts = is_mp4() || container_name().substr(0, 8) == "matroska";
   const int64_t time = (goes_by_pts && pts != kNoTime) || dts == kNoTime ? pts : dts;
   return time != kNoTime && ff.av_seek_frame(container_.get(), track_->index, time, kSeekBackward) >= 0;
 }
 
-void Source::open_decoder(int threads, bool is_strict) {
-  decoder_ = own(ff.avcodec_alloc_context3(codec_));
-  skips_ = false;
-  checked(ff.avcodec_parameters_to_context(decoder_.get(), track_->parameters), "its decoder cannot be set up");
-  ff.av_opt_set_int(decoder_.get(), "threads", threads, 0);
-  ff.av_opt_set_int(decoder_.get(), "max_pixels", kMaxPixels, 0);
-  // The other decoders flag the frames that they mend, and would also refuse harmless flaws. But H.264's flag can come
-  // too late from another thread. The cursor checks a refusal of several threads with one.
-  const bool hides = codec_name() == "hevc" || codec_name() == "mjpeg" || (codec_name() == "h264" && threads > 1);
-  if (is_strict && hides) ff.av_opt_set_int(decoder_.get(), "err_detect", kExplode, 0);
-  checked(ff.avcodec_open2(decoder_.get(), codec_, nullptr), "its decoder cannot be opened");
+Owned<CodecContext> Demuxer::new_context() const {
+  Owned<CodecContext> context = own(ff.avcodec_alloc_context3(codec_));
+  checked(ff.avcodec_parameters_to_context(context.get(), track_->parameters), "its decoder cannot be set up");
+  return context;
 }
 
-int Source::send(const Packet* packet, bool skips_unless_referenced) {
-  if (skips_unless_referenced != skips_) {
-    skips_ = skips_unless_referenced;
-    ff.av_opt_set_int(decoder_.get(), "skip_frame", skips_ ? kDiscardUnreferenced : kDiscardNothing, 0);
+std::string Demuxer::form() const {
+  const Owned<CodecContext> context = new_context();
+  std::string form = std::string(codec_name()) + " " + std::to_string(track_->parameters->tag) + " ";
+  for (const char* name : {"video_size", "pixel_format", "field_order", "has_b_frames", "color_range", "colorspace",
+                           "color_primaries", "color_trc", "chroma_sample_location"}) {
+    char* value = nullptr;
+    checked(ff.av_opt_get(context.get(), name, 0, &value), "its decoder cannot be set up");
+    const std::unique_ptr<char, void (*)(void*)> owned(value, ff.av_free);
+    form.append(value).append(" ");
   }
-  return ff.avcodec_send_packet(decoder_.get(), packet);
-}
-
-int64_t Source::decoder_option(const char* name) const {
-  int64_t value = 0;
-  ff.av_opt_get_int(decoder_.get(), name, 0, &value);
-  return value;
+  return form.append(header());
 }
 
 }  // namespace torch_rocal::video
