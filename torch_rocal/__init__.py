@@ -7,15 +7,18 @@ from torch_rocal import audio, detection, readers, transforms
 from torch_rocal._batch import ImageBatch
 from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._io.outages import StorageError
-from torch_rocal._lazy import EncodedImage, EncodedMask, collate, decode, read_image, read_mask
+from torch_rocal._lazy import EncodedClip, EncodedImage, EncodedMask, collate, decode, read_image, read_mask
 from torch_rocal._loader import DataLoader, adopt
 from torch_rocal._preview import preview
+from torch_rocal.readers._video_file import EncodedVideo, read_video
 
 __all__ = [
     "DataLoader",
     "DecodeError",
+    "EncodedClip",
     "EncodedImage",
     "EncodedMask",
+    "EncodedVideo",
     "ImageBatch",
     "StorageError",
     "adopt",
@@ -27,6 +30,7 @@ __all__ = [
     "preview",
     "read_image",
     "read_mask",
+    "read_video",
     "readers",
     "transforms",
 ]

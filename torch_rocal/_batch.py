@@ -150,7 +150,7 @@ def merge(parts: Sequence[tuple[NDArray[np.int64], Images]]) -> Images:
         return torch.cat(dense)[order.to(dense[0].device, non_blocking=True)]
     ragged = [images if isinstance(images, ImageBatch) else as_ragged(images) for _, images in parts]
     _check_alike([f"{batch._data.shape[1]}-channel {batch.dtype}" for batch in ragged], parts)
-    _check_alike([_length_of(batch._frames) for batch in ragged])
+    _check_alike([_length_of(batch._frames) for batch in ragged], parts)
     layouts, start = [batch._layout.clone() for batch in ragged], 0
     for layout, batch in zip(layouts, ragged, strict=True):
         layout[:, 0] += start

@@ -128,6 +128,27 @@ def test_fps_takes_the_frame_that_shows_at_each_moment(root, tmp_path):
     assert clips_of(readers.Video(path, 6, fps=5, metadata=True)) == [(0, [0, 2, 3, 3, 4, 6])]
 
 
+def test_spread_frames_are_those_of_uniform_subsampling(root):
+    reader = readers.Video(root, 6, spread=True, metadata=True)
+    assert clips_of(reader) == [(0, [0, 5, 11, 17, 23, 29]), (1, [0, 3, 7, 11, 15, 19]), (2, [0, 2, 4, 7, 9, 12])]
+    for (clip, _), name in zip(reader, SHAPES, strict=True):
+        assert_within_a_level(clip, T.UniformTemporalSubsample(6)(decode_all(root / name)[0][None])[0])
+    assert clips_of(readers.Video(root, 1, spread=True, metadata=True)) == [(0, [0]), (1, [0]), (2, [0])]
+    with pytest.raises(ValueError, match="different dataset"):
+        load(readers.Video(root, 6, 1000)).load_state_dict(load(reader).state_dict())
+
+
+def test_spread_at_a_rate_thins_out_long_videos_and_pads_short_ones(root, tmp_path):
+    [(_, targets)] = load(readers.Video(root, 5, fps=5, spread=True, metadata=True))
+    assert targets["frames"].tolist() == [[0, 5, 10, 15, 25], [0, 6, 12, 18, 18], [0, 2, 6, 8, 12]]
+    assert targets["length"].tolist() == [5, 4, 5]
+    with pytest.raises(ValueError, match=r"c\.MKV has 4"):
+        readers.Video(root, 5, fps=5, spread=True, on_short="raise")
+    (tmp_path / "a.txt").write_text("run/a.mp4 1 10 21\nrun/a.mp4 1 27\n")
+    reader = readers.Video(tmp_path / "a.txt", 3, root=root, list_unit="frames", spread=True, metadata=True)
+    assert clips_of(reader) == [(0, [10, 15, 20]), (1, [27, 28, 29])]
+
+
 def test_a_list_names_parts_of_videos(root, tmp_path):
     (tmp_path / "a.txt").write_text("\ufeff# a note\nrun/a.mp4 7 0.1 0.3\r\n\nrun/b c.MKV 2 0.5\nsit/a.mp4 5 1 99\n")
     reader = readers.Video(tmp_path / "a.txt", 1, root=root, metadata=True)
@@ -197,6 +218,9 @@ def test_tables_and_json_lines_with_class_names(root, tmp_path, name, contents, 
         ({"stride": 1.5}, "stride must be a whole number"),
         ({"fps": 0}, "fps must be"),
         ({"fps": "3"}, "fps must be"),
+        ({"spread": True, "step": 2}, "takes no step"),
+        ({"spread": True, "stride": 2}, "takes no stride"),
+        ({"spread": True, "random_clip": True}, "takes no random_clip"),
         ({"on_short": "drop"}, "on_short must be"),
         ({"list_unit": "frames"}, "for a text file"),
         ({"root": "."}, "for a text file"),

@@ -18,6 +18,7 @@ from torch_rocal._codecs.raw import Raw
 from torch_rocal._io import files
 from torch_rocal._lazy import shipping
 from torch_rocal._lazy.encoded import EncodedImage
+from torch_rocal._lazy.frames import Frames
 from torch_rocal._lazy.masks import EncodedMask
 from torch_rocal._lazy.placeholder import Placeholder, is_target
 from torch_rocal._record.pillow import records
@@ -39,6 +40,7 @@ class EncodedBatch:
             for number, image in enumerate(images)
             if isinstance(image._source, Raw)
         }
+        self._chosen = {number: each._source for number, each in enumerate(images) if isinstance(each._source, Frames)}
         self._details: list[tuple[Any, ...]] | bytes = [
             (image.name, image._wanted, image._calls, image._upright, image._steps) for image in images
         ]
@@ -53,11 +55,15 @@ class EncodedBatch:
         parts: list[Any] = np.split(self._data.numpy(), self._ends[:-1])
         for number, (shape, form) in self._raw.items():
             parts[number] = Raw.from_bytes(parts[number], shape, form)
+        for number, chosen in self._chosen.items():
+            parts[number] = chosen
         details = shipping.unpack(self._details) if isinstance(self._details, bytes) else self._details
         return (EncodedImage(part, *own) for part, own in zip(parts, details, strict=True))
 
 
 def _read(image: EncodedImage) -> Any:
+    if isinstance(image._source, Frames):  # Of a video, only what they need is read, when they are decoded.
+        return np.zeros(0, np.uint8)
     if isinstance(image._source, Raw):
         return image._source.to_bytes()
     if not isinstance(image._source, str):

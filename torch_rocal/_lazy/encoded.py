@@ -17,6 +17,7 @@ from torch_rocal._codecs.raw import Raw
 from torch_rocal._device import DeviceLike
 from torch_rocal._engine.groups import Applicable, Passed
 from torch_rocal._io.urls import is_url
+from torch_rocal._lazy.frames import Frames
 from torch_rocal._plan.pending import NeedsPixels, Pending
 from torch_rocal._plan.random import Random
 from torch_rocal._plan.recipes import Recipe, Recipes
@@ -67,7 +68,7 @@ class EncodedImage(RecordedImage):
 
     def __init__(
         self,
-        source: Source | Raw,
+        source: Source | Raw | Frames,
         name: str | None,
         mode: str | None = None,
         calls: tuple[Call, ...] = (),
@@ -75,11 +76,13 @@ class EncodedImage(RecordedImage):
         steps: Steps | None = None,
     ) -> None:
         self.name = name  # What messages call it.
-        self._source = source
+        self._source: Any = source
         self._wanted = mode  # None leaves the choice to whoever decodes it.
         self._upright = upright  # Whether its format says to follow its EXIF orientation.
         self._calls, self._steps = calls, steps
-        if calls or mode == "UNCHANGED":
+        if isinstance(source, Frames):
+            self.__class__ = EncodedClip
+        elif calls or mode == "UNCHANGED":
             self.__class__ = _Transformed
 
     def convert(self, mode: str | None = None, *arguments: Any, **options: Any) -> Any:
@@ -217,6 +220,33 @@ class _Transformed(EncodedImage):
     __array_interface__ = mode = property(EncodedImage._refuse)
 
 
+class EncodedClip(_Transformed):
+    """Frames of an `EncodedVideo` that are not decoded yet.
+
+    Return it from a dataset, after any of torch_rocal's transforms. `decode` gives its pixels now: (T, C, H, W), or
+    (C, H, W) for a frame that was taken by itself.
+    """
+
+    @property
+    def frames(self) -> torch.Tensor:
+        """The number in its video of each frame that was chosen."""
+        return torch.tensor(self._source.frames, device="cpu")
+
+    @property
+    def timestamps(self) -> torch.Tensor:
+        """When each of those is first shown, in seconds."""
+        return torch.tensor(self._source.seconds, device="cpu")
+
+    def _start(self) -> tuple[Steps, dict[Any, Any]]:
+        return Steps(Recipe(), 1 if self._wanted == "GRAY" else 3, *self._source.size), {}
+
+    def _core(self) -> NoReturn:
+        raise TypeError(_misuse("pixels for Pillow's methods if it is from a video"))
+
+    def __repr__(self) -> str:
+        return f"EncodedClip({self.name}{''.join(f' -> {type(call.transform).__name__}' for call in self._calls)})"
+
+
 def _as_pillows(pixels: torch.Tensor) -> Any:
     array = pixels.permute(1, 2, 0).contiguous().numpy()
     return Image.fromarray(array[..., 0] if len(pixels) == 1 else array).copy().im
@@ -235,6 +265,7 @@ def _refuse_to_flatten(image: EncodedImage) -> NoReturn:
 
 # Torchvision v2 flattens its input before anything else, so this is the first place for a clear message.
 pytree.register_pytree_node(_Transformed, _refuse_to_flatten, lambda leaves, _: leaves)
+pytree.register_pytree_node(EncodedClip, _refuse_to_flatten, lambda leaves, _: leaves)
 
 
 def read_image(

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from torch_rocal._batch import ImageBatch, Images, merge
-from torch_rocal._codecs.inputs import Options, as_source, checked_mode, gather
-from torch_rocal._codecs.raw import Raw, form_of, gather_raw
+from torch_rocal._codecs.inputs import Options, as_source, checked_mode
 from torch_rocal._device import DeviceLike, resolve_device
 from torch_rocal._engine.groups import Column, Followed, Group, Result, Step
 from torch_rocal._engine.job import run_now
 from torch_rocal._lazy.encoded import EncodedImage, ImageLike, assumed_mode, channels_changed, recipes_of
+from torch_rocal._lazy.sources import samples_of, source_kind
 
 
 def decode(
@@ -52,7 +52,7 @@ def decode(
             image = EncodedImage(as_source(image, f"image {index} of the batch"), None)
         image = image._settled()
         steps = [(id(call.transform), call.view, call.passed is None) for call in image._calls]
-        groups[(image._wanted or mode, form_of(image._source), channels_changed(image), *steps)][index] = image
+        groups[(image._wanted or mode, source_kind(image), channels_changed(image), *steps)][index] = image
     if not groups:
         nothing = torch.empty((0, 1 if mode == "GRAY" else 3), dtype=torch.uint8, device=target)
         return ImageBatch(nothing, torch.empty((0, 5), dtype=torch.int64, device="cpu"))
@@ -74,10 +74,8 @@ def decode_target(image: EncodedImage, result: Result, device: DeviceLike) -> to
 
 def _decode_alike(group: dict[int, EncodedImage], options: Options, device: torch.device) -> tuple[Images, Followed]:
     images = list(group.values())
-    sources: list[Any] = [image._source for image in images]
     names = [image.name or f"image {index} of the batch" for index, image in group.items()]
-    upright = np.array([image._upright for image in images], bool)
-    inputs = gather_raw(sources, names) if isinstance(sources[0], Raw) else gather(sources, names, upright)
+    inputs = samples_of(images, names)
     calls = images[0]._calls
     column = Column(
         0,

@@ -91,4 +91,4 @@ def read_mask(path_or_bytes: ImageLike | IO[bytes], *, name: str | None = None) 
         name: What messages call a mask that is not given by its path.
     """
     image = read_image(path_or_bytes, name=name)
-    return EncodedMask(_File(image._source, image.name))  # type: ignore[arg-type]
+    return EncodedMask(_File(image._source, image.name))

@@ -14,14 +14,13 @@ from PIL import Image
 from torch.utils.data import Dataset, Subset, default_collate
 
 from torch_rocal._codecs.errors import DecodeError, decode_error
-from torch_rocal._codecs.inputs import gather
 from torch_rocal._codecs.pillow import describe
-from torch_rocal._codecs.raw import form_of, gather_raw
 from torch_rocal._engine.groups import Column, Group, Step
 from torch_rocal._lazy import shipping
 from torch_rocal._lazy.collation import Stacked, can_stack, collate_with, holds_targets, leaves_of
 from torch_rocal._lazy.encoded import EncodedImage, assumed_mode, channels_changed, recipes_of
 from torch_rocal._lazy.placeholder import Placeholder
+from torch_rocal._lazy.sources import samples_of, source_kind
 from torch_rocal._loader.policy import survivors
 from torch_rocal._loader.selections import Selection
 from torch_rocal._loader.targets import with_size_check
@@ -151,7 +150,7 @@ class Packer:
                 )
             for (_, mode), columns in by_source.items():
                 alike = [own[each[0]] for each in columns]
-                members[mode, form_of(alike[0]._source), tuple(columns)].append((owner, alike))
+                members[mode, source_kind(alike[0]), tuple(columns)].append((owner, alike))
 
         def name(owner: int, image: EncodedImage) -> str:
             return image.name or (f"sample {names[owner]}" if names is not None else "")
@@ -167,22 +166,15 @@ class Packer:
                 **recipes_of(rows),
             )
 
-        def inputs(found: list[tuple[int, list[EncodedImage]]], *, is_raw: bool) -> Any:
-            sources: list[Any] = [own[0]._source for _, own in found]
-            names = [name(owner, own[0]) for owner, own in found]
-            if is_raw:
-                return gather_raw(sources, names)
-            return gather(sources, names, np.array([own[0]._upright for _, own in found]))
-
         return [
             Group(
                 np.array([owner for owner, _ in found]),
-                inputs(found, is_raw=form is not None),
+                samples_of([own[0] for _, own in found], [name(owner, own[0]) for owner, own in found]),
                 [column([own[number] for _, own in found], *each) for number, each in enumerate(columns)],
                 mode,
                 assumed_mode=assumed_mode(image for _, own in found for image in own),
             )
-            for (mode, form, columns), found in members.items()
+            for (mode, _, columns), found in members.items()
         ]
 
 

@@ -16,17 +16,19 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.codec import Report
 from torch_rocal._codecs.errors import decode_error
+from torch_rocal._io.cache import memory_file, write_all
 from torch_rocal._io.client import Copy
 from torch_rocal._io.files import copy_of
 from torch_rocal._io.outages import fault_in_reading, is_passing, sounds_passing
 from torch_rocal._io.urls import is_url
-from torch_rocal._threads import reading_threads
+from torch_rocal._threads import reading_threads, thread_count
 from torch_rocal._video.decoders import Decoders, shared_decoders
 from torch_rocal._video.ffmpeg import ffmpeg
 from torch_rocal._video.formats import Picture
 
 FRAME, STAMP, CLIP, DESTINATION, TAGS, IS_KEPT = range(6)  # The columns of `Want` in csrc/host/video/cursor.h.
-_CHANGED = "the file was changed, replaced or removed after it was indexed; make the reader again"
+_MOST_DECODER_THREADS = 16  # FFmpeg's own limit.
+_CHANGED = "the file was changed, replaced or removed after it was indexed; make the reader, or read the video, again"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Track:
     is_regular: bool
     keyframes: NDArray[np.int64]
     version: tuple[int, int]  # Of the file that was indexed.
+    contents: NDArray[np.uint8] | None = None  # If it is in memory. `path` is then only its name.
 
 
 def version_of(path: str) -> tuple[int, int]:
@@ -54,6 +57,18 @@ def version_of(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def in_memory(contents: NDArray[np.uint8]) -> Copy:
+    """A file for FFmpeg to open."""
+    copy = Copy(memory_file())
+    write_all(copy.descriptor, contents.data, 0)
+    return copy
+
+
+def threads_for_each(videos: int) -> int:
+    """With few videos on their way at a time, each decoder needs threads of its own to keep the cores busy."""
+    return min(max(thread_count() // videos, 1), _MOST_DECODER_THREADS)
+
+
 class Cursor:
     def __init__(self, track: Track, threads: int) -> None:
         self.track, self._native, self._threads = track, ffmpeg(), threads
@@ -65,8 +80,8 @@ class Cursor:
 
     def _open(self) -> None:
         track, picture, threads = self.track, self.track.picture, self._threads
-        if is_url(track.path):
-            self._copy = copy_of(track.path)
+        if track.contents is not None or is_url(track.path):
+            self._copy = copy_of(track.path) if track.contents is None else in_memory(track.contents)
             self._path = self._copy.path
         traits = np.array([track.is_numbered, track.is_regular], np.int64)
         keyframes, planes = np.ascontiguousarray(track.keyframes), np.array(picture.planes, np.int64)
@@ -131,7 +146,7 @@ class Cursor:
             causes = {
                 clip: fault or f'"{cause}"' for clip, cause in causes.items()
             }  # Only an outage ends in its words.
-        if version_of(self.track.path) != self.track.version:
+        if self._copy is None and version_of(self.track.path) != self.track.version:
             causes = dict.fromkeys(wants[wants[:, CLIP] >= 0, CLIP].tolist(), _CHANGED)
         return {clip: decode_error(names[clip], cause) for clip, cause in causes.items()}, time.perf_counter() - start
 

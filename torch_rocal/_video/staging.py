@@ -42,6 +42,7 @@ class Pass:
 
 class VideoClips(Clips):
     is_in_order = False  # Then the decoders have threads of their own.
+    are_images = False  # Then each has one frame, and no axis for time.
 
     def __init__(
         self,
@@ -70,7 +71,8 @@ class VideoCodec(Codec):
 
     def __init__(self, inputs: VideoClips, options: Options, limits: Limits) -> None:
         super().__init__(inputs, options, limits)
-        self.format, self.frames = Format(options.form.channels, torch.uint8, inputs.size), inputs.length
+        self.format = Format(options.form.channels, torch.uint8, inputs.size)
+        self.frames = 0 if inputs.are_images else inputs.length
         self.errors = {row: decode_error(inputs.name(row), cause) for row, cause in inputs.faults.items()}
         self.pictures = {row: each.cursor.track.picture for each in inputs.passes for row in each.rows}
         self.frame_bytes = np.zeros(len(inputs), np.int64)
@@ -101,15 +103,16 @@ class VideoCodec(Codec):
         super().stop()
 
     def load(self, images: Numbers, regions: Numbers) -> ImageBatch:
-        device, step, rows = self.limits.device, self.options.form.pixel_bytes, images[:: self.frames] // self.frames
+        device, step, length = self.limits.device, self.options.form.pixel_bytes, self.samples.length
+        rows = images[::length] // length
         planes, starts = self.buffer, self.starts[rows]
         if device.type != "cpu":
-            lengths = self.frame_bytes[rows] * self.frames
+            lengths = self.frame_bytes[rows] * length
             planes = torch.empty(int(lengths.sum()), dtype=torch.uint8, device=device)
             starts = _upload(self.buffer, starts, lengths, planes)
         pictures: list[Picture] = [self.pictures[row] for row in rows.tolist()]
-        stored = np.array([(0, *picture.planes, picture.turn) for picture in pictures]).repeat(self.frames, 0)
-        stored[:, 0] = (starts[:, None] + self.frame_bytes[rows, None] * np.arange(self.frames)).ravel()
+        stored = np.array([(0, *picture.planes, picture.turn) for picture in pictures]).repeat(length, 0)
+        stored[:, 0] = (starts[:, None] + self.frame_bytes[rows, None] * np.arange(length)).ravel()
         distinct, kinds = np.unique(self.tags[rows].ravel(), return_inverse=True)
         colours = np.stack([colours_of(Tags.unpack(tags), self.options.mode == "BGR") for tags in distinct.tolist()])
         tops, lefts, heights, widths = regions.T

@@ -23,6 +23,7 @@ _PTS, _DTS, _POSITION, _FLAGS = range(4)
 _PROGRESSIVE = (0, 1)  # FFmpeg's unknown and progressive field orders.
 _FRAMES_TRIED, _ALL_FRAMES = 8, -1
 _MOST_STRETCH = 8  # Far beyond any anamorphic format.
+_RATE = 25  # For a video that tells none, as in FFmpeg.
 _GAP = 1.5  # In the shortest steps from frame to frame.
 # A packet of these codecs is one frame. VP8 has hidden ones, and MPEG-4 packs two together.
 _ONE_FRAME_A_PACKET = {"h264", "hevc", "vp9", "libdav1d", "prores", "mjpeg", "ffv1", "dnxhd", "png", "rawvideo"}
@@ -44,6 +45,7 @@ class Survey:
     keyframes: Numbers  # As in csrc/host/video/cursor.h.
     changes_form: bool = False  # Whether the frames that were decoded differ in size, format, matrix or range.
     fault: str = ""  # Why it is bad, though it has these frames.
+    last_ticks: float = 0  # How long the last frame is shown.
 
 
 def survey(path: str, threads: int, stop: Any) -> Survey:
@@ -72,7 +74,10 @@ def survey(path: str, threads: int, stop: Any) -> Survey:
     start = np.zeros((1, keyframes.shape[1]), np.int64)
     numbers = None if goes_by_pts else frames
     found = Survey(facts["format"], form, is_regular, tick, times, numbers, np.concatenate([start, keyframes]))
-    return _with_header(dataclasses.replace(found, changes_form=facts["changes_form"] == "1"), path, facts)
+    mean = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else 1 / (_ratio(facts["rate"]) or _RATE) / tick
+    last_ticks = stated if goes_by_pts and (stated := int(facts["last_duration"])) > 0 else mean
+    found = dataclasses.replace(found, changes_form=facts["changes_form"] == "1", last_ticks=last_ticks)
+    return _with_header(found, path, facts)
 
 
 def complete(found: Survey, path: str, threads: int, stop: Any) -> Survey:
@@ -137,7 +142,7 @@ def _times(facts: dict[str, str], packets: Numbers) -> tuple[float, Numbers]:
     for times in (packets[:, _PTS], np.sort(packets[:, _DTS])):
         if _rises(times):
             return _ratio(facts["tick"]), times
-    return 1 / (_ratio(facts["rate"]) or 25), np.arange(len(packets))
+    return 1 / (_ratio(facts["rate"]) or _RATE), np.arange(len(packets))
 
 
 def _ratio(text: str) -> float:

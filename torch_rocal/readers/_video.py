@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,7 @@ from torch_rocal._codecs.inputs import Names
 from torch_rocal._io.files import is_folder
 from torch_rocal._io.urls import shown_all
 from torch_rocal._plan.geometry import Size
-from torch_rocal._threads import thread_count
-from torch_rocal._video.cursor import Cursor
+from torch_rocal._video.cursor import Cursor, threads_for_each
 from torch_rocal._video.staging import Pass, VideoClips
 from torch_rocal.readers import _video_list
 from torch_rocal.readers._clips import ClipReader, common_size
@@ -22,7 +20,7 @@ from torch_rocal.readers._columns import NO_LABEL, Columns
 from torch_rocal.readers._image_folder import class_folders
 from torch_rocal.readers._list_columns import Chosen
 from torch_rocal.readers._paths import PathLike, as_list, find_files
-from torch_rocal.readers._video_index import VideoIndex
+from torch_rocal.readers._video_index import VideoIndex, checked_fps
 from torch_rocal.readers._video_list import Entry
 
 Numbers = NDArray[np.int64]
@@ -32,8 +30,7 @@ EXTENSIONS = (
     *(".flv", ".wmv", ".ogv", ".mxf", ".3gp", ".ivf", ".y4m"),
 )
 _EMPTY = "no frame of it lies whole between the start and the end that its list gives"
-_MOST_FPS = 1_000_000
-_MOST_DECODER_THREADS = 16  # FFmpeg's own limit.
+_BEYOND_ANY_VIDEO = 1 << 61  # In frames.
 
 
 class Video(ClipReader):
@@ -48,10 +45,13 @@ class Video(ClipReader):
         transform: Applied to each batch, with one draw for each clip.
         fps: Takes each video as if it had this rate, by the frame that shows at each moment. `step` and `stride` then
             count such frames.
+        spread: Each video is one sample, whose frames lie evenly from its first to its last. With `fps`, that gives
+            the video at that rate, thinned out to `clip_length` frames if it has more.
         random_clip: Each video is one sample, whose start is drawn: any frame, or any multiple of a given `step`.
         on_short: For a video that is shorter than a clip: "pad" it by repeating its last frame, which is the default;
             "skip" it with a warning; or "raise".
         metadata: Makes each target a dict of "label", "video" (its number in `files`), "frames" and "timestamps".
+            With `spread` it has "length" too: how many of the frames are no padding.
         root: The folder that a text file's relative paths start from; by default, its own.
         list_unit: That of a text file's starts and ends: "seconds" or "frames".
         classes, columns, header, delimiter, encoding: How to read a text file, as in `FileList`. `columns` may go on
@@ -77,6 +77,7 @@ class Video(ClipReader):
         *,
         transform: Callable[[Any], Any] | None = None,
         fps: float | None = None,
+        spread: bool = False,
         random_clip: bool = False,
         on_short: str | None = None,
         metadata: bool = False,
@@ -90,11 +91,16 @@ class Video(ClipReader):
         extensions: Sequence[str] | None = None,
     ) -> None:
         super().__init__(clip_length, step, stride, transform, random_clip, on_short, metadata)
-        if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) <= _MOST_FPS):
-            raise ValueError(f"fps must be a positive number up to {_MOST_FPS:,}, not {fps!r}")
+        self._fps, self._is_spread = checked_fps(fps), bool(spread)
+        if spread:
+            given = {"step": step is not None, "stride": self._stride != 1, "random_clip": random_clip}
+            if any(given.values()):
+                name = next(filter(given.__getitem__, given))
+                raise ValueError(f"spread=True makes one clip of the whole of each video, so it takes no {name}")
+            self._step = _BEYOND_ANY_VIDEO
         if list_unit not in ("seconds", "frames"):
             raise ValueError(f'list_unit must be "seconds" or "frames", not {list_unit!r}')
-        self.path, self._fps = path, None if fps is None else float(fps)
+        self.path = path
         syntax = {
             "classes": classes,
             "columns": columns,
@@ -131,15 +137,22 @@ class Video(ClipReader):
         )
 
     def _clip_identity(self, sequence: int, number: int) -> str:
-        return f"{super()._clip_identity(sequence, number)} {self._fps}"
+        return f"{super()._clip_identity(sequence, number)} {self._fps}{' spread' * self._is_spread}"
 
     def _by_frame(self) -> "Video":
         """A copy whose clips are all the single frames of its sequences, with no transform."""
         twin = copy.copy(self)
         ClipReader.__init__(twin, 1, 1, 1, None, False, "pad", False)
-        twin._fps, lengths = None, np.maximum(self._last_frames + 1 - self._first_frames, 0) * (self._lengths > 0)
+        twin._fps, twin._is_spread = None, False
+        lengths = np.maximum(self._last_frames + 1 - self._first_frames, 0) * (self._lengths > 0)
         twin._cut(lengths, self._labels, self._index.is_bad[self._videos])
         return twin
+
+    def _positions(self, sequences: Numbers, numbers: Numbers) -> Numbers:
+        if not self._is_spread:
+            return super()._positions(sequences, numbers)
+        last, gaps = np.maximum(self._lengths[sequences, None] - 1, 0), max(self._length - 1, 1)
+        return np.minimum(np.arange(self._length) * np.maximum(last, gaps) // gaps, last)
 
     def _frames(self, sequences: Numbers, numbers: Numbers) -> Numbers:
         """A row for each clip, as the index numbers them."""
@@ -159,7 +172,8 @@ class _Reading:
 
     def __init__(self, reader: Video) -> None:
         self._reader = reader
-        self._is_in_order = not reader._is_random
+        self._is_scattered = reader._is_random or reader._is_spread  # Then no clip follows another.
+        self._is_in_order = not self._is_scattered
         self._latest = -1
         self._open: tuple[int, Cursor] | None = None  # With its video.
 
@@ -182,6 +196,8 @@ class _Reading:
         clips = VideoClips(names, files, own_frames, stamps, passes, faults, reader._common_size)
         clips.is_in_order = self._is_in_order
         metadata = {"frames": own_frames, "timestamps": index.seconds(videos, frames)} if reader._has_metadata else {}
+        if reader._is_spread and reader._has_metadata:
+            metadata["length"] = np.minimum(reader._lengths[sequences], reader._length)
         return clips, reader._targets(sequences, **metadata)
 
     def _plan(self, indices: list[int], sequences: Numbers) -> tuple[list[Pass], dict[int, str]]:
@@ -189,10 +205,9 @@ class _Reading:
         is_empty = (self._reader._lengths[sequences] == 0).tolist()
         passes: list[Pass] = []
         faults = {}
-        # With few videos on their way at a time, each decoder needs threads of its own to keep the cores busy.
-        threads = min(max(thread_count() // len(set(videos)), 1), _MOST_DECODER_THREADS)
+        threads = threads_for_each(len(set(videos)))
         for row, (sample, video) in enumerate(zip(indices, videos, strict=True)):
-            follows, self._latest = sample > self._latest and not self._reader._is_random, sample
+            follows, self._latest = sample > self._latest and not self._is_scattered, sample
             self._is_in_order &= follows
             if index.is_bad[video] or is_empty[row]:
                 faults[row] = index.fault(video) if index.is_bad[video] else _EMPTY
@@ -204,7 +219,7 @@ class _Reading:
                     self._open[1].close()
                 self._open = video, Cursor(index.track(video), threads if self._is_in_order else 1)
             if not passes or passes[-1].cursor is not self._open[1]:
-                passes.append(Pass(self._open[1], [], goes_on=not self._reader._is_random))
+                passes.append(Pass(self._open[1], [], goes_on=not self._is_scattered))
             passes[-1].rows.append(row)
         return passes, faults
 

@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ Surveyor = Callable[[str, int, Any], Survey]  # Takes what `survey` does.
 # unless its frames could be counted. The last column tells whether version 1 of the loader's state counted it as bad.
 _FRAMES, _KEYFRAMES, _IS_BAD, _IS_NUMBERED, _IS_REGULAR, _HEIGHT, _WIDTH, _TURN, _WAS_BAD = range(9)
 _PASSING = (errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.ETIMEDOUT)
+_MOST_FPS = 1_000_000
 _SLACK_SECONDS = 1e-3  # Matroska rounds times to this.
 
 
@@ -47,14 +49,13 @@ class VideoIndex:
         self.firsts, self._first_keys = (np.append(0, self._videos[:, each].cumsum()) for each in (_FRAMES, _KEYFRAMES))
         lasts, counts = self.firsts[1:] - 1, self._videos[:, _FRAMES]
         self._mean_ticks = (self._times[lasts] - self._times[self.firsts[:-1]]) / np.maximum(counts - 1, 1)
-        self.slacks = np.minimum(self._mean_ticks * self._ticks / 4, _SLACK_SECONDS)  # Within which times are equal.
+        self.slacks = slack_of(self._mean_ticks * self._ticks)
         self.is_bad, self.was_bad = self._videos[:, _IS_BAD] != 0, self._videos[:, _WAS_BAD] != 0
         stored = self._videos[:, [_HEIGHT, _WIDTH]] * ~self.is_bad[:, None]
         self.sizes = np.where(self._videos[:, [_TURN]] & TRANSPOSE, stored[:, ::-1], stored)  # Upright.
 
     def fault(self, video: int) -> str:
-        """In quotes if it could pass for an outage."""
-        return f'"{note}"' if sounds_passing(note := self._notes[video]) else note
+        return quoted(self._notes[video])
 
     def track(self, video: int) -> Track:
         row = self._videos[video].tolist()
@@ -89,6 +90,22 @@ class VideoIndex:
         first = first + ((starts > 0) & (self.seconds(videos, first) < before))
         is_whole = self.seconds(videos, beyond) <= zero + ends + self.slacks[videos]
         return first, np.where(is_whole, beyond, self.shown_at(videos, zero + ends))
+
+
+def slack_of(frame_seconds: Any) -> Any:
+    """Within which times are equal."""
+    return np.minimum(frame_seconds / 4, _SLACK_SECONDS)
+
+
+def checked_fps(fps: object) -> float | None:
+    if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) <= _MOST_FPS):
+        raise ValueError(f"fps must be a positive number up to {_MOST_FPS:,}, not {fps!r}")
+    return None if fps is None else float(fps)
+
+
+def quoted(fault: str) -> str:
+    """In quotes if it could pass for an outage."""
+    return f'"{fault}"' if sounds_passing(fault) else fault
 
 
 def _index(files: list[str], scan: Scan) -> Arrays:
@@ -146,7 +163,7 @@ def _surveys(files: list[str], surveyors: Iterable[Surveyor]) -> Iterator[Survey
 
     try:
         for file, surveyor in zip(files, surveyors, strict=True):
-            waiting.append(reading_threads().submit(_look, surveyor, file, max(threads // len(files), 1), stop))
+            waiting.append(reading_threads().submit(look, surveyor, file, max(threads // len(files), 1), stop))
             if len(waiting) > 8 * threads:
                 yield waiting.popleft().result()
         while waiting:
@@ -157,7 +174,7 @@ def _surveys(files: list[str], surveyors: Iterable[Surveyor]) -> Iterator[Survey
             future.cancel()
 
 
-def _look(surveyor: Surveyor, file: str, threads: int, stop: Any) -> Survey | str:
+def look(surveyor: Surveyor, file: str, threads: int, stop: Any) -> Survey | str:
     """Raises for a failure of the system's, which would else be kept for good and give ranks different lengths."""
     try:
         copy = storage.copy_of(file) if is_url(file) else None

@@ -48,7 +48,7 @@ void run(const char* path, int64_t most_frames, bool reads_on, int threads, Stop
   const Owned<Picture> picture = own(ff.av_frame_alloc());
   auto& [packets, frames] = survey.tables;
   const auto is_decoding = [&, &frames = frames] { return int64_t(frames.size()) != most_frames; };
-  int64_t count = 0;
+  int64_t count = 0, last_pts = kNoTime, last_duration = 0;
   int error = 0;
   std::array<int64_t, 5> first_form{};
   bool changes_form = false;
@@ -58,6 +58,9 @@ void run(const char* path, int64_t most_frames, bool reads_on, int threads, Stop
     if (packet != nullptr) {
       packets.insert(packets.end(),
                      {packet->pts, packet->dts, packet->position, packet->flags | parameters_in(*packet, demuxer)});
+      if (packet->pts > last_pts && !(packet->flags & kDiscardedPacket)) {
+        last_pts = packet->pts, last_duration = packet->duration;
+      }
       packet->pts = count;
     }
     if (!is_decoding()) continue;
@@ -76,6 +79,7 @@ void run(const char* path, int64_t most_frames, bool reads_on, int threads, Stop
   }
   const int64_t listed = demuxer.is_mp4() ? ff.avformat_index_get_entries_count(&demuxer.track()) : 0;
   survey.note("listed", listed);
+  survey.note("last_duration", last_duration);
   survey.note("changes_form", changes_form);
   survey.note("error", error < 0 ? text_of(error) : "");
   survey.note("container", demuxer.container_name());
