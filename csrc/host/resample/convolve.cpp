@@ -41,6 +41,14 @@ struct Weights {
 
   const Sum* of(int32_t output) const { return values.data() + output * stride; }
 
+  // Whether each output is the input of its number.
+  bool copies() const {
+    for (size_t i = 0; i < taps.size(); ++i) {
+      if (taps[i].count != 1 || taps[i].first != int32_t(i)) return false;
+    }
+    return true;
+  }
+
   Taps inputs;
   std::vector<Taps> taps;
   std::vector<int32_t> fills;  // The outputs that are padding.
@@ -140,6 +148,10 @@ class Resampler {
                   input_samples = int64_t{across_.inputs.count} * kLanes;
     const bool across_first = image_.first_axis == kAcross;
     const Rows<Sample> inputs = source_rows(source, gathered);
+    if (down_.copies() && across_.copies()) {
+      for (int32_t y = 0; y < down_.inputs.count; ++y) store_row(inputs[y], y, output);
+      return;
+    }
     between.reset();
     between.add<Sample>(kRowsAtOnce * pitch +
                         (across_first ? down_.inputs.count * pitch : kRowsAtOnce * input_samples));
@@ -188,14 +200,41 @@ class Resampler {
   void finish(Sample* row, int32_t y, void* output) const {
     for (int64_t x = 0; down_.taps[y].count == 0 && x < width_; ++x) fill(row, x);
     for (const int32_t x : across_.fills) fill(row, x);
+    store_row(row, y, output);
+  }
+
+  void store_row(const Sample* row, int32_t y, void* output) const {
     if constexpr (std::is_same_v<Sample, float>) {
       store(row, y, static_cast<float*>(output));
     } else if (plan_.output_bytes == 4) {
       store(row, y, static_cast<uint32_t*>(output));
     } else if (plan_.output_bytes == 2) {
       store(row, y, static_cast<uint16_t*>(output));
+    } else if (splits_words_) {
+      split_words(row, y, static_cast<uint8_t*>(output));
     } else {
       store(row, y, static_cast<uint8_t*>(output));
+    }
+  }
+
+  // Whether colour pixels go into planes as they are.
+  bool splits_words() const {
+    if (kLanes != 4 || plan_.floating || plan_.output_bytes != 1 || image_.output.strides[kAcross] != 1) return false;
+    for (uint32_t i = 0; i < kChannels * kLevels; ++i) {
+      if (uint8_t(levels_[i]) != i % kLevels) return false;
+    }
+    return true;
+  }
+
+  // With no table to look into, this runs in vectors.
+  void split_words(const uint8_t* row, int64_t y, uint8_t* output) const {
+    const Placement to = image_.output;
+    const int64_t width = width_;
+    uint8_t* out = output + to.offset + y * to.strides[kDown];
+#pragma GCC ivdep
+    for (int64_t x = 0; x < width; ++x) {
+      TR_UNROLL
+      for (int c = 0; c < kChannels; ++c) out[c * to.channel_stride + x] = row[x * kLanes + c];
     }
   }
 
@@ -221,6 +260,7 @@ class Resampler {
   const uint32_t* const levels_;
   const Weights<Sample> down_, across_;
   const int64_t width_;
+  const bool splits_words_ = splits_words();
 };
 
 template <class Sample>
