@@ -1,4 +1,4 @@
-"""Times random 16-frame clips, cropped to 224, and a long file read a frame at a time, beside PyAV."""
+"""Times random 16-frame clips, cropped to 224, and a long file read in order, beside PyAV."""
 
 import argparse
 import functools
@@ -36,6 +36,7 @@ ROWS = {
     "720p": Row(4, 128, 300, (720, 1280)),
     "in_order": Row(1, 1, 601, (1024, 2048)),
 }
+IN_ORDER = {"in_order": 1, "in_order_16": 16}  # Frames to a batch. They read the same file.
 
 
 def dataset(work: Path, row: str) -> Path:
@@ -81,13 +82,14 @@ def random_clips(folder: Path, batch_size: int, seconds: float, more_peers: bool
     return rates
 
 
-def in_order(folder: Path) -> Rates:
+def in_order(folder: Path, batch_size: int) -> Rates:
     """Each window is the whole file. Ours makes the reader too, and delivers RGB on the device."""
     [path] = folder.iterdir()
 
     def ours(device: torch.device) -> float:
         start = read_clock(device)
-        return sum(1 for _ in DataLoader(readers.Video(path, 1), device=device)) / (read_clock(device) - start)
+        loader = DataLoader(readers.Video(path, 1), batch_size, device=device)
+        return sum(len(labels) for _, labels in loader) / (read_clock(device) - start)
 
     ours(default_device())
     return {
@@ -95,13 +97,15 @@ def in_order(folder: Path) -> Rates:
         "the same on the CPU": median(lambda: ours(torch.device("cpu"))),
         "PyAV, decoding only": median(lambda: peers.frames_a_second(str(path), None)),
         "the same on frame threads": median(lambda: peers.frames_a_second(str(path), "AUTO")),
+        "the same, converting to RGB": median(lambda: peers.frames_a_second(str(path), "AUTO", to_rgb=True)),
     }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    names = ROWS | IN_ORDER
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--rows", type=rows_of(ROWS), default=list(ROWS), help=f"some of {','.join(ROWS)}")
+    source.add_argument("--rows", type=rows_of(names), default=list(names), help=f"some of {','.join(names)}")
     source.add_argument("--folder", type=Path, help="time random clips of these MP4 files instead of generated ones")
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--seconds", type=float, default=1, help="the least time in each window")
@@ -115,9 +119,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(f"{name}, {usable_cores()} cores, PyAV {av.__version__}")
     for row in ["folder"] if args.folder else args.rows:
         with tempfile.TemporaryDirectory() as made:
-            folder = args.folder or dataset(args.work or Path(made), row)
-            if row == "in_order":
-                unit, rates = "frames/s", in_order(folder)
+            folder = args.folder or dataset(args.work or Path(made), "in_order" if row in IN_ORDER else row)
+            if row in IN_ORDER:
+                unit, rates = "frames/s", in_order(folder, IN_ORDER[row])
             else:
                 unit, rates = "clips/s", random_clips(folder, args.batch_size, args.seconds, args.more_peers)
             megabytes = statistics.mean(path.stat().st_size for path in folder.rglob("*.mp4")) / 1e6

@@ -85,10 +85,13 @@ def clips_on_threads(paths: Sequence[str], seconds: float, *, on_hardware: bool)
         return sum(pool.map(work, range(usable_cores()))) / (time.perf_counter() - start)
 
 
-def frames_a_second(path: str, thread_type: str | None) -> float:
-    """Decoded only, from front to back. None is PyAV's default."""
-    start = time.perf_counter()
+def frames_a_second(path: str, thread_type: str | None, *, to_rgb: bool = False) -> float:
+    """From front to back. None is PyAV's default."""
+    start, reformatter = time.perf_counter(), av.video.reformatter.VideoReformatter()
     with av.open(path) as container:
         if thread_type:
             container.streams.video[0].codec_context.thread_type = thread_type
-        return sum(1 for _ in container.decode(video=0)) / (time.perf_counter() - start)
+        frames = container.decode(video=0)
+        if to_rgb:
+            frames = (reformatter.reformat(frame, format="rgb24") for frame in frames)
+        return sum(1 for _ in frames) / (time.perf_counter() - start)

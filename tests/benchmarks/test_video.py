@@ -14,7 +14,8 @@ def test_it_times_each_row_beside_its_peers(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "usable_cores", lambda: 1)
     benchmark.main(["--seconds=0", "--batch-size=1", f"--work={tmp_path}", f"--json={tmp_path / 'rates.json'}"])
     rows = json.loads((tmp_path / "rates.json").read_text())["rows"]
-    assert [len(rates) for rates in rows.values()] == [2, 4] and min(min(each.values()) for each in rows.values()) > 0
+    assert [len(rates) for rates in rows.values()] == [2, 5, 5]
+    assert min(min(each.values()) for each in rows.values()) > 0
 
     # The peer does the same work.
     reader = readers.Video(tmp_path / "256p", 16, 1)

@@ -1,5 +1,7 @@
 """A decoder goes on from seek to seek and from video to video, and never gives other frames for it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import av
 import pytest
 from videos import assert_within_a_level, decode_all, remux, write_video
@@ -24,7 +26,9 @@ def cursors(monkeypatch):
     monkeypatch.setenv("TORCH_ROCAL_THREADS", "1")
     monkeypatch.setattr(decoders, "_shared", type(decoders._shared)())
     monkeypatch.setattr(cursor.Cursor, "__init__", lambda self, *given: (made.append(self), make(self, *given))[1])
-    return made
+    with ThreadPoolExecutor(1) as thread:
+        monkeypatch.setattr(cursor, "reading_threads", lambda: thread)
+        yield made
 
 
 def count_made(cursors):

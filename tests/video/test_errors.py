@@ -135,3 +135,16 @@ def test_a_failure_of_the_system_while_indexing_is_raised(tmp_path, monkeypatch)
     monkeypatch.setattr(_video_index, "open", fail, raising=False)
     with pytest.raises(OSError, match=r"while indexing.*a\.mp4"):
         readers.Video(path, 1)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx264"), ("a.mkv", "libsvtav1")])
+def test_damage_beyond_the_frames_that_are_tried_gives_one_index_on_any_threads(tmp_path, monkeypatch, name, codec):
+    path = write_video(tmp_path / name, 30, (64, 80), codec, {"g": "12"})
+    with av.open(str(path)) as container:
+        position = list(container.demux(video=0))[9 if codec == "libsvtav1" else 12].pos
+    with path.open("r+b") as file:
+        file.seek(position + 4)
+        file.write(b"\xff" * 4)
+    for threads in ("1", "4"):
+        monkeypatch.setenv("TORCH_ROCAL_THREADS", threads)
+        assert readers.Video(path, 1)._index.track(0).is_regular

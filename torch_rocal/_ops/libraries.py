@@ -63,7 +63,7 @@ _HOST_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "torch_rocal_decoders_new": (c_void_p, [c_int]),
     "torch_rocal_decoders_free": (None, [c_void_p]),
     "torch_rocal_video_open": (c_void_p, [c_char_p, c_void_p, c_void_p, c_int64, c_void_p, c_char_p, c_void_p, c_int]),
-    "torch_rocal_video_read": (c_char_p, [c_void_p, c_void_p, c_int64, c_bool, c_void_p]),
+    "torch_rocal_video_read": (c_char_p, [c_void_p, c_int64, c_void_p, c_int64, c_bool, c_void_p, c_void_p]),
     "torch_rocal_video_packets_decoded": (c_int64, [c_void_p]),
     "torch_rocal_video_decoders_made": (c_int64, [c_void_p]),
     "torch_rocal_video_close": (None, [c_void_p]),

@@ -1,6 +1,7 @@
 """How the samples of a frame become colours."""
 
 import functools
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ class Tags(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: int) -> "Tags":
-        return cls(*np.int64(packed).tobytes())
+        return cls(*packed.to_bytes(8, sys.byteorder, signed=True))
 
 
 def fault_of_matrix(matrix: int) -> str:

@@ -1,11 +1,11 @@
 """Decodes chosen frames of one video on a thread, and can go on later from where it stopped."""
 
-import contextlib
+import ctypes
 import dataclasses
 import functools
+import itertools
 import os
 import threading
-import time
 import weakref
 from collections.abc import Sequence
 from concurrent import futures
@@ -26,7 +26,7 @@ from torch_rocal._video.decoders import Decoders, shared_decoders
 from torch_rocal._video.ffmpeg import ffmpeg
 from torch_rocal._video.formats import Picture
 
-FRAME, STAMP, CLIP, DESTINATION, TAGS, IS_KEPT = range(6)  # The columns of `Want` in csrc/host/video/cursor.h.
+FRAME, CLIP = 0, 2  # Columns of `Want` in csrc/host/video/cursor.h.
 _MOST_DECODER_THREADS = 16  # FFmpeg's own limit.
 _CHANGED = "the file was changed, replaced or removed after it was indexed; make the reader, or read the video, again"
 
@@ -75,7 +75,8 @@ class Cursor:
         self._handle, self._path = 0, track.path
         self._decoders = shared_decoders()
         self._copy: Copy | None = None
-        self._lock = threading.Lock()
+        self._lock, self._turns = threading.Lock(), itertools.count()
+        self._has_turn: threading.Event | None = None  # Of the latest task. It is also set if that never runs.
         self._latest: futures.Future[Report] | None = None
 
     def _open(self) -> None:
@@ -104,7 +105,10 @@ class Cursor:
         self, wants: NDArray[np.int64], goes_on: bool, stop: Any, buffer: object, names: Sequence[str]
     ) -> futures.Future[Report]:
         """`wants` point into `buffer`, and number their clips as `names` does."""
-        self._latest = reading_threads().submit(self._read, self._latest, wants, goes_on, stop, buffer, names)
+        before, own = self._has_turn, threading.Event()
+        self._latest = reading_threads().submit(self._read, before, own, wants, goes_on, stop, buffer, names)
+        self._latest.add_done_callback(lambda _: own.set())
+        self._has_turn = own
         return self._latest
 
     def close(self) -> None:
@@ -122,7 +126,8 @@ class Cursor:
 
     def _read(
         self,
-        before: futures.Future[Report] | None,
+        before: threading.Event | None,
+        own: threading.Event,
         wants: NDArray[np.int64],
         goes_on: bool,
         stop: Any,
@@ -130,13 +135,15 @@ class Cursor:
         names: Sequence[str],
     ) -> Report:
         if before is not None:  # The executor has started it, since it takes its tasks in order.
-            with contextlib.suppress(futures.CancelledError):
-                before.exception()
+            before.wait()
+        seconds = ctypes.c_double()
+        arguments = wants.ctypes.data, len(wants), goes_on, stop, ctypes.byref(seconds)
         with self._lock:
             if not self._handle:
                 self._open()
-            start = time.perf_counter()
-            faults = self._native.torch_rocal_video_read(self._handle, wants.ctypes.data, len(wants), goes_on, stop)
+            turn = next(self._turns)
+        own.set()
+        faults = self._native.torch_rocal_video_read(self._handle, turn, *arguments)
         if faults is None:
             raise MemoryError(f"no memory to read {self.track.path}")
         lines = [line.split(" ", 1) for line in faults.decode(errors="replace").splitlines()]
@@ -148,13 +155,12 @@ class Cursor:
             }  # Only an outage ends in its words.
         if self._copy is None and version_of(self.track.path) != self.track.version:
             causes = dict.fromkeys(wants[wants[:, CLIP] >= 0, CLIP].tolist(), _CHANGED)
-        return {clip: decode_error(names[clip], cause) for clip, cause in causes.items()}, time.perf_counter() - start
+        return {clip: decode_error(names[clip], cause) for clip, cause in causes.items()}, seconds.value
 
 
 def _close(reference: "weakref.ref[Cursor]", _done: object) -> None:
     if (cursor := reference()) is not None and cursor._handle:
-        with cursor._lock:
-            cursor._native.torch_rocal_video_close(cursor._handle)
+        cursor._native.torch_rocal_video_close(cursor._handle)
 
 
 def _free(native: Any, handle: int, process: int, _decoders: Decoders) -> None:

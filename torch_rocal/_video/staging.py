@@ -1,6 +1,9 @@
 """Gets the planes of a batch of clips into one host buffer, and from there to pixels on a device."""
 
+import ctypes
 import dataclasses
+import mmap
+import operator
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
@@ -9,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from torch_rocal._batch import ImageBatch
-from torch_rocal._codecs.codec import HEIGHT, WIDTH, Codec, Limits, Report, new_table
+from torch_rocal._codecs.codec import Codec, Limits, Report, new_table
 from torch_rocal._codecs.errors import decode_error
 from torch_rocal._codecs.inputs import Options
 from torch_rocal._ops import ops
@@ -18,15 +21,15 @@ from torch_rocal._plan.running import Format
 from torch_rocal._threads import thread_count
 from torch_rocal._video.clips import Clips
 from torch_rocal._video.colours import Tags, colours_of, fault_of_matrix
-from torch_rocal._video.cursor import CLIP, DESTINATION, FRAME, IS_KEPT, STAMP, TAGS, Cursor
+from torch_rocal._video.cursor import FRAME, Cursor
 from torch_rocal._video.ffmpeg import new_stop_flag
-from torch_rocal._video.formats import Picture
 
 Numbers = NDArray[np.int64]
 
-_ALIGNMENT = 16
+_ALIGNMENT, _HUGE_PAGE = 16, 2 << 20
 # A clip far from its keyframe takes many times the mean, and the other threads need work while its batch waits.
 _CLIPS_A_THREAD = 5
+_libc = ctypes.CDLL(None)
 
 
 @dataclasses.dataclass
@@ -75,16 +78,17 @@ class VideoCodec(Codec):
         self.frames = 0 if inputs.are_images else inputs.length
         self.errors = {row: decode_error(inputs.name(row), cause) for row, cause in inputs.faults.items()}
         self.pictures = {row: each.cursor.track.picture for each in inputs.passes for row in each.rows}
-        self.frame_bytes = np.zeros(len(inputs), np.int64)
-        sizes = np.zeros((len(inputs), 2), np.int64)
-        for row, picture in self.pictures.items():
-            sizes[row] = picture.size
-            self.frame_bytes[row] = -(-picture.bytes // _ALIGNMENT) * _ALIGNMENT
-        costs = self.frame_bytes * (limits.device.type != "cpu")
-        self.table = new_table(sizes.repeat(inputs.length, 0), costs.repeat(inputs.length))
-        self.starts = (self.frame_bytes.cumsum() - self.frame_bytes) * inputs.length
-        size = int(self.frame_bytes.sum()) * inputs.length
+        rows, size = [], 0
+        for picture in map(self.pictures.get, range(len(inputs))):
+            frame_bytes = 0 if picture is None else -(-picture.bytes // _ALIGNMENT) * _ALIGNMENT
+            rows.append((size, frame_bytes, *((0, 0) if picture is None else picture.size)))
+            size += frame_bytes * inputs.length
+        found = np.array(rows, np.int64)
+        self.starts, self.frame_bytes, by_frame = found[:, 0], found[:, 1], found.repeat(inputs.length, 0)
+        self.table = new_table(by_frame[:, 2:], 0 if limits.device.type == "cpu" else by_frame[:, 1])
         self.buffer = self._host_buffer(size)
+        if not limits.pins(self.staged_bytes):
+            _in_huge_pages(self.buffer)
         self.tags = np.zeros(inputs.frames.shape, np.int64)  # Each frame's, packed.
         if not inputs.is_in_order:
             self.batches_ahead = -(-_CLIPS_A_THREAD * thread_count() // len(inputs))
@@ -93,7 +97,7 @@ class VideoCodec(Codec):
 
     def measure(self) -> None:
         super().measure()
-        for tags in np.unique(self.tags).tolist():
+        for tags in sorted(set(self.tags.ravel().tolist())):
             if fault := fault_of_matrix(Tags.unpack(tags).matrix):
                 for row in np.flatnonzero((self.tags == tags).any(1)).tolist():
                     self.errors.setdefault(row, decode_error(self.samples.name(row), fault))
@@ -103,38 +107,51 @@ class VideoCodec(Codec):
         super().stop()
 
     def load(self, images: Numbers, regions: Numbers) -> ImageBatch:
-        device, step, length = self.limits.device, self.options.form.pixel_bytes, self.samples.length
+        """It loops in Python, since for a batch of a few frames NumPy's many small calls would bound the rate."""
+        device, length, is_bgr = self.limits.device, self.samples.length, self.options.mode == "BGR"
         rows = images[::length] // length
-        planes, starts = self.buffer, self.starts[rows]
+        planes, starts, frame_bytes = self.buffer, self.starts[rows], self.frame_bytes[rows]
         if device.type != "cpu":
-            lengths = self.frame_bytes[rows] * length
+            lengths = frame_bytes * length
             planes = torch.empty(int(lengths.sum()), dtype=torch.uint8, device=device)
             starts = _upload(self.buffer, starts, lengths, planes)
-        pictures: list[Picture] = [self.pictures[row] for row in rows.tolist()]
-        stored = np.array([(0, *picture.planes, picture.turn) for picture in pictures]).repeat(length, 0)
-        stored[:, 0] = (starts[:, None] + self.frame_bytes[rows, None] * np.arange(length)).ravel()
-        distinct, kinds = np.unique(self.tags[rows].ravel(), return_inverse=True)
-        colours = np.stack([colours_of(Tags.unpack(tags), self.options.mode == "BGR") for tags in distinct.tolist()])
-        tops, lefts, heights, widths = regions.T
-        areas = heights * widths
-        offsets, sizes = areas.cumsum() - areas - tops * widths - lefts, self.table[images, HEIGHT : WIDTH + 1]
-        layout = torch.from_numpy(np.column_stack([offsets, sizes, widths, np.ones_like(widths)]))
-        pixels = torch.empty((int(areas.sum()), step), dtype=torch.uint8, device=device)
-        ops(device).convert_yuv(planes, *map(torch.from_numpy, (stored, colours[kinds], regions)), pixels, layout)
+        stored, places, area = [], [], 0
+        clips = zip(rows.tolist(), starts.tolist(), frame_bytes.tolist(), regions[::length].tolist(), strict=True)
+        for row, start, step, (top, left, height, width) in clips:  # A clip's frames have one region.
+            picture, offset = self.pictures[row], area - top * width - left
+            form, size = (*picture.planes, picture.turn), (*picture.size, width, 1)
+            stored += [(start + frame * step, *form) for frame in range(length)]
+            places += [(offset + frame * height * width, *size) for frame in range(length)]
+            area += length * height * width
+        tags = self.tags[rows].ravel().tolist()
+        kinds = {each: colours_of(Tags.unpack(each), is_bgr) for each in set(tags)}
+        tables = np.array(stored), np.array([kinds[each] for each in tags]), regions, np.array(places)
+        *arguments, layout = map(torch.from_numpy, tables)
+        pixels = _in_huge_pages(torch.empty((area, self.options.form.pixel_bytes), dtype=torch.uint8, device=device))
+        ops(device).convert_yuv(planes, *arguments, pixels, layout)
         return ImageBatch(pixels[:, : self.options.form.channels], layout)
 
     def _submit(self, work: Pass) -> Future[Report]:
-        inputs, rows, shared = self.samples, work.rows, work.shared
-        wants: Numbers = np.zeros((len(rows), inputs.length, IS_KEPT + 1), np.int64)
-        wants[..., FRAME], wants[..., STAMP], wants[..., CLIP] = inputs.frames[rows], inputs.stamps[rows], np.c_[rows]
-        places = np.arange(inputs.length)
-        wants[..., DESTINATION] = self.buffer.data_ptr() + self.starts[rows, None] + self.frame_bytes[rows[0]] * places
-        wants[..., TAGS] = self.tags.ctypes.data + self.tags.itemsize * (wants[..., CLIP] * inputs.length + places)
-        wants = wants.reshape(-1, IS_KEPT + 1)
-        if shared is not None:
-            wants = np.concatenate([wants, np.column_stack([shared, np.tile([-1, 0, 0, 1], (len(shared), 1))])])
-        wants = wants[wants[:, FRAME].argsort(kind="stable")]
-        return work.cursor.submit(wants, work.goes_on, self._stop, (self.buffer, self.tags), inputs.names)
+        """Each row of `wants` is a `Want` of csrc/host/video/cursor.h."""
+        inputs, pixels, tags, wants = self.samples, self.buffer.data_ptr(), self.tags.ctypes.data, []
+        for row in work.rows:
+            start, step = pixels + int(self.starts[row]), int(self.frame_bytes[row])
+            frames = enumerate(zip(inputs.frames[row].tolist(), inputs.stamps[row].tolist(), strict=True))
+            own_tags, size = tags + row * self.tags.strides[0], self.tags.itemsize
+            wants += [(frame, stamp, row, start + at * step, own_tags + at * size, 0) for at, (frame, stamp) in frames]
+        if work.shared is not None:
+            wants += [(frame, stamp, -1, 0, 0, 1) for frame, stamp in work.shared.tolist()]
+        wants.sort(key=operator.itemgetter(FRAME))
+        return work.cursor.submit(np.array(wants), work.goes_on, self._stop, (self.buffer, self.tags), inputs.names)
+
+
+def _in_huge_pages(memory: torch.Tensor) -> torch.Tensor:
+    """A hint for new memory of the host. Faulting it in by small pages would take as long as decoding into it."""
+    if memory.nbytes >= 2 * _HUGE_PAGE and memory.is_cpu:
+        start = memory.data_ptr()
+        first, end = -(-start // _HUGE_PAGE) * _HUGE_PAGE, (start + memory.nbytes) // _HUGE_PAGE * _HUGE_PAGE
+        _libc.madvise(ctypes.c_void_p(first), ctypes.c_size_t(end - first), mmap.MADV_HUGEPAGE)
+    return memory
 
 
 def _upload(buffer: torch.Tensor, starts: Numbers, lengths: Numbers, target: torch.Tensor) -> Numbers:

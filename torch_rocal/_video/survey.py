@@ -22,6 +22,7 @@ _MOST_REORDERING = 32  # In packets.
 _PTS, _DTS, _POSITION, _FLAGS = range(4)
 _PROGRESSIVE = (0, 1)  # FFmpeg's unknown and progressive field orders.
 _FRAMES_TRIED, _ALL_FRAMES = 8, -1
+_THREADS_FOR_A_TRY = 4  # Each further one would take a frame ahead, which has to be waited for.
 _MOST_STRETCH = 8  # Far beyond any anamorphic format.
 _RATE = 25  # For a video that tells none, as in FFmpeg.
 _GAP = 1.5  # In the shortest steps from frame to frame.
@@ -49,7 +50,7 @@ class Survey:
 
 
 def survey(path: str, threads: int, stop: Any) -> Survey:
-    facts, packets, decoded = _read(path, _FRAMES_TRIED, 1, stop)
+    facts, packets, decoded = _read(path, _FRAMES_TRIED, min(threads, _THREADS_FOR_A_TRY), stop)
     if int(facts["listed"]) > len(packets) or (int(facts["listed"]) and (packets[-1:, _FLAGS] & _CORRUPT).any()):
         raise BadVideoError(f"the file is cut short: it ends within frame {len(packets)} of {facts['listed']}")
     shown = np.flatnonzero(packets[:, _FLAGS] & _DISCARDED == 0)

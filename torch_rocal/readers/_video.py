@@ -205,7 +205,6 @@ class _Reading:
         is_empty = (self._reader._lengths[sequences] == 0).tolist()
         passes: list[Pass] = []
         faults = {}
-        threads = threads_for_each(len(set(videos)))
         for row, (sample, video) in enumerate(zip(indices, videos, strict=True)):
             follows, self._latest = sample > self._latest and not self._is_scattered, sample
             self._is_in_order &= follows
@@ -217,7 +216,8 @@ class _Reading:
                     passes[-1].goes_on = False
                 elif self._open is not None:
                     self._open[1].close()
-                self._open = video, Cursor(index.track(video), threads if self._is_in_order else 1)
+                threads = threads_for_each(len(set(videos))) if self._is_in_order else 1
+                self._open = video, Cursor(index.track(video), threads)
             if not passes or passes[-1].cursor is not self._open[1]:
                 passes.append(Pass(self._open[1], [], goes_on=not self._is_scattered))
             passes[-1].rows.append(row)

@@ -50,6 +50,11 @@ bool SoftwareDecoder::reset() {
   return codec_ != "h264" || (restore("has_b_frames", first_delay_) && restore("x264_build", -1));
 }
 
+void SoftwareDecoder::skip_filters() {
+  ff.av_opt_set_int(context_.get(), "skip_loop_filter", kDiscardAll, 0);
+  is_reusable_ = false;
+}
+
 int64_t SoftwareDecoder::option(const char* name) const {
   int64_t value = 0;
   ff.av_opt_get_int(context_.get(), name, 0, &value);

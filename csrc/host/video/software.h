@@ -15,6 +15,8 @@ class SoftwareDecoder : public Decoder {
   int receive(Picture& picture) override;
   bool reset() override;
 
+  // For a survey, which looks at no pixels.
+  void skip_filters();
   int64_t option(const char* name) const;
 
  private:

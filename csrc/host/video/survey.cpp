@@ -44,7 +44,10 @@ void describe(const Demuxer& demuxer, const SoftwareDecoder& decoder, const Pict
 
 void run(const char* path, int64_t most_frames, bool reads_on, int threads, StopFlag stop, Survey& survey) {
   Demuxer demuxer(path, most_frames < 0);
+  // On threads, other decoders might tell of damage beyond the frames that were asked for.
+  if (most_frames >= 0 && demuxer.codec_name() != "h264" && demuxer.codec_name() != "hevc") threads = 1;
   SoftwareDecoder decoder(demuxer, threads, false);
+  decoder.skip_filters();
   const Owned<Picture> picture = own(ff.av_frame_alloc());
   auto& [packets, frames] = survey.tables;
   const auto is_decoding = [&, &frames = frames] { return int64_t(frames.size()) != most_frames; };
