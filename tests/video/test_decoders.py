@@ -68,12 +68,12 @@ def test_a_video_of_another_form_gets_its_own(tmp_path, cursors):
         assert count_made(cursors) == number + 1
 
 
-def with_units(plain, target, *units):
-    """They come before its second group of pictures."""
+def with_units(plain, target, *units, at=12):
+    """By default they come before its second group of pictures."""
 
     def change(packets):
-        old = packets[12]
-        new = packets[12] = av.Packet(b"".join(len(unit).to_bytes(4, "big") + unit for unit in units) + bytes(old))
+        old = packets[at]
+        new = packets[at] = av.Packet(b"".join(len(unit).to_bytes(4, "big") + unit for unit in units) + bytes(old))
         new.pts, new.dts, new.time_base, new.is_keyframe = old.pts, old.dts, old.time_base, old.is_keyframe
         return packets
 
@@ -99,6 +99,9 @@ def test_nothing_that_one_video_tells_a_decoder_reaches_the_next(tmp_path, curso
         except DecodeError:
             assert name != "another transfer curve"
         assert reader[1][0].equal(expected), name
+    # In the last packet it does no damage that would give it away.
+    first_clip(with_units(plain, tmp_path / "late.mp4", told["a faulty encoder"], at=-1))
+    assert reader[1][0].equal(expected)
 
 
 def test_the_pool_goes_with_the_last_cursor(tmp_path, monkeypatch):
@@ -110,7 +113,9 @@ def test_the_pool_goes_with_the_last_cursor(tmp_path, monkeypatch):
     assert len(list(batches)) == 29 and not decoders._shared
 
 
-def test_a_transfer_curve_in_the_header_holds_after_each_seek(tmp_path, cursors):
+@pytest.mark.parametrize("threads", ["1", "4"])
+def test_a_transfer_curve_in_the_header_holds_after_each_seek(tmp_path, cursors, monkeypatch, threads):
+    monkeypatch.setenv("TORCH_ROCAL_THREADS", threads)
     options = {"x265-params": HEVC["x265-params"] + ":atc-sei=18"}
     tags = {"format": "yuv420p10le", "color_trc": 14, "colorspace": 9, "color_primaries": 9}
     path = write_video(tmp_path / "a.mp4", 60, (64, 80), "libx265", options, **tags)

@@ -2,7 +2,6 @@
 // have been found in their places.
 //
 // FFmpeg has no name for `kDisposablePacket`, `kCorruptPicture` or `kSeekBackward`, and no small input shows them.
-// With a false `kSearchChildren`, decoders of H.264 would only not be reused.
 #include <algorithm>
 #include <cstring>
 #include <string_view>

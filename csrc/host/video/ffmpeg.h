@@ -15,7 +15,7 @@ namespace torch_rocal::video {
 
 constexpr int64_t kNoTime = INT64_MIN;
 constexpr int kTryAgain = -11, kEndOfFile = -0x20464f45, kNoDecoder = -0x434544f8;
-constexpr int kVideo = 0, kAttachedPicture = 1 << 10, kSeekBackward = 1, kSearchChildren = 1;
+constexpr int kVideo = 0, kAttachedPicture = 1 << 10, kSeekBackward = 1;
 constexpr int kDiscardNothing = 0, kDiscardUnreferenced = 8, kDiscardAll = 48, kExplode = 1 << 3;
 constexpr int kKeyPacket = 1, kCorruptPacket = 2, kDiscardedPacket = 4, kDisposablePacket = 16;
 constexpr int kPalette = 0, kNewHeader = 1;  // Side data of packets.

@@ -1,6 +1,7 @@
 #include "host/video/parameters.h"
 
 #include <algorithm>
+#include <charconv>
 
 namespace torch_rocal::video {
 namespace {
@@ -50,6 +51,16 @@ bool has_new_header(const Packet& packet, Text header) {
   return !side_data(packet, kPalette).empty() || (!new_header.empty() && new_header != header);
 }
 
+// FFmpeg imitates the faults of an x264 before build 151 from the message that names it on, whatever is flushed.
+bool names_faulty_encoder(Text unit) {
+  constexpr Text kName = "x264 - core ";
+  const size_t at = unit.find(kName);
+  if (at == Text::npos) return false;
+  int build = 0;
+  std::from_chars(unit.data() + at + kName.size(), unit.data() + unit.size(), build);
+  return build < 151;
+}
+
 // Whether its SEI messages are all about buffering, timing, filler, the encoder, recovery, checksums or displays, by
 // annex D. Others, such as those of film grain or another transfer curve, hold for later frames.
 bool has_passing_messages(Text unit, bool is_hevc) {
@@ -69,7 +80,7 @@ bool has_passing_messages(Text unit, bool is_hevc) {
     if (std::count(std::begin(kPassing), std::end(kPassing), next_number()) == 0) return false;
     for (size_t left = next_number(); left > 0 && at < unit.size(); --left) next_byte();
   }
-  return true;
+  return !names_faulty_encoder(unit);
 }
 
 }  // namespace

@@ -37,17 +37,14 @@ int SoftwareDecoder::receive(Picture& picture) {
   return result;
 }
 
-// Flushing leaves how far a stream was seen to reorder, and which x264 made it, whose faults the decoder would imitate.
 bool SoftwareDecoder::reset() {
   // Flushing alone would leave HEVC's finished frames to come out later.
   if (is_reusable_) ff.avcodec_send_packet(context_.get(), nullptr);
   for (const Owned<Picture> left = own(ff.av_frame_alloc()); is_reusable_ && receive(*left) >= 0;) continue;
   if (!is_reusable_) return false;
   ff.avcodec_flush_buffers(context_.get());
-  const auto restore = [&](const char* name, int64_t value) {
-    return ff.av_opt_set_int(context_.get(), name, value, kSearchChildren) >= 0;
-  };
-  return codec_ != "h264" || (restore("has_b_frames", first_delay_) && restore("x264_build", -1));
+  // That leaves how far a stream of H.264 was seen to reorder.
+  return codec_ != "h264" || ff.av_opt_set_int(context_.get(), "has_b_frames", first_delay_, 0) >= 0;
 }
 
 void SoftwareDecoder::skip_filters() {
