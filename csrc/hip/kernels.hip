@@ -15,7 +15,7 @@ namespace {
 void augment_images(const augment::Batch& batch, const augment::Round& round, void* handle) {
   const auto stream = static_cast<hipStream_t>(handle);
   augment::summarize(batch, round, stream);
-  augment::run_filters(batch, round.tiles[augment::kFilter], stream);
+  augment::run_filters(batch, round.tiles[augment::kFilter], round.most_taps, stream);
   augment::run_warps(batch, round.tiles[augment::kWarp], stream);
   augment::run_as_pillow(batch, round.tiles[augment::kPillow], stream);
   augment::run_light(batch, round.tiles[augment::kLight], stream);

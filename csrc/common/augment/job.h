@@ -214,6 +214,7 @@ struct Round {
   Tasks parts;             // y: the part of the source to summarise.
   Tasks wholes;            // Joins those.
   Tasks tiles[kFamilies];  // y: which `kBlockTiles` of the tiles, counted along the rows.
+  int32_t most_taps;       // Of any filter, along either axis.
 };
 
 TR_INLINE uint32_t tiles_in(const Image& image) {

@@ -8,17 +8,21 @@
 namespace torch_rocal::augment {
 namespace {
 
-constexpr int kMaxTaps = 25;
-constexpr int kPatchSide = kTileSide + kMaxTaps - 1;
+// The most taps that are taken at once. With the lesser count, two blocks fit in the 64 KiB of an MI300's compute unit.
+constexpr int kFewTaps = 7, kManyTaps = 25;
 constexpr int kLoadersAcross = 64;
-static_assert(kPatchSide <= kLoadersAcross);
 
 using Quad = Run<float, kQuad>;
 
+template <int kMaxTaps>
 struct Shared {
+  static constexpr int kPatchSide = kTileSide + kMaxTaps - 1;
+  static_assert(kPatchSide <= kLoadersAcross);
+
   Quad rows[kChannels][kPatchSide][kQuadsAcross];
   float patch[kChannels][kPatchSide][kPatchSide + 1];  // An odd width keeps the quads of four rows in different banks.
 };
+static_assert(2 * sizeof(Shared<kFewTaps>) <= kMaxSharedBytes);
 
 // Some of a filter's taps along one axis.
 struct Part {
@@ -29,8 +33,9 @@ struct Part {
   TR_DEVICE int32_t reach() const { return kTileSide + taps - 1; }
 };
 
-template <class T>
-TR_DEVICE void load_patch(Shared& shared, const Image& source, bool reflects, const Part& down, const Part& across) {
+template <class T, int kMaxTaps>
+TR_DEVICE void load_patch(Shared<kMaxTaps>& shared, const Image& source, bool reflects, const Part& down,
+                          const Part& across) {
   const int32_t column = threadIdx.x % kLoadersAcross, height = source.height;
   if (column >= across.reach()) return;
   const T* top = address<T>(source, 0, folded(across.start + column, source.width, reflects));
@@ -57,7 +62,8 @@ TR_DEVICE void load_patch(Shared& shared, const Image& source, bool reflects, co
 }
 
 // Each thread slides a window of a quad along a row of a channel, so that a tap costs it one load.
-TR_DEVICE void filter_rows(Shared& shared, int32_t channels, const Part& down, const Part& across) {
+template <int kMaxTaps>
+TR_DEVICE void filter_rows(Shared<kMaxTaps>& shared, int32_t channels, const Part& down, const Part& across) {
   const uint32_t quad = threadIdx.x % kQuadsAcross, rows = down.reach();
   TR_NO_UNROLL
   for (uint32_t line = threadIdx.x / kQuadsAcross; line < channels * rows; line += kTileSide) {
@@ -80,7 +86,8 @@ TR_DEVICE void filter_rows(Shared& shared, int32_t channels, const Part& down, c
   }
 }
 
-TR_DEVICE void filter_columns(const Shared& shared, int32_t channels, const Part& down, Pixels<kQuad>& sums) {
+template <int kMaxTaps>
+TR_DEVICE void filter_columns(const Shared<kMaxTaps>& shared, int32_t channels, const Part& down, Pixels<kQuad>& sums) {
   const uint32_t quad = threadIdx.x % kQuadsAcross, row = threadIdx.x / kQuadsAcross;
   TR_NO_UNROLL
   for (int32_t tap = 0; tap < down.taps; ++tap) {
@@ -94,8 +101,9 @@ TR_DEVICE void filter_columns(const Shared& shared, int32_t channels, const Part
   }
 }
 
+template <int kMaxTaps>
 __global__ void __launch_bounds__(kThreads, 3) filter_kernel(Batch batch, Tasks tasks) {
-  Shared& shared = shared_memory<Shared>();
+  auto& shared = shared_memory<Shared<kMaxTaps>>();
   make_tiles(batch, tasks, [&](const Stage& stage, Pixels<kQuad>& quad) TR_LAMBDA {
     const Step& step = batch.steps[stage.first_step];
     const FilterArguments filter = step.filter;
@@ -125,8 +133,12 @@ __global__ void __launch_bounds__(kThreads, 3) filter_kernel(Batch batch, Tasks 
 
 }  // namespace
 
-void run_filters(const Batch& batch, const Tasks& tasks, hipStream_t stream) {
-  launch(filter_kernel, tasks.count, kThreads, sizeof(Shared), stream, batch, tasks);
+void run_filters(const Batch& batch, const Tasks& tasks, int32_t most_taps, hipStream_t stream) {
+  if (most_taps <= kFewTaps) {
+    launch(filter_kernel<kFewTaps>, tasks.count, kThreads, sizeof(Shared<kFewTaps>), stream, batch, tasks);
+  } else {
+    launch(filter_kernel<kManyTaps>, tasks.count, kThreads, sizeof(Shared<kManyTaps>), stream, batch, tasks);
+  }
 }
 
 }  // namespace torch_rocal::augment

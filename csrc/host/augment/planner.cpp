@@ -211,6 +211,7 @@ Schedule::Schedule(Plan& plan, Buffer& lists) : plan_(plan), lists_(lists) {
   }
   for (uint32_t round = 0; round < depth; ++round) {
     Work parts, wholes, tiles[kFamilies];
+    int32_t most_taps = 0;
     for (Work& work : tiles) work.reserve(plan.programs.size());
     for (const Program& program : plan.programs) {
       if (round >= program.stages) continue;
@@ -221,11 +222,12 @@ Schedule::Schedule(Plan& plan, Buffer& lists) : plan_(plan), lists_(lists) {
           std::all_of(steps, steps + stage.steps, [](const Step& step) { return is_light(step.op); });
       const Family family = are_light ? kLight : family_of(steps->op);
       tiles[family].emplace_back(number, ceil_div(tiles_in(stage.output), kBlockTiles));
+      if (family == kFilter) most_taps = std::max({most_taps, steps->filter.taps[kDown], steps->filter.taps[kAcross]});
       if (stage.summaries == 0) continue;
       parts.emplace_back(number, stage.summaries);
       wholes.emplace_back(number, 1);
     }
-    RoundLists& written = rounds_.emplace_back(RoundLists{write(parts), write(wholes), {}});
+    RoundLists& written = rounds_.emplace_back(RoundLists{write(parts), write(wholes), {}, most_taps});
     for (int family = 0; family < kFamilies; ++family) written.tiles[family] = write(tiles[family]);
   }
   summaries_ = {round_up(int64_t(lists.size()), kAlignment)};
@@ -252,7 +254,7 @@ Batch Schedule::bind(uint8_t* workspace, std::vector<Round>& rounds) {
     return Tasks{launch.list.items.in(workspace), launch.list.count * launch.repeats, launch.repeats};
   };
   for (const RoundLists& lists : rounds_) {
-    Round& round = rounds.emplace_back(Round{tasks(lists.parts), tasks(lists.wholes), {}});
+    Round& round = rounds.emplace_back(Round{tasks(lists.parts), tasks(lists.wholes), {}, lists.most_taps});
     std::transform(lists.tiles, lists.tiles + kFamilies, round.tiles, tasks);
   }
   return {stages_.in(workspace), steps_.in(workspace), weights_.in(workspace), summaries_.in(workspace)};

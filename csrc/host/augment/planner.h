@@ -64,6 +64,7 @@ class Schedule {
   };
   struct RoundLists {
     Launch parts, wholes, tiles[kFamilies];
+    int32_t most_taps;
   };
 
   Launch write(const Work& work);
