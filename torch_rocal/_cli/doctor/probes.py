@@ -175,7 +175,9 @@ PROBES = {
     "colours": Probe(_each(lambda: T.ColorJitter(hue=0.3), T.Gamma, T.Vignette, T.GaussianNoise, T.ToTensor), 1e-5),
     "statistics": Probe(_each(lambda: T.RandomEqualize(1), lambda: T.ColorJitter(contrast=0.5)), 1e-5),
     "warps": Probe(_each(lambda: T.RandomAffine(40, shear=10, interpolation="bilinear")), 1e-5),
-    "filters": Probe(_each(lambda: T.GaussianBlur(7), lambda: T.RandomAdjustSharpness(2, 1)), 1e-5),
+    "filters": Probe(
+        _each(lambda: T.GaussianBlur(7), lambda: T.GaussianBlur(15, 4.0), lambda: T.RandomAdjustSharpness(2, 1)), 1e-5
+    ),
     "JPEG artefacts": Probe(_compress, pillow=_compress_with_pillow),
     "anchor matching": Probe(_match),
     "video colours": Probe(_planes),
