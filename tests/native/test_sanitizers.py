@@ -123,13 +123,13 @@ def test_kernels_are_clean_under_compute_sanitizer(gpu, tmp_path, tool):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs NVIDIA's compute-sanitizer")
     build.build_all()
-    write_corpus(
-        tmp_path / "corpus", [file for file in corpus(500) + png_corpus(100) if pillow_image(file) is not None]
-    )
+    step = 12 if tool == "racecheck" else 1  # It takes some seconds for each batch, and over 200 for all files.
+    kinds = [[file for file in files if pillow_image(file) is not None] for files in (corpus(500), png_corpus(100))]
+    write_corpus(tmp_path / "corpus", [file for files in kinds for file in files[::step]])
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode=9", sys.executable, "-c", DECODE_ON_GPU]
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # Or all buffers would lie in one allocation.
     result = subprocess.run(
         [*command, tmp_path / "corpus"], capture_output=True, text=True, env=environment, timeout=400
     )
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
-    assert int(next(line for line in result.stdout.splitlines() if line.isdecimal())) > 100
+    assert int(next(line for line in result.stdout.splitlines() if line.isdecimal())) > 100 // step
