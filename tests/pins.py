@@ -203,12 +203,13 @@ EXACT = {
             "crop": fn.crop,
             "crop at a drawn place": lambda x: fn.crop(x, crop=(9, 9), crop_pos_x=between(0, 9)),
             "random_crop": fn.random_crop,
+            "random_resized_crop": lambda x: fn.random_resized_crop(x, resize_width=12, resize_height=12),
             "resize_crop": lambda x: fn.resize_crop(x, resize_width=12, resize_height=12),
             "resize_crop_mirror": lambda x: fn.resize_crop_mirror(
                 x, resize_width=12, resize_height=12, crop_w=16, crop_h=16, mirror=coin()
             ),
             "roi_resize": lambda x: fn.roi_resize(
-                x, resize_width=12, resize_height=12, roi_w=16, roi_h=16, roi_pos_x=between(0, 1), roi_pos_y=0.5
+                x, resize_width=12, resize_height=12, roi_w=16, roi_h=16, roi_pos_x=between(0, 4), roi_pos_y=2
             ),
         },
     ),
@@ -334,6 +335,10 @@ CLOSE = {
             "blend": lambda x: fn.blend(x, fn.flip(x, horizontal=1)),
             "blur": lambda x: fn.blur(x, window_size=between(1, 7)),
             "brightness": fn.brightness,
+            "color_cast": lambda x: fn.color_cast(x, alpha=between(0, 1), rgb=(9, 90, 200)),
+            "color_jitter": lambda x: fn.color_jitter(
+                x, brightness=between(0.5, 1.5), contrast=between(0.5, 1), hue=between(0, 90), saturation=between(0, 2)
+            ),
             "color_temp": lambda x: fn.color_temp(x, adjustment_value=between(-50, 50)),
             "color_twist": lambda x: fn.color_twist(
                 x, brightness=between(0.5, 1.5), contrast=between(0, 9), hue=between(0, 90), saturation=between(0, 2)
@@ -345,23 +350,32 @@ CLOSE = {
             "exposure": lambda x: fn.exposure(x, exposure=between(-1, 1)),
             "fog": lambda x: fn.fog(x, intensity_factor=between(0, 1), gray_factor=between(0, 1)),
             "gamma_correction": lambda x: fn.gamma_correction(x, gamma=between(0.5, 2)),
+            "gaussian_filter": fn.gaussian_filter,
+            "gaussian_noise": fn.gaussian_noise,
             "hue": fn.hue,
             "hue with a seed": lambda x: fn.hue(x, seed=3),
             "jitter": fn.jitter,
+            "jpeg_compression_distortion": lambda x: fn.jpeg_compression_distortion(x, quality=between(5, 90)),
             "lens_correction": lambda x: fn.lens_correction(x, **LENS),
+            "non_linear_blend": lambda x: fn.non_linear_blend(x, fn.flip(x, horizontal=1), stddev=between(2, 20)),
             "pixelate": lambda x: fn.pixelate(x, pixelate_percent=between(20, 80)),
+            "posterize": lambda x: fn.posterize(x, num_bits=between(1, 8)),
             "rain": lambda x: fn.rain(x, rain=between(5, 20)),
             "resize_mirror_normalize": lambda x: fn.resize_mirror_normalize(
                 x, resize_width=12, resize_height=12, mirror=coin()
             ),
             "rotate": fn.rotate,
             "saturation": lambda x: fn.saturation(x, saturation=between(0, 2)),
+            "shot_noise": fn.shot_noise,
             "snow": lambda x: fn.snow(x, snow=between(0.2, 0.8)),
             "snp_noise": lambda x: fn.snp_noise(x, p_noise=between(0.1, 0.3), p_salt=0.5, salt_val=1.0),
+            "solarize": lambda x: fn.solarize(x, threshold=between(0, 1)),
+            "spatter": fn.spatter,
             "uniform in two steps": lambda x: fn.saturation(
                 fn.exposure(x, exposure=(u := between(0, 1))), saturation=u
             ),
             "vignette": lambda x: fn.vignette(x, vignette=between(0.5, 4)),
+            "water": lambda x: fn.water(x, amplitude_x=between(1, 5)),
         },
     ),
     **cases(

@@ -19,7 +19,10 @@ WITHOUT_DRAWS = {
     "audio": "AudioBatch",
     "fn": "box_encoder box_iou_matcher brightness_fixed center_crop copy decoders external_source fish_eye log1p "
     "mel_filter_bank nonsilent_region nop normalize one_hot preemphasis_filter random readers resample resize slice "
-    "spectrogram tensor_add_tensor_float tensor_mul_scalar_float to_decibels transpose warp_affine",
+    "spectrogram tensor_add_tensor_float tensor_mul_scalar_float to_decibels transpose warp_affine "
+    "bitwise_ops channel_permute color_to_greyscale crop_and_patch dilate erase erode grid_mask log lut magnitude "
+    "median_filter phase python_function remap ricap tensor_max tensor_mean tensor_min tensor_stddev tensor_sum "
+    "threshold warp_perspective",
     "fn.decoders": "audio image image_raw",
 }
 
