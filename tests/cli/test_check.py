@@ -227,6 +227,12 @@ def test_every_frame_of_every_video_is_decoded(check, own_module, tmp_path):
     Path("list.txt").write_text("spoilt.mp4 0 0 1\nabsent.mp4 1\n")
     result = check("list.txt", "--root", "videos")
     assert result["durations"]["total"] == 1 and [Path(each["sample"]).name for each in result["bad"]] == ["absent.mp4"]
+    own_module(
+        "import torch_rocal\nclips = [torch_rocal.read_video(f'videos/{n}.mp4')[48:] for n in ('good', 'spoilt')]",
+        "clips",
+    )
+    result = check("clips:clips")
+    assert result["samples"] == 2 and [Path(each["sample"]).name for each in result["bad"]] == ["spoilt.mp4"]
 
 
 def test_each_bad_frame_of_a_sequence_is_listed_once(check, own_module):

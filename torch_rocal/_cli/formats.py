@@ -139,8 +139,8 @@ def _webdataset(path: str, first: str) -> Any:
 
 def _tfrecords(path: str, first: str) -> Any:
     copy, record = files.copy_of(first), b""
-    opener = unpacking.opener_of(copy)
-    with contextlib.suppress(OSError, EOFError, zlib.error), (opener or partial(open, mode="rb"))(copy.path) as file:
+    opener: Callable[[str], Any] = unpacking.opener_of(copy) or partial(open, mode="rb")
+    with contextlib.suppress(OSError, EOFError, zlib.error), opener(copy.path) as file:
         record = file.read(min(int.from_bytes(file.read(12)[:8], "little"), _MOST_RECORD_BYTES))
 
     def has_labels(features: dict[str, str]) -> bool:

@@ -15,10 +15,9 @@ from torch_rocal import readers
 from torch_rocal._cli.errors import explain
 from torch_rocal._codecs.codec import Samples
 from torch_rocal._codecs.errors import DecodeError
-from torch_rocal._codecs.inputs import gather
-from torch_rocal._codecs.raw import form_of, gather_raw
 from torch_rocal._lazy.collation import leaves_of
 from torch_rocal._lazy.encoded import EncodedImage
+from torch_rocal._lazy.sources import samples_of, source_kind
 from torch_rocal._loader.indexed import Index, NotIndexedError
 from torch_rocal._targets.values import SPATIAL, Target, kind_of
 from torch_rocal._threads import thread_count
@@ -146,15 +145,14 @@ def _unchanged(batch: Any) -> Any:
 
 def _take_apart(samples: dict[int, Any], errors: list[tuple[str, str]]) -> Batch:
     batch = Batch(len(samples) + len(errors), errors=errors)
-    by_form: dict[object, list[tuple[EncodedImage, str, set[Any]]]] = collections.defaultdict(list)
+    by_kind: dict[object, list[tuple[EncodedImage, str, set[Any]]]] = collections.defaultdict(list)
     for number, images in samples.items():
         batch.decoded += not images
         for image, sizes in images:
-            by_form[form_of(image._source)].append((image, image.name or f"sample {number}", sizes))
-    for form, found in by_form.items():
+            by_kind[source_kind(image)].append((image, image.name or f"sample {number}", sizes))
+    for found in by_kind.values():
         alike, names, all_sizes = zip(*found, strict=True)
-        sources, upright = [image._source for image in alike], np.array([image._upright for image in alike])
-        inputs = gather(sources, names, upright) if form is None else gather_raw(sources, names)
+        inputs = samples_of(alike, names)
         batch.inputs.append((inputs, {row: sizes for row, sizes in enumerate(all_sizes) if sizes}))
     return batch
 

@@ -138,7 +138,7 @@ class Survey:
         """A video is listed once, with its first bad frame."""
         found = self.found
         for row, error in sorted(codec.errors.items()):
-            if (file := batch.videos[row]) not in self._bad_videos:
+            if (file := batch.videos[row] if batch.videos else codec.samples.file(row)) not in self._bad_videos:
                 self._bad_videos.add(file)
                 is_placed = row in codec.samples.faults or error.cause.startswith("frame ")
                 place = "" if is_placed else f"at frame {codec.samples.frames[row, 0]}: "

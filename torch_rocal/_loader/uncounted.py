@@ -8,7 +8,7 @@ that any rank saves lets all skip the shards that they have been through.
 import time
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ _ADVICE = 'give the reader counts=, or counts="scan" to count all shards first'
 
 class _Exchange:
     def __init__(self, name: str, counts: Indices) -> None:
-        self._store: Any = torch.distributed.distributed_c10d._get_default_store()
+        self._store = cast(Any, torch.distributed.distributed_c10d._get_default_store())
         self._key, self._counts, self._read = f"torch_rocal/{name}", counts, 0
         self.seconds = self._store.timeout.total_seconds()
 

@@ -97,7 +97,7 @@ def _find_objects(urls: list[str], names: str, kind: str, are_shards: bool) -> F
             name = os.path.basename(pattern.rstrip("/"))
             if are_shards and name == "**":
                 _check_one_split(pattern.rstrip("*/"), found)
-            yield from ((url, name, [url]) for url in found)
+            yield from ((each, name, [each]) for each in found)
         elif (url := next(literals)).info is not None:
             found = [url]
             yield url, os.path.basename(url), found
