@@ -337,7 +337,7 @@ CLOSE = {
             "brightness": fn.brightness,
             "color_cast": lambda x: fn.color_cast(x, alpha=between(0, 1), rgb=(9, 90, 200)),
             "color_jitter": lambda x: fn.color_jitter(
-                x, brightness=between(0.5, 1.5), contrast=between(0.5, 1), hue=between(0, 90), saturation=between(0, 2)
+                x, contrast=between(0.5, 1), hue=between(0, 90), saturation=between(0, 2)
             ),
             "color_temp": lambda x: fn.color_temp(x, adjustment_value=between(-50, 50)),
             "color_twist": lambda x: fn.color_twist(

@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import av
@@ -227,11 +228,10 @@ def test_every_frame_of_every_video_is_decoded(check, own_module, tmp_path):
     Path("list.txt").write_text("spoilt.mp4 0 0 1\nabsent.mp4 1\n")
     result = check("list.txt", "--root", "videos")
     assert result["durations"]["total"] == 1 and [Path(each["sample"]).name for each in result["bad"]] == ["absent.mp4"]
-    own_module(
-        "import torch_rocal\nclips = [torch_rocal.read_video(f'videos/{n}.mp4')[48:] for n in ('good', 'spoilt')]",
-        "clips",
-    )
-    result = check("clips:clips")
+    code = "clips = [torch_rocal.read_video(f'videos/{name}.mp4')[48:] for name in ('good', 'spoilt')]"
+    del sys.modules["mine"]
+    own_module(f"import torch_rocal\n{code}")
+    result = check("mine:clips")
     assert result["samples"] == 2 and [Path(each["sample"]).name for each in result["bad"]] == ["spoilt.mp4"]
 
 

@@ -102,7 +102,7 @@ def _find_objects(urls: list[str], names: str, kind: str, are_shards: bool) -> F
             found = [url]
             yield url, os.path.basename(url), found
         elif found := [url for url in objects.in_folder(pattern) if is_wanted(url)]:
-            yield pattern, "*", found
+            yield pattern, "*", list(found)
         if not found:
             raise FileNotFoundError(f"{pattern} does not exist, and matches no {kind}")
 
