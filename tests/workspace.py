@@ -49,5 +49,5 @@ def write_workspace(root):
         "logs/rank0.log": LOG,
     }
     for name, contents in files.items():
-        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())

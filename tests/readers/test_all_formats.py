@@ -15,7 +15,7 @@ import torch_rocal
 from torch_rocal import DataLoader, DecodeError, readers
 
 COUNT = 23
-FILES = [jpeg(18 + n % 7 * 3, 20 + n % 5 * 4, n) if n % 9 else encode(picture(19, 17, n), "PNG") for n in range(COUNT)]
+FILES = [jpeg(18 + n % 7 * 3, 20 + n % 5 * 4, n) if n % 9 else encode(picture(19, 17, n), "BMP") for n in range(COUNT)]
 
 
 def write_images(folder, files, labels, shards):

@@ -33,7 +33,7 @@ from torch_rocal.readers._wire import RecordError, Wire
 
 INDICES = Path(__file__).with_name("indices")
 # Some fit in a leaf of the tree, and some take pages of their own.
-FILES = [jpeg(10, 12), jpeg(90, 120, quality=98), encode(picture(9, 7), "PNG"), jpeg(20, 8, mode="L")]
+FILES = [jpeg(10, 12), jpeg(90, 120, quality=98), encode(picture(9, 7), "BMP"), jpeg(20, 8, mode="L")]
 LABELS = [0, 300, -1, 2**31 - 1]
 
 
