@@ -17,7 +17,7 @@ class Site(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), handler or Files)
         self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}"
         self.query = self.token = None
-        self.has_ranges, self.status = True, None
+        self.has_ranges, self.has_versions, self.status = True, True, None
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self):
@@ -54,6 +54,7 @@ class Files(http.server.BaseHTTPRequestHandler):
         headers = {"ETag": f'"{hashlib.md5(body).hexdigest()}"', "Last_Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
         if self.headers["If-None-Match"] == headers["ETag"]:
             return self.answer(304)
+        headers = headers if self.server.has_versions else {}
         if not (self.headers["Range"] and self.server.has_ranges):
             return self.answer(200, body, **headers)
         first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))

@@ -274,3 +274,15 @@ def test_joined_readers_subsets_and_samplers(tmp_path, upload, large):
         orders = [order_of(load(dataset, shuffle=True, rank=rank, world_size=2)) for rank in range(2)]
         assert sorted(orders[0] + orders[1]) == sorted(wanted)
     assert order_of(load(reader, sampler=[190, 3, 77])) == [190, 3, 77]
+
+
+def test_an_outage_is_raised_once_however_far_ahead_the_loader_asks(uncounted, proxy, monkeypatch):
+    monkeypatch.setenv("TORCH_ROCAL_RETRY_SECONDS", "0.3")
+    batches, labels, errors = iter(DataLoader(uncounted, 8, device="cpu", num_workers=4)), [], 0
+    proxy.is_down = True
+    while len(labels) < len(LABELS):
+        try:
+            labels += next(batches)[1].tolist()
+        except StorageError:
+            errors, proxy.is_down = errors + 1, False
+    assert labels == LABELS and errors in (1, 2)  # A block may fail just after the first is raised.

@@ -5,18 +5,22 @@ import json
 import pickle
 import sys
 import traceback
+import urllib.parse
+from pathlib import Path
 
 import pytest
 from archives import write_webdataset
 from buckets import KEY, SECRET
 from loading import augment, order_of
 from pictures import assert_same, jpeg, pillow_pixels, write_folder
-from sites import Hub, Site
+from sites import Files, Hub, Site
 from tables import write_parquet
 
 from torch_rocal import DataLoader, DecodeError, StorageError, read_image, readers
-from torch_rocal._io import client, files
+from torch_rocal._io import client, fetcher, files, stores
+from torch_rocal._io.cache import Cache
 from torch_rocal._io.outages import DEADLINE
+from torch_rocal._io.urls import Info, identity
 
 FILES, LABELS = [jpeg(18, 20, n) for n in range(9)], list(range(9))
 
@@ -173,3 +177,73 @@ def test_a_long_listing_shows_its_progress(tmp_path, upload, monkeypatch, capsys
     monkeypatch.setattr(files, "QUIET_SECONDS", 0)
     readers.ImageFolder(url := upload(tmp_path))
     assert f"Listing {url}" in capsys.readouterr().err
+
+
+class ByQuery(Files):
+    def do_GET(self):
+        self.send_file(urllib.parse.parse_qs(self.path.partition("?")[2])["src"][0])
+
+
+def test_signed_urls_that_differ_only_in_their_query_are_not_confused(tmp_path):
+    paths = [path.relative_to(tmp_path) for path in write_folder(tmp_path, FILES)]
+    with contextlib.closing(Site(tmp_path, ByQuery)) as site:
+        urls = [f"{site.url}/image?src={path}&signature=abc" for path in paths]
+        batches = DataLoader(readers.External(urls), 3, device="cpu")
+        assert_same([image for images, _ in batches for image in images], list(map(pillow_pixels, FILES)))
+    assert len(set(map(identity, urls))) == len(urls)
+
+
+def test_a_server_without_versions_leaves_nothing_stale(tmp_path, site):
+    site.has_versions = False
+    for wanted in (LABELS, LABELS[::-1]):
+        write_webdataset(tmp_path, FILES, wanted, 1)
+        assert labels(readers.WebDataset(f"{site.url}/shard-0000.tar")) == wanted
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["az://b/a.tar?sv=1&sig=hidden", "s3://b/a.tar?X-Amz-Signature=hidden", Path("http://127.0.0.1/a?sig=hidden")],
+)
+def test_a_signature_in_the_wrong_kind_of_name_is_refused_and_not_shown(url):
+    with pytest.raises(ValueError, match=r"signed query|as a string") as raised:
+        readers.WebDataset(url)
+    assert "hidden" not in str(raised.value)
+
+
+class StallsOnce(Hub):
+    def do_GET(self):
+        if self.path.startswith("/api/") and not vars(self.server).setdefault("has_stalled", False):
+            self.server.has_stalled = self.close_connection = True
+            return self.connection.recv(1)  # Until the client gives up.
+        return super().do_GET()
+
+
+def test_a_stalled_request_to_the_hub_is_made_again(tmp_path, monkeypatch):
+    write_webdataset(tmp_path, FILES, LABELS, 1)
+    with contextlib.closing(Site(tmp_path, StallsOnce)) as site:
+        site.token = "hf_dummy"
+        for name, value in {"HF_ENDPOINT": site.url, "HF_TOKEN": site.token, DEADLINE: "8"}.items():
+            monkeypatch.setenv(name, value)
+        assert labels(readers.WebDataset("hf://datasets/owner/photos/*.tar")) == LABELS and site.has_stalled
+
+
+def test_a_dropped_connection_is_tried_again_whatever_the_key(proxy, monkeypatch):
+    monkeypatch.setenv(DEADLINE, "0.3")
+    proxy.is_down = True
+    with pytest.raises(StorageError, match="it stayed so"):
+        readers.WebDataset(f"http://127.0.0.1:{proxy.port}/public/certificates/0.tar")
+
+
+def test_a_long_listing_goes_on_where_it_failed(monkeypatch):
+    keys, starts = [f"set/{n:03}.jpg" for n in range(30)], []
+
+    def pages(self, key, after):
+        starts.append(after)
+        yield [(name, Info(1, "a")) for name in keys if name > (after or "")][:10]
+        if len(starts) < 3:
+            raise ConnectionError
+
+    monkeypatch.setattr(stores.Bucket, "pages", pages)
+    monkeypatch.setattr(fetcher, "open_store", lambda url: (stores.Bucket("s3://b", None), "set"))
+    assert [key for key, _ in fetcher.Call(Cache(), lambda *_: None).children("s3://b/set")] == keys
+    assert starts == [None, keys[9], keys[19]]

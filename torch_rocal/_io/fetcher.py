@@ -12,7 +12,7 @@ import socket
 import threading
 import time
 import urllib.parse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from concurrent.futures import ThreadPoolExecutor, wait
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from torch_rocal._io.cache import Cache, Draft, digest, write_all
 from torch_rocal._io.outages import Patience, StorageError
-from torch_rocal._io.stores import Bucket, Listed, NoRanges, Passing, Unchanged, open_store, translated
+from torch_rocal._io.stores import NO_VERSION, Bucket, Listed, NoRanges, Passing, Unchanged, open_store, translated
 from torch_rocal._io.urls import Info, Url, identity
 
 Result = TypeVar("Result")
@@ -43,17 +43,31 @@ class Call:
         self._counting, self._has_failed = threading.Lock(), False
 
     def infos(self, urls: list[str]) -> list[Info | None]:
-        """None for one that is missing."""
+        """None for one that is missing. One without a version gets a new one, so that no earlier copy is trusted."""
 
         def info(url: str) -> Info | None:
             with contextlib.suppress(FileNotFoundError):
-                return self._ask(url, lambda store, key: store.info(key) if key else None)
+                found = self._ask(url, lambda store, key: store.info(key) if key else None)
+                return Info(found.size, f"@{os.urandom(8).hex()}") if found and found.version == NO_VERSION else found
             return None
 
         return self._each(_requests, info, urls)
 
     def children(self, url: str) -> list[Listed]:
-        return self._ask(url, lambda store, key: store.children(key))
+        """Only a listing of all depths can go on after a fault, so that is used until a subfolder shows."""
+        found: dict[str, Info | None] = {}
+
+        def go_on(store: Bucket, key: str) -> list[Listed]:
+            if type(store) is not Bucket:
+                return store.children(key)
+            for page in store.pages(key, next(reversed(found), None)):
+                if any("/" in name[len(key) + 1 :] for name, _ in page):
+                    return store.children(key)
+                found.update(page)
+                self._send("progress", len(page))
+            return list(found.items())
+
+        return self._ask(url, go_on, found)
 
     def descendants(self, url: str) -> list[Listed]:
         """A listing's pages come one after the other, so each folder gets its own."""
@@ -66,7 +80,7 @@ class Call:
                     found.update(page)
                     self._send("progress", len(page))
 
-            self._ask(url, go_on)
+            self._ask(url, go_on, found)
             return list(found.items())
 
         top = self.children(url)
@@ -75,7 +89,7 @@ class Call:
 
     def objects(self, urls: list[str], since: float) -> list[str | bytes | OSError]:
         """For each a path in the cache, or else its bytes. It trusts what the store has confirmed `since`."""
-        links = [self._cache.path(digest(identity(url) if "?" in url else url)) for url in urls]
+        links = [self._cache.path(digest(url)) for url in urls]
         found: list[Any] = [link if _is_confirmed(link, since) else None for link in links]
         missing = {urls[row]: links[row] for row, each in enumerate(found) if each is None}
         self._count(cache_hits=len(urls) - found.count(None))
@@ -112,7 +126,7 @@ class Call:
                 found, response = store.get(
                     key, info, **({} if last - first == info.size else {"range": (first, last)})
                 )
-                if found != info:
+                if found not in (info, (info.size, NO_VERSION)):
                     raise _changed(url)
                 at = first
                 for piece in response.stream(1 << 20):
@@ -184,9 +198,11 @@ class Call:
             return False
         return True
 
-    def _ask(self, url: str, request: Callable[[Bucket, str], Result]) -> Result:
+    def _ask(self, url: str, request: Callable[[Bucket, str], Result], got: Sized = ()) -> Result:
+        """The deadline starts anew after a try that has added to `got`."""
         patience, is_told = Patience(), False
         while True:
+            before = len(got)
             self._count(requests=1)
             try:
                 return request(*open_store(url))
@@ -198,6 +214,7 @@ class Call:
                 raise own
             if self._has_failed:
                 raise StorageError(str(own))
+            patience = Patience() if len(got) > before else patience
             if patience.seconds > _QUIET_SECONDS and not is_told:
                 is_told = True
                 self._send("outage", str(own))

@@ -9,6 +9,7 @@ import importlib
 import os
 import re
 import threading
+import time
 import urllib.parse
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,8 @@ from obstore.store import HTTPStore, S3Store, from_url
 
 from torch_rocal._io.outages import Refusal, StorageError, deadline_seconds
 from torch_rocal._io.urls import Info, Url, is_web, split
+
+NO_VERSION = "@"  # From a server that sends neither an ETag nor a time.
 
 _STATUS = re.compile(r"status code: (\d{3})")
 _CODE = re.compile(r"<Code>([A-Za-z]{1,64})</Code>")
@@ -123,7 +126,8 @@ class Repository(Bucket):
         return expected or info, response
 
     def _commit(self) -> str:
-        return str(self._api.repo_info(self._repo, expand=["sha"], **self._at(self._revision)).sha)
+        self._hub.get_session().timeout = stall = _stall_seconds()  # It has none, and this precedes each other call.
+        return str(self._api.repo_info(self._repo, expand=["sha"], timeout=stall, **self._at(self._revision)).sha)
 
     def _at(self, revision: str | None) -> dict[str, Any]:
         return {"repo_type": self._kind, "revision": revision}
@@ -143,13 +147,20 @@ class Repository(Bucket):
 
 
 _opening = threading.Lock()
+_failures: dict[str, tuple[float, Exception]] = {}  # The latest of each store, with its time.
 
 
 def open_store(url: str) -> tuple[Bucket, str]:
     """Also the key in it."""
-    name, key = split(url)
+    (name, key), start = split(url), time.monotonic()
     with _opening:
-        return _open(name, Url(url).query), key
+        if name in _failures and _failures[name][0] > start:  # Those that waited for a try share its failure.
+            raise _failures[name][1]
+        try:
+            return _open(name, Url(url).query), key
+        except Exception as error:
+            _failures[name] = time.monotonic(), error
+            raise
 
 
 @functools.lru_cache(256)
@@ -205,7 +216,8 @@ def _settings(endpoint: str, **more: Any) -> dict[str, Any]:
 
 
 def _info_of(meta: Any) -> Info:
-    return Info(meta["size"], (meta["e_tag"] or "").removeprefix("W/").strip('"') or f"@{meta['last_modified']}")
+    by_time = f"@{meta['last_modified']}" if meta["last_modified"].timestamp() else NO_VERSION
+    return Info(meta["size"], (meta["e_tag"] or "").removeprefix("W/").strip('"') or by_time)
 
 
 def _listed(objects: Any) -> list[Listed]:
@@ -239,7 +251,7 @@ def translated(error: Exception, url: str) -> Exception:
     if status is not None:
         is_passing = status >= 500 or status in _PASSING_STATUSES or code == "RequestTimeout"
         return (Passing if is_passing else StorageError)(f"{url}: {answer}")
-    if "certificate" in text.lower():
+    if "InvalidCertificate" in text or "certificate verify failed" in text:
         return StorageError(f"{url}: its server's certificate is not trusted")
     if "token request" in text:
         return StorageError(f"{url}: no credentials are set for its store, and no metadata server gives any")

@@ -11,7 +11,11 @@ SCHEMES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "http", "https", "hf
 _URL = re.compile(r"([A-Za-z][\w+]+)://")
 _WEB = re.compile(r"https?://", re.IGNORECASE)
 _STORE = re.compile(r"hf://(?:(?:datasets|spaces)/)?[^/]+/[^/@]+(?:@(?:refs/[^/]+/)?[^/]+)?|[^:]+://[^/]*", re.I)
-_SIGNATURE = re.compile(r"x-(amz|goog)-.*|awsaccesskeyid|signature|expires|policy|key-pair-id|sig|sk?[a-z]{1,3}", re.I)
+_SIGNATURE = re.compile(  # The parts of Amazon's, Google's and Azure's.
+    r"x-(amz|goog)-.*|awsaccesskeyid|signature|expires|policy|key-pair-id|sig|"
+    r"s[eiprstv]|sip|spr|srt|sk(oid|tid|[tesv])",
+    re.IGNORECASE,
+)
 
 
 class Info(NamedTuple):
@@ -51,6 +55,8 @@ def checked(url: str) -> Url:
         raise ValueError(f"{scheme}:// is no store that can be read; those are s3, gs, az, https and hf")
     if "@" in rest.partition("/")[0] and not scheme.lower().startswith("abfs"):
         raise ValueError(f"a {scheme}:// URL cannot hold a login; put the credentials where that store's tools look")
+    if not is_web(url) and re.search(r"[?&](sig|[\w-]*signature)=", url, re.IGNORECASE):
+        raise ValueError(f"a {scheme}:// URL cannot hold a signed query; give the object's https:// address")
     return Url(f"{scheme.lower()}://{whole(url).partition('://')[2]}", getattr(url, "info", None))
 
 

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from torch_rocal._io.outages import StorageError
 from torch_rocal._loader.selections import Selection, Selections, are_same
 from torch_rocal._loader.watch import Watch
 from torch_rocal._loader.work import Work, or_outage
@@ -93,6 +94,8 @@ class InProcess(Source):
 
     def _ask(self, count: int) -> None:
         while (number := len(self._asked)) < count:
+            if number and isinstance(self._asked[-1], StorageError):
+                break  # Asking again would wait for the same batch again.
             try:
                 self._asked.append(next(self._selections.actual, None))
             except Exception as error:

@@ -16,7 +16,7 @@ from torch_rocal._codecs.inputs import GUARD_COLUMNS, IS_PATH, STAMP, Inputs
 from torch_rocal._codecs.stamps import check_unchanged, read_unchanged, stamp_of
 from torch_rocal._io.client import Copy
 from torch_rocal._io.files import copy_of, is_file
-from torch_rocal._io.urls import Url, checked, is_url, shown, whole
+from torch_rocal._io.urls import SCHEMES, Url, checked, is_url, shown, whole
 from torch_rocal.readers import _objects as objects
 
 PathLike = str | os.PathLike[str]
@@ -33,6 +33,8 @@ def absolute(path: PathLike) -> str:
     """So that a later change of directory does no harm."""
     if is_url(path) and not os.path.exists(path):
         return checked(path)  # type: ignore[arg-type]
+    if (scheme := os.fspath(path).partition(":/")[0]) in SCHEMES and not os.path.exists(f"{scheme}:"):
+        raise ValueError(f"give a {scheme}:// URL as a string, since pathlib removes one of its two slashes")
     if os.fspath(path).startswith("pipe:") and not os.path.exists(path):
         raise ValueError("readers run no commands; in place of pipe:, give the URL that the command reads")
     return os.path.join(os.getcwd(), os.path.expanduser(path))
