@@ -121,6 +121,12 @@ for counts in (None, "scan"):
     (resumed := make()).load_state_dict(states[0])
     assert list(epoch(resumed)) == results[-1][7:]
     assert resumed.stats()["requests"] - resumed.stats()["retries"] <= 4
+reader = torch_rocal.readers.WebDataset(sys.argv[1], augment(), window_bytes=25_000)
+try:
+    list(torch_rocal.DataLoader(reader, 3, device="cpu"))
+    sys.exit("an evaluation must not repeat samples unasked")
+except ValueError as error:
+    assert "give each sample once" in str(error)
 json.dump(results, open(f"{sys.argv[2]}/{rank}.json", "w"))
 """
 

@@ -6,7 +6,6 @@ that any rank saves lets all skip the shards that they have been through.
 """
 
 import time
-import warnings
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -74,6 +73,11 @@ class Uncounted(Iterator[Selection]):
             raise ValueError(
                 f"without a process group, ranks cannot take equal steps through uncounted shards; {_ADVICE}"
             )
+        if self._is_even and seed is None and batching.even_shards is None:
+            raise ValueError(
+                f"ranks cannot both take equal steps through uncounted shards and give each sample once; {_ADVICE}, "
+                "or pass even_shards=False for unequal steps, or True for repeated samples"
+            )
 
         self._due = self._start = progress.position // self._world_size  # Counting this rank's samples.
         self._is_over, self._taken, self._end = progress.finished, 0, 0  # The windows so far, and their samples.
@@ -87,7 +91,7 @@ class Uncounted(Iterator[Selection]):
         self._samples = self._latest = np.zeros(0, np.int64)  # The former end at `_end`.
         self._made: dict[int, Selection | None] = {}
         self._error: Exception | None = None
-        self._saved, self._has_warned = {"counts": self._counts.tolist()}, False
+        self._saved = {"counts": self._counts.tolist()}
 
     def _check(self, progress: Progress, total: int) -> None:
         if total < self._world_size:
@@ -140,13 +144,6 @@ class Uncounted(Iterator[Selection]):
         stop = stop if self._batching.fill_last else min(stop, longest)
         own = self._samples[len(self._samples) - max(self._end - start, 0) :][: stop - start]
         repeated = self._latest.take(np.arange(start + len(own), stop), mode="wrap")
-        if len(repeated) and self._seed is None and not (self._has_warned or self._batching.fill_last):
-            self._has_warned = True
-            warnings.warn(
-                "this rank's shards have run out, so it repeats samples while the others finish theirs, which biases "
-                f"metrics; pass even_shards=False to let it end early, or {_ADVICE}",
-                stacklevel=2,
-            )
         keys = self._first_key + np.arange(start, stop) * self._world_size + self._rank
         return Selection(np.concatenate([own, repeated]), keys, stop * self._world_size, sampler=self._saved)
 
