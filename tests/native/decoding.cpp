@@ -1,19 +1,13 @@
 // Takes files through the parser, both decoders and both resamplers, without torch, for the sanitizers to watch.
 // Every buffer has exactly the size that its plan asks for. Prints how many files were decoded, damaged and declined.
-#include <cstdio>
-#include <fstream>
-#include <iterator>
-
 #include "common/kernels.h"
-#include "emulator/runtime.h"
 #include "host/jpeg/decoder.h"
 #include "host/jpeg/planner.h"
-#include "host/random.h"
 #include "host/resample/planner.h"
 #include "host/resample/views.h"
+#include "records.h"
 
 using namespace torch_rocal;
-using Memory = std::vector<uint8_t>;
 
 namespace {
 
@@ -66,21 +60,8 @@ Memory resample_pixels(resample::Plan plan, const resample::View& view, const jp
 }  // namespace
 
 int main(int count, char** paths) {
-  int decoded = 0, damaged = 0, declined = 0;
-  for (int i = 1; i < count; ++i) {
-    std::ifstream stream(paths[i], std::ios::binary);
-    const std::string contents(std::istreambuf_iterator<char>(stream), {});
-    const Memory file(contents.begin(), contents.end());
-    Buffer parsed;
-    if (jpeg::parse({file.data(), file.size()}, {kMaxPixels, i % 2 == 0}, parsed) != nullptr) {
-      ++declined;
-      continue;
-    }
-    const Memory record(parsed.data(), parsed.data() + parsed.size());
+  decode_files(count, paths, jpeg::parse, [](const char* path, const Memory& record, Random& random) {
     const jpeg::Frame& frame = jpeg::frame_of(record.data());
-
-    Random random(i, 0);
-    emulator::torch_rocal_set_wave_size(32 << random.below(2));
     const resample::View view = frame.transposed() ? random_view(random, frame.width, frame.height)
                                                    : random_view(random, frame.height, frame.width);
     resample::Plan plan{};
@@ -97,10 +78,9 @@ int main(int count, char** paths) {
     const bool same =
         resample_pixels(plan, view, request, on_cpu, false) == resample_pixels(plan, view, request, emulated, true);
     if (both_trust && !same) {
-      std::fprintf(stderr, "%s: the CPU and the kernels disagree\n", paths[i]);
-      return 1;
+      std::fprintf(stderr, "%s: the CPU and the kernels disagree\n", path);
+      std::exit(1);
     }
-    ++(both_trust ? decoded : damaged);
-  }
-  std::printf("%d %d %d\n", decoded, damaged, declined);
+    return both_trust;
+  });
 }
