@@ -17,9 +17,9 @@ from typing import Any
 from torch_rocal import readers
 from torch_rocal._cli.errors import CommandError
 from torch_rocal._io import files, unpacking
-from torch_rocal._io.urls import is_url
+from torch_rocal._io.urls import is_url, parent_of, under
 from torch_rocal.readers import _audio, _list_index, _tfrecord, _video
-from torch_rocal.readers._coco_images import locate, parent_of, under
+from torch_rocal.readers._coco_images import locate
 from torch_rocal.readers._image_folder import EXTENSIONS
 from torch_rocal.readers._npy import NpyError, read_header
 from torch_rocal.readers._paths import LITTER, absolute, find_files

@@ -104,3 +104,15 @@ def resolve(folder: str, path: str) -> str:
         return path
     key = posixpath.normpath(posixpath.join("/", key, path)).lstrip("/")
     return f"{store}/{urllib.parse.quote(key) if is_web(store) else key}"
+
+
+def under(root: str, name: str) -> str:
+    """As `os.path.join`, but it never leads out of a root's store."""
+    if not is_url(root):
+        return os.path.join(root, name)
+    is_elsewhere = is_url(name) and split(name)[0] != split(root)[0]
+    return resolve(root, name.replace("://", "/") if is_elsewhere else name)
+
+
+def parent_of(folder: str) -> str:
+    return under(folder, "..").rstrip("/") if is_url(folder) else os.path.dirname(folder)

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from torch_rocal._codecs.pillow import is_turned_sideways, open_image
 from torch_rocal._io.files import is_file
-from torch_rocal._io.urls import is_url, resolve, split
+from torch_rocal._io.urls import under
 from torch_rocal.readers._accents import spellings
 
 _ADDRESS = re.compile(r"https?://[^/]*/([^?#]*)")
@@ -20,18 +20,6 @@ def locate(root: str, name: str) -> str:
     readings = _readings(name, os.path.basename(root.rstrip("/")))
     places = [under(root, each) for reading in readings for each in spellings(reading)]
     return places[0] if len(places) == 1 else next(filter(is_file, places), places[0])
-
-
-def under(root: str, name: str) -> str:
-    """As `os.path.join`, but it never leads out of a root's store."""
-    if not is_url(root):
-        return os.path.join(root, name)
-    is_elsewhere = is_url(name) and split(name)[0] != split(root)[0]
-    return resolve(root, name.replace("://", "/") if is_elsewhere else name)
-
-
-def parent_of(folder: str) -> str:
-    return under(folder, "..").rstrip("/") if is_url(folder) else os.path.dirname(folder)
 
 
 def _readings(name: str, root_name: str) -> Iterator[str]:

@@ -25,7 +25,7 @@ LITTER = ("._", ".DS_Store", "__MACOSX", ".ipynb_checkpoints")  # How the names 
 _WINDOW_BYTES = 64 << 10  # Searching all the text at once would take a mask of its size.
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _MOST_EXPANDED = 10_000_000
-_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
+SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
 _NUMBERED = re.compile(r"(?P<stem>.*?)(?<!\d)(?P<number>\d{1,6})[-_]of[-_](?P<total>\d{1,6})(?!\d).*", re.DOTALL)
 
 
@@ -165,7 +165,7 @@ def _check_one_split(folder: str, files: list[str]) -> None:
     """Datasets are published with all their splits in one folder, and a model must not train on them all."""
     splits: dict[str, str] = {}
     for name in (file.removeprefix(folder).lstrip(os.sep) for file in files):
-        if words := _SPLIT.findall(name.lower()):
+        if words := SPLIT.findall(name.lower()):
             splits.setdefault(" ".join(words), name)
     if len(splits) > 1:
         first, second, *_ = splits.values()

@@ -9,15 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch_rocal._io import files
-from torch_rocal._io.urls import is_url, is_web
+from torch_rocal._io.urls import is_url, is_web, parent_of, under
 from torch_rocal.readers._cache import Scan
-from torch_rocal.readers._coco_images import parent_of, under
 from torch_rocal.readers._extras import require
 from torch_rocal.readers._image_folder import EXTENSIONS, files_under
-from torch_rocal.readers._paths import absolute
+from torch_rocal.readers._paths import SPLIT, absolute
 
 _SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
-_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
 _DESCRIPTIONS = ("data.yaml", "dataset.yaml", "data.yml", "obj.data")
 _NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels", *_DESCRIPTIONS[:3])
 _IMAGE_FOLDER = re.compile(r"(.*/)(?:images|JPEGImages)(/.*)", re.DOTALL)
@@ -115,7 +113,7 @@ def _spellings(split: str) -> Sequence[str]:
 
 
 def _sources(file: str, entries: dict[str, Any], split: str | None) -> list[str]:
-    present = [key for key in entries if _SPLIT.fullmatch(key.lower()) and entries[key]]
+    present = [key for key in entries if SPLIT.fullmatch(key.lower()) and entries[key]]
     keys = present if split is None else [key for key in entries if key.lower() in _spellings(split.lower())]
     if len(keys) != 1:
         raise ValueError(f"{file} has the splits {present}; choose one with split=" + f", not {split!r}" * bool(split))
@@ -135,7 +133,7 @@ def _split_folder(folder: str, split: str) -> str:
 
 def _check_one_split(folder: str, images: list[str]) -> None:
     inner = {os.path.dirname(image) for image in images}
-    splits = {word for each in inner for word in _SPLIT.findall(each.removeprefix(folder.rstrip("/")).lower())}
+    splits = {word for each in inner for word in SPLIT.findall(each.removeprefix(folder.rstrip("/")).lower())}
     if len(splits) > 1:
         raise ValueError(f"{folder} has the splits {sorted(splits)}; choose one with split=")
 
@@ -203,7 +201,7 @@ def _found(paths: list[str], bases: list[str], file: str) -> list[str]:
     parts = [path.replace("\\", "/").removeprefix("./").split("/") for path in paths]
 
     def read(own: list[str], skipped: int, base: str) -> str:
-        has_split = [any(_SPLIT.search(name.lower()) for name in each) for each in (own[:skipped], own[skipped:])]
+        has_split = [any(SPLIT.search(name.lower()) for name in each) for each in (own[:skipped], own[skipped:])]
         is_there = not own[0] and not is_url(base) and os.path.exists("/".join(own))
         keeps_all = skipped >= len(own) or has_split == [True, False] or is_there
         return under(base, "/".join(own if keeps_all else own[skipped:]))
