@@ -2,6 +2,7 @@
 # make test [PYTEST_ARGS=...]  run the tests
 # make test-quick              run the main ones, in about a minute
 # make wheel [DIST=dist]       build a wheel that needs no compiler where it is installed
+# make docs                    build the guide and the reference into build/site
 # make lint                    check formatting, lint and types
 # make format                  reformat the Python and C++ sources
 #
@@ -20,7 +21,7 @@ QUICK_TESTS = tests/draws tests/ops/test_operators.py tests/targets/test_loading
 	$(addprefix tests/loader/test_,$(addsuffix .py,drop_in errors order pixels resume)) \
 	tests/transforms/test_compile.py::test_each_family_compiles_once_and_gives_the_eager_result
 
-.PHONY: demo test test-quick wheel lint format
+.PHONY: demo test test-quick wheel docs lint format
 
 demo: $(VENV)/.installed
 	$(IN_VENV) python -m torch_rocal bench $(if $(FOLDER),"$(FOLDER)")
@@ -33,6 +34,9 @@ test-quick: $(VENV)/.installed-test
 
 wheel: $(VENV)/.installed-wheel
 	$(IN_VENV) python scripts/make_wheel.py "$$DIST"
+
+docs: $(VENV)/.installed-docs
+	$(IN_VENV) python -m mkdocs build --strict
 
 lint: $(VENV)/.installed-lint
 	$(IN_VENV) ruff check .
