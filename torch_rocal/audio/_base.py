@@ -30,7 +30,15 @@ class AudioTransform(torch.nn.Module):
 
     @_disable_dynamo  # Shapes follow from the lengths, so a compiled graph would serve one batch.
     def forward(self, sounds: Sounds, sample_rate: int | None = None) -> Sounds:
-        """Takes a batch, or one sound as a tensor: (T), (C, T) or (C, F, T). Only a tensor takes a `sample_rate`."""
+        """Transforms a batch of sounds, or one sound.
+
+        Args:
+            sounds: An `AudioBatch`, or one sound as a tensor of (T), (C, T) or (C, F, T).
+            sample_rate: The rate of a tensor, in Hz. An `AudioBatch` has its own rates, and refuses this.
+
+        Returns:
+            An `AudioBatch` or a tensor, whichever was given.
+        """
         if isinstance(sounds, AudioBatch):
             if sample_rate is not None:
                 raise ValueError("an AudioBatch has its own sample_rates, so sample_rate must not be given")
@@ -68,7 +76,22 @@ class AudioTransform(torch.nn.Module):
 
 
 class Compose(AudioTransform):
-    """Applies `transforms` in turn. A step that is not one of torch_rocal's takes an `AudioBatch` and returns one."""
+    """Applies audio transforms in turn.
+
+    A step of your own takes an `AudioBatch` and returns one with as many sounds. Its padding is set to zero afterwards.
+    It must pass on the lengths, rates and channels, as this one does:
+
+    ```python
+    def louder(sounds):
+        return AudioBatch(sounds.data * 2, sounds.lengths, sounds.sample_rates, sounds.channels)
+    ```
+
+    Args:
+        transforms: The steps, at least one.
+
+    Raises:
+        TypeError: If a step is an image transform or one of torchaudio's, since those cannot take an `AudioBatch`.
+    """
 
     def __init__(self, transforms: Sequence[Step] | torch.nn.ModuleList) -> None:
         super().__init__()

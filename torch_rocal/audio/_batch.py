@@ -19,17 +19,20 @@ _FIELDS = ("data", "lengths", "sample_rates", "channels")
 
 
 class AudioBatch(HoldsNoImages):
-    """Waveforms or spectrograms, padded to the longest and to the most channels.
+    """Waveforms or spectrograms in one tensor, padded to the longest sound and to the most channels.
 
-    `batch[i]` is a view of sound `i` without its padding. In what loaders and transforms give, the padding is zero.
+    `batch[i]` is a view of sound `i` without its padding. Loaders and transforms give float32 batches whose padding is
+    zero, and decoded waveforms have a full scale of 1. A batch is a pytree node, and torch's `default_collate` pads
+    several batches into one.
+
+    `lengths`, `sample_rates` and `channels` each take one number, or one for each sound. As attributes they are (N,)
+    int64 tensors, which stay on the CPU.
 
     Args:
-        data: Floats, (N, C, T) for waveforms and (N, C, F, T) for spectrograms.
-        lengths: How much of T is each sound's own; by default all.
-        sample_rates: In Hz, of the waveforms; 0, the default, where it is unknown.
-        channels: How much of C is each sound's own; by default all.
-
-    The last three take one number or one for each sound. As attributes they are int64 tensors that stay on the CPU.
+        data: A floating-point tensor of (N, C, T) for waveforms, or (N, C, F, T) for spectrograms.
+        lengths: How many of the T samples or frames belong to each sound. By default all do.
+        sample_rates: The rate of each waveform in Hz, or 0 if it is unknown. A spectrogram keeps its waveform's.
+        channels: How many of the C channels belong to each sound. By default all do.
     """
 
     def __init__(
@@ -52,10 +55,12 @@ class AudioBatch(HoldsNoImages):
 
     @property
     def device(self) -> torch.device:
+        """The device of `data`."""
         return self.data.device
 
     @property
     def dtype(self) -> torch.dtype:
+        """The dtype of `data`."""
         return self.data.dtype
 
     def __len__(self) -> int:
@@ -72,10 +77,16 @@ class AudioBatch(HoldsNoImages):
         return f"AudioBatch({tuple(self.data.shape)}, {self.dtype}, {self.device})"
 
     def to(self, *args: Any, **kwargs: Any) -> "AudioBatch":
-        """Moves or casts `data`, as `torch.Tensor.to` does."""
+        """Returns a batch whose `data` is moved or converted. The other attributes stay on the CPU.
+
+        Args:
+            *args: Passed to `torch.Tensor.to`.
+            **kwargs: Passed to `torch.Tensor.to`.
+        """
         return self._with(self.data.to(*args, **kwargs))
 
     def pin_memory(self) -> "AudioBatch":
+        """Returns a batch whose `data` is in pinned memory."""
         return self._with(self.data.pin_memory())
 
     def _with(self, data: torch.Tensor, **columns: NDArray[np.int64]) -> "AudioBatch":

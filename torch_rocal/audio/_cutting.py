@@ -54,12 +54,14 @@ def loud_region(
 
 
 class Slice(AudioTransform):
-    """Takes `length` values, or a spectrogram's frames, from `start` on.
+    """Takes a part of each sound. Positions count samples in a waveform, and frames in a spectrogram.
 
     Args:
-        start: One, or one for each sound. Below 0 it lies before the sound.
-        length: One, or one for each sound; by default, up to the sound's end.
-        pad: Fills what lies outside a sound with zeros, which then count as its own. Otherwise that is left out.
+        start: Where the part starts: one position, or one for each sound. A negative one lies before the sound, and
+            does not count from its end.
+        length: The part's length: one, or one for each sound. By default the part reaches to the sound's end.
+        pad: Whether to fill what lies outside a sound with zeros, which then count toward its length. Otherwise the
+            part is shorter.
     """
 
     def __init__(self, start: Counts = 0, length: Counts | None = None, *, pad: bool = False) -> None:
@@ -76,9 +78,12 @@ class Slice(AudioTransform):
 
 
 class RandomSlice(AudioTransform):
-    """Takes `length` values, or a spectrogram's frames, from anywhere in each sound.
+    """Takes a part of each sound, from a random position.
 
-    A shorter sound stays whole. With `pad` it is filled up with zeros, which then count as its own.
+    Args:
+        length: The part's length, in samples of a waveform or frames of a spectrogram.
+        pad: Whether to append zeros to a shorter sound, which then count toward its length. Otherwise it stays as it
+            is.
     """
 
     def __init__(self, length: int, *, pad: bool = False) -> None:
@@ -93,14 +98,17 @@ class RandomSlice(AudioTransform):
 
 
 class TrimSilence(AudioTransform):
-    """Cuts off the silence at both ends: all before the first loud window, and after the last.
+    """Cuts off the silence at both ends of each waveform, as rocAL does.
 
-    The new lengths depend on the values, so this is the one transform that waits for the device.
+    It keeps everything from the first loud window to the last. A sound without a loud window becomes empty.
+
+    The new lengths depend on the samples, so this is the only audio transform that waits for the device. It does so
+    once for each batch, and in a loader that wait is inside `next()`.
 
     Args:
-        top_db: A window is loud if its mean power, over all channels, is at most so far below `reference`.
-        window_length: In values. A window ends at each of the sound's places.
-        reference: A power; by default, that of the sound's loudest window. If none is loud, the sound becomes empty.
+        top_db: A window is loud if its mean power over all channels is at most this many decibels below `reference`.
+        window_length: The window's length in samples. It slides by one sample at a time.
+        reference: The power to compare with, above 0. By default it is that of the sound's loudest window.
     """
 
     _takes = WAVEFORMS

@@ -16,13 +16,14 @@ _TINY = torch.finfo(torch.float32).tiny
 
 
 class ToDecibels(AudioTransform):
-    """`multiplier * log10(max(x, amin) / max(reference, amin))`, as librosa's `power_to_db`.
+    """Converts powers or magnitudes to decibels, as `multiplier * log10(max(x, amin) / max(reference, amin))`.
 
     Args:
-        multiplier: 10 for powers, 20 for magnitudes, and `math.log(10)` for natural logarithms.
-        reference: The value that becomes 0, or "max" for each sound's greatest.
-        amin: The least value that counts.
-        top_db: Raises each sound's results to no more than so far below its greatest.
+        multiplier: 10 for powers, 20 for magnitudes, or `math.log(10)` for natural logarithms.
+        reference: The value that becomes 0 dB, above 0, or "max" for each sound's greatest value.
+        amin: The floor that smaller values are raised to before the logarithm, above 0.
+        top_db: The dynamic range to keep, in decibels. Results that lie further below their sound's greatest are raised
+            to that level. None keeps all.
     """
 
     def __init__(
@@ -68,12 +69,16 @@ def standardize(
 
 
 class Normalize(AudioTransform):
-    """`(x - mean) / std`. Whichever is not given is measured on each sound's own values, and a constant becomes 0.
+    """Computes `(x - mean) / std`, by default with the statistics of each band of each sound over time.
+
+    Whichever of the two is not given is measured on the sound's own values. If both are measured, a constant becomes 0.
 
     Args:
-        mean: One, or one for each of a spectrogram's bands.
-        std: Likewise. Measured, it is the root of the mean of `(x - mean) ** 2`.
-        dims: Those of one sound, (C, T) or (C, F, T), to measure over. By default time: each band is by itself.
+        mean: One number, or one for each band of a spectrogram.
+        std: One number above 0, or one for each band. If it is measured, it is the root of the mean of
+            `(x - mean) ** 2`.
+        dims: The dimensions of one sound, which is (C, T) or (C, F, T), to measure over. The default is time alone. It
+            is refused if both `mean` and `std` are given.
     """
 
     def __init__(

@@ -15,17 +15,18 @@ _MOST_MASKS = 1000
 
 
 class SpecAugment(AudioTransform):
-    """Blanks runs of bands and of frames, in each spectrogram with probability `p`. It does not warp time.
+    """Masks random ranges of bands and of frames in each spectrogram. It does not warp time.
 
-    A run's width is drawn from 0 to the most, and its place from all where it fits in the sound's own length.
+    A mask's width is drawn from 0 to its greatest width, and its position from all at which it fits within the sound.
 
     Args:
-        freq_masks: The count of runs of bands.
-        freq_width: The most bands in one.
-        time_masks: The count of runs of frames.
-        time_width: The most frames in one.
-        time_share: The greatest share of a sound's frames in one.
-        fill: The value for them, or "mean" for each sound's own mean.
+        freq_masks: The number of masks across bands, from 0 to 1000.
+        freq_width: The greatest number of bands in one mask.
+        time_masks: The number of masks across frames, from 0 to 1000.
+        time_width: The greatest number of frames in one mask.
+        time_share: The greatest fraction of a sound's frames in one mask, from 0 to 1.
+        fill: The value to write, or "mean" for each sound's own mean.
+        p: The probability that a sound is masked.
     """
 
     _takes = SPECTROGRAMS

@@ -40,12 +40,16 @@ class _Filtering(AudioTransform):
 
 
 class Resample(_Filtering):
-    """Brings each sound from its own rate to `sample_rate`, with torchaudio's Hann-windowed sinc.
+    """Resamples each waveform from its own rate, with the Hann-windowed sinc filter that torchaudio uses.
+
+    Unlike torchaudio's, it takes only the new rate, so the sounds of a batch may differ in theirs. It has no gradient,
+    and raises a `RuntimeError` if it has to resample sounds that require grad.
 
     Args:
-        sample_rate: In Hz: one, or one for each sound. A sound that has it already is not changed.
-        lowpass_filter_width: The sinc's zero crossings to either side. More give a sharper cut, and take longer.
-        rolloff: Where the filter cuts off, as a share of the lower of the two Nyquist frequencies.
+        sample_rate: The new rate in Hz: one, or one for each sound. A sound that already has it is not changed.
+        lowpass_filter_width: The filter's zero crossings on either side, from 1 to 1024. More give a sharper cut-off,
+            and take longer.
+        rolloff: The cut-off frequency as a fraction of the lower of the two Nyquist frequencies, from 0.01 to 1.
     """
 
     def __init__(self, sample_rate: Counts, *, lowpass_filter_width: int = 6, rolloff: float = 0.99) -> None:
@@ -59,13 +63,17 @@ class Resample(_Filtering):
 
 
 class RandomSpeed(_Filtering):
-    """Plays each sound faster or slower, which shifts its pitch too. Its sample rate stays.
+    """Plays each waveform faster or slower by a random factor, which shifts its pitch too. Its sample rate stays.
+
+    Like `Resample`, it has no gradient.
 
     Args:
-        factor: The (min, max) to draw from, to four decimals. Above 1 is faster.
-        steps: Draws among only so many evenly spaced factors. Kaldi's speed perturbation has 3.
-        lowpass_filter_width: As for `Resample`.
-        rolloff: As for `Resample`.
+        factor: The speed, from 0.01 to 100: one number, or a (min, max) pair to draw from. Above 1 the sound gets
+            shorter. The draw is rounded to four decimals.
+        steps: The number of evenly spaced factors to draw from, at least 2. With the default `factor`, 3 gives 0.9, 1
+            or 1.1, as in Kaldi. None allows any factor.
+        lowpass_filter_width: The filter's zero crossings on either side, as in `Resample`.
+        rolloff: The filter's cut-off, as in `Resample`.
     """
 
     def __init__(

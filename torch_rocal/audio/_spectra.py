@@ -19,16 +19,20 @@ _FRAME_COUNT_BITS = 4
 
 
 class Spectrogram(AudioTransform):
-    """`abs(STFT) ** power`, as torchaudio's: (C, T) becomes (C, n_fft // 2 + 1, frames).
+    """Computes `abs(STFT) ** power`, so that a waveform of (C, T) becomes (C, n_fft // 2 + 1, frames).
+
+    A sound that is too short for torchaudio to reflect is mirrored repeatedly, as `numpy.pad` does.
 
     Args:
-        n_fft: The values in a frame.
-        win_length: Of the window, which lies in the middle of the frame; by default `n_fft`, or that of `window`.
-        hop_length: From one frame to the next; by default half the window.
-        window: Its weights; by default a periodic Hann window.
-        power: 2 gives powers, and 1 magnitudes.
-        center: Centres frame `i` on value `i * hop_length`. Otherwise it starts there, and must fit in the sound.
-        pad_mode: What centred frames find beyond a sound's own ends: its "reflect"ion, or "constant" zeros.
+        n_fft: The number of samples in a frame, at least 2.
+        win_length: The window's length in samples, at most `n_fft`. The window lies in the middle of the frame. The
+            default is the length of `window`, or else `n_fft`.
+        hop_length: The samples from one frame to the next. The default is half the window's length.
+        window: The window's weights, where torchaudio takes a function. The default is a periodic Hann window.
+        power: The exponent, above 0. It is 2 for powers, and 1 for magnitudes.
+        center: Whether frame `i` is centred on sample `i * hop_length`. Otherwise it starts there, and only frames that
+            fit in the sound are made.
+        pad_mode: How centred frames continue beyond a sound's own ends: "reflect", or "constant" for zeros.
     """
 
     _takes = WAVEFORMS
@@ -101,14 +105,23 @@ def _reflections(lengths: NDArray[np.int64], margin: int) -> NDArray[np.int64]:
 
 
 class MelFilterBank(AudioTransform):
-    """Sums a spectrogram's bins into `n_mels` bands, by each sound's own sample rate, as torchaudio's `MelScale`.
+    """Sums the bins of a spectrogram into mel bands, as torchaudio's `MelScale` does, but at each sound's own rate.
+
+    For librosa's mel spectrogram, pass `mel_scale="slaney"` and `norm="slaney"`, after a `Spectrogram` with an even
+    `n_fft` and `pad_mode="constant"`.
+
+    A band is all zero, with no warning, if it lies above half of a sound's rate or between two bins. That is so for 4
+    of the default 128 bands at 16 kHz with `n_fft=400`. The step is a matrix product, so it loses precision if you
+    allow TF32.
 
     Args:
-        n_mels: The count of triangular filters.
-        f_min: Where the lowest starts, in Hz.
-        f_max: Where the highest ends; by default at half the sound's rate.
-        mel_scale: "htk" or "slaney".
-        norm: None for filters that peak at 1, or "slaney" for an area of 1. With both "slaney", they are librosa's.
+        n_mels: The number of bands, each of which is a triangular filter.
+        f_min: The frequency at which the lowest filter starts, in Hz. It must be below half of each sound's rate.
+        f_max: The frequency at which the highest filter ends, in Hz. The default is exactly half of the sound's rate.
+            At an odd rate, such as 11,025 Hz, torchaudio rounds that down, and so differs by about 1e-3 of the greatest
+            value.
+        mel_scale: The formula of the mel scale: "htk" or "slaney".
+        norm: None for filters that peak at 1, or "slaney" for filters with an area of 1.
     """
 
     _takes = SPECTROGRAMS

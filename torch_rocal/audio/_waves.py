@@ -15,7 +15,7 @@ _MOST_DECIBELS = 300
 
 
 class Downmix(AudioTransform):
-    """Averages each sound's own channels into one."""
+    """Averages the channels of each sound into one. Channels that are only padding do not count."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,11 +29,12 @@ class Downmix(AudioTransform):
 
 
 class PreEmphasis(AudioTransform):
-    """`y[t] = x[t] - coefficient * x[t - 1]`, which lifts the high frequencies.
+    """Boosts the high frequencies of each waveform, as `y[t] = x[t] - coefficient * x[t - 1]`.
 
     Args:
-        coefficient: From 0 to 1.
-        border: What `x[-1]` is: "zero" as in torchaudio, "clamp" for `x[0]`, or "reflect" for `x[1]`.
+        coefficient: The weight of the previous sample, from 0 to 1.
+        border: What stands before the first sample: "zero" as in torchaudio, "clamp" for `x[0]`, or "reflect" for
+            `x[1]`.
     """
 
     _takes = WAVEFORMS
@@ -52,11 +53,13 @@ class PreEmphasis(AudioTransform):
 
 
 class GaussianNoise(AudioTransform):
-    """Adds white noise, to each sound with probability `p`. Give either `std` or `snr`.
+    """Adds white noise to some of the sounds. Give exactly one of `std` and `snr`.
 
     Args:
-        std: The noise's standard deviation, or a (min, max) to draw it from.
-        snr: The sound's mean power over the noise's, in decibels, or a (min, max) to draw that from.
+        std: The noise's standard deviation, at least 0: one number, or a (min, max) pair to draw from.
+        snr: The ratio of the sound's mean power to the noise's, from -300 to 300 decibels: one number, or a (min, max)
+            pair to draw from.
+        p: The probability that a sound gets noise.
     """
 
     def __init__(

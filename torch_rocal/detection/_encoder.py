@@ -12,10 +12,22 @@ _ZEROS, _ONES = (0.0,) * 4, (1.0,) * 4
 
 
 class BoxEncoder(Anchored):
-    """Gives each anchor the box it overlaps most, if by more than `criteria`. Each box also claims its best anchor.
+    """Gives each anchor a box and a label to train on, as SSD does. It is rocAL's `box_encoder`.
 
-    Anchors and boxes are left, top, right, bottom, and `scale` multiplies both. A box comes out as centre x, centre y,
-    width and height. With `offset` it comes out relative to its anchor, less `means` and divided by `stds`.
+    An anchor takes the box with which it has the greatest intersection over union (IoU), if that exceeds `criteria`.
+    Each box also claims its best anchor, or the first of several that tie. If two boxes claim one anchor, the later box
+    wins. A box that overlaps no anchor claims none.
+
+    Args:
+        anchors: The A anchors, as (A, 4) or as a flat list. Each must be finite and have an area.
+        criteria: The IoU that a match must exceed, from 0 to 1.
+        offset: Whether to encode each box relative to its anchor, as
+            `((x - xa) / wa, (y - ya) / ha, log(w / wa), log(h / ha))`. Otherwise a box comes out as its centre's x and
+            y, its width and its height.
+        scale: A factor on both boxes and anchors, above 0, so it cancels out of offsets. Without `offset` it scales the
+            result, which it does not in rocAL.
+        means: Four numbers to subtract from the offsets. They need `offset=True`.
+        stds: Four numbers above 0 to divide the offsets by after that. They need `offset=True`.
     """
 
     def __init__(
@@ -39,10 +51,15 @@ class BoxEncoder(Anchored):
     def forward(
         self, targets: Targets, labels: Sequence[torch.Tensor] | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Takes a dict with "boxes" and "labels" for each sample, or a list of (n, 4) boxes and one of (n,) labels.
+        """Encodes the boxes of each sample.
 
-        Returns float32 boxes of (N, A, 4) and int64 labels of (N, A). An anchor without a box has the label 0, and
-        gives itself, or zeros with `offset`.
+        Args:
+            targets: For each of the N samples, a dict with "boxes" and "labels", or an (n, 4) tensor of boxes.
+            labels: For each sample, an (n,) tensor of integers. It is needed if `targets` does not have them.
+
+        Returns:
+            The float32 boxes of (N, A, 4), and the int64 labels of (N, A). An anchor without a box has the label 0. Its
+            box is the anchor itself as centre and size, or zeros with `offset`.
         """
         boxes, counts = join_boxes(targets, self.anchors.device)
         classes = join_labels(targets, labels, counts, self.anchors.device)

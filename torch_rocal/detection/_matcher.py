@@ -8,10 +8,17 @@ from torch_rocal.detection._targets import Targets, join_boxes
 
 
 class AnchorMatcher(Anchored):
-    """Finds the box that each anchor overlaps most, as torchvision's `Matcher` does over `box_iou`.
+    """Finds for each anchor the box with which it has the greatest intersection over union (IoU).
 
-    Anchors and boxes are left, top, right, bottom. With `allow_low_quality_matches`, the anchors that overlap some box
-    more than any others do keep their match whatever the thresholds say.
+    It is rocAL's `box_iou_matcher`. Its results equal those of torchvision's `Matcher` over `box_iou`, ties included.
+
+    Args:
+        anchors: The A anchors, as (A, 4) or as a flat list. Each must be finite and have an area.
+        high_threshold: The IoU, from 0 to 1, at or above which an anchor is matched with its box.
+        low_threshold: The IoU below which an anchor is background. It must not exceed `high_threshold`.
+        allow_low_quality_matches: Whether the anchors that have some box's greatest IoU are matched whatever the
+            thresholds say. As in torchvision, a box that overlaps no anchor ties them all at 0 and so has them all
+            matched. Drop empty boxes first.
     """
 
     def __init__(
@@ -29,10 +36,15 @@ class AnchorMatcher(Anchored):
         self.allow_low_quality_matches = flag(allow_low_quality_matches, "allow_low_quality_matches")
 
     def forward(self, targets: Targets) -> torch.Tensor:
-        """Takes an (n, 4) tensor, or a dict with "boxes", for each sample.
+        """Matches the anchors with the boxes of each sample.
 
-        Returns an int64 tensor of (N, A): the box's index in its sample, -1 if the overlap is under `low_threshold`, or
-        -2 if it is under `high_threshold` alone.
+        Args:
+            targets: For each of the N samples, an (n, 4) tensor of boxes, or a dict that has one as "boxes".
+
+        Returns:
+            An int64 tensor of (N, A). For a matched anchor it has the index of the box in its sample, and of equal
+            boxes the first. It has -2 for an IoU from `low_threshold` to under `high_threshold`, and -1 for a lower one
+            or a sample without boxes.
         """
         boxes, counts = join_boxes(targets, self.anchors.device)
         rule = "ties" if self.allow_low_quality_matches else "thresholds"

@@ -43,23 +43,69 @@ _SOUNDS = Kind("sounds", "|".join(ending[1:] for ending in _IF_NAMED), "audio|so
 
 
 class Audio(Stored):
-    """Sound files of any rates and channel counts. A batch is `(sounds, targets)`, the sounds as an `AudioBatch`.
+    """Reads sound files of any sample rates and numbers of channels. It needs the `audio` extra.
 
-    `reader[i]` decodes and transforms one on the CPU, as an `AudioBatch` of one; `default_collate` pads those together.
+    A loader's batch is `(sounds, targets)`, where `sounds` is an `AudioBatch`. A batch is decoded and transformed
+    whole, so the loader's `memory_limit` decides only how many batches are under way. The loader's `mode`,
+    `apply_exif_orientation` and `memory_format` raise an error.
+
+    `reader[i]` decodes and transforms one file on the CPU, and gives an `AudioBatch` of one sound. A `collate_fn` gets
+    the same for each sample. `default_collate` pads such batches together, so the reader works in the stock DataLoader,
+    and a dataset of your own may return them too.
 
     Args:
-        path: Folders, as for `ImageFolder`; lists, as for `FileList`; or sound files, whose label is -1.
-        transform: Of `torch_rocal.audio`, applied to each batch.
-        extensions: For folders: the endings of the files to take. Formats are told by content.
-        transcripts: For lists: whether the targets are texts, which stay as they are; a batch has a list of them. By
-            default they are if a header names a text and no label.
-
-    The other arguments are for lists, as in `FileList`. A row with an `offset` is that part of its file.
+        path: One or several folders, lists or sound files, all of one kind. Folders are read as by `ImageFolder`. Lists
+            are read as by `FileList`, and may be manifests of NeMo or Hugging Face. A row with an `offset` gives that
+            part of its file. A sound file, or a video with sound, has the label -1.
+        transform: A transform of `torch_rocal.audio`, which is applied to each batch.
+        extensions: For folders, the endings of the files to take. The default is .wav, .flac, .ogg, .oga, .opus, .mp3,
+            .m4a, .m4b, .aac, .mka, .aif, .aiff, .aifc, .sph, .wma, .au, .rf64, .w64, .caf and .wv. Others, such as .mp4
+            or .webm, must be named.
+        root: For lists, the folder that relative paths start from. The default is each list's own folder.
+        transcripts: For lists, whether the targets are texts, of which a batch then has a list. By default they are if
+            the header has a `text`, `transcript`, `transcription` or `sentence` column and no label column. True takes
+            that column, the only column beside the path, or the rest of the line after a space. Between tabs or `|` a
+            transcript needs no quoting, and quotes around a whole transcript are removed.
+        classes: For lists, the names of the classes in the order of their labels.
+        columns: For lists, the columns of (path, label) or (path, label, start, end), as names in the header or numbers
+            from 0. None leaves one out.
+        header: For lists, whether the first row names the columns.
+        delimiter: For lists, the character between the columns.
+        encoding: For lists, the text encoding, if it is not UTF-8 and there is no byte-order mark.
 
     Attributes:
         classes: The names of the classes, if they have any.
         class_to_idx: The label of each name.
-        targets: The label of each sample, as an array; or its transcript.
+        targets: The label of each sample, as an array, or else its transcript.
+
+    **Formats** are recognised by a file's content, not by its name.
+
+    - libsndfile decodes WAV (also big-endian), RF64, BW64, Wave64, Ogg Vorbis, Opus and MP3, on native threads.
+    - torch_rocal decodes FLAC itself, on those threads. It checks each frame's checksum, and leaves any irregular file
+      to libsndfile.
+    - FFmpeg, through PyAV, decodes M4A, AAC, AIFF, CAF, SPHERE, WMA, AU, WavPack, and the first audio stream of MP4,
+      Matroska, WebM, AVI and FLV. It also takes MP3 without a Xing header, and FLAC that does not state its length.
+      This runs Python for each packet, so it gains little from more cores. Playlists are refused, so a file never makes
+      FFmpeg open another.
+    - Files of one format that were joined with `cat` give all their sound, each part as it would by itself.
+    - ID3 tags may come before any format. Filler and tags between the frames of an MP3 are skipped.
+    - An encoder's padding is dropped if the file says how much there is, as MP4, CAF, Ogg and LAME's MP3 do. Raw AAC
+      does not say.
+
+    **Bad files** are handled as the loader's `on_error` says. A file is bad in these cases:
+
+    - It is empty, holds no sound, or changes its rate or channels on the way.
+    - It has more than 178,956,970 values, or one that is NaN or infinite.
+    - It fails a FLAC, WavPack or Ogg checksum, or has other damage that its decoder notices. libsndfile's MP3 decoder
+      also prints notes on damage to stderr.
+    - It has less sound than its header states, or its packets break off in zeros, as those of an unfinished download
+      do. Among uncompressed samples, zeros are just silence.
+
+    Some files state no length: raw AAC, Ogg, MP3 without a Xing or VBRI header, and whatever was written to a pipe or
+    recorded live. If such a file is cut after a whole frame or page, it is read as a shorter sound.
+
+    `on_error` covers only decoding. If a transform cannot take a sound, such as one that resampling would make too
+    long, it raises a `ValueError` with the file's name under any policy.
     """
 
     _kind = "sounds"

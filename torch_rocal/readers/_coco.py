@@ -29,26 +29,90 @@ from torch_rocal.readers._paths import PathLike, Texts, absolute
 
 
 class Coco(Stored):
-    """Gives `(image, target)` in the order of the images' ids, as torchvision's detectors take them.
+    """Reads images with boxes, masks and keypoints from a COCO annotation file. It needs the `coco` extra.
 
-    A target has "image_id", and a row for each object in "boxes" (XYXY), "labels", "area" and "iscrowd". All of
-    these follow torch_rocal's transforms. A photo is turned by its EXIF orientation, unless its stated size forbids.
+    Samples are `(image, target)` in the order of the images' ids. For n objects, a target is a dict with these keys:
+
+    - "image_id": the number or string that the file gives.
+    - "boxes": float32 `BoundingBoxes` of (n, 4), in XYXY.
+    - "labels" and "iscrowd": int64 tensors of (n,).
+    - "area": a float32 tensor of (n,), with the file's areas or else those of the boxes.
+    - "masks", if asked for: a uint8 `Mask` of (n, H, W), as pycocotools draws it from polygons or either form of RLE.
+      An object that is only a box gets that rectangle.
+    - "keypoints" and "visibility", if asked for: `KeyPoints` of (n, K, 2), and an int64 tensor of (n, K) with 0 for
+      unlabelled, 1 for hidden and 2 for visible. Unlabelled points are at (0, 0), and fill up an object that has fewer
+      than K.
+
+    The whole file is checked when it is indexed, and an error names the record, as in `annotations[17] (id 905)`.
+
+    The loader's threads move the targets and draw the masks, so it needs no workers. Workers help only if the
+    annotations lack the images' sizes or come from Label Studio, or if a sanitizing step has a `labels_getter` of your
+    own. The loader's `explain()` says which is the case.
 
     Args:
         root: The folder of images.
         annotations: The JSON file.
-        masks: Adds "masks", of (n, H, W).
-        keypoints: Adds "keypoints", of (n, K, 2), and their "visibility", of (n, K).
-        transform: Called with the image and its target.
-        remap_labels: Numbers the categories from 1 in the order of their ids. Otherwise the ids are the labels.
-        keep_crowds: Whether objects that are flagged as crowds stay.
-        keep_empty: Whether images that have no objects, or none left, stay.
-        group_by_aspect_ratio: Has `torch_rocal.DataLoader` keep tall images and the others in separate batches.
-        flip_pairs: The keypoints that a mirror exchanges, as pairs of names or of numbers from 0; or a dict of such
-            lists, by category's id or name. By default they are found from the names.
+        masks: Whether to add "masks".
+        keypoints: Whether to add "keypoints" and "visibility".
+        transform: A transform that is called with each image and its target.
+        remap_labels: Whether to number the categories from 1, in the order of their ids. Otherwise the ids are the
+            labels.
+        keep_crowds: Whether to keep the objects that are marked as crowds. torchvision's detectors would train on those
+            as single objects.
+        keep_empty: Whether to keep the images that have no objects, or none left without the crowds. They have n = 0.
+        group_by_aspect_ratio: Whether each step has only tall images or only others, on all ranks. What is left of both
+            kinds shares one step at the end of a shuffled epoch. Without shuffling, the tall images come last. The
+            groups survive the shuffling of `torch_rocal.DataLoader`, but not that of a sampler or the stock loader.
+            Resuming in mid-epoch then needs the same product of batch size and world size, and the reader cannot be
+            joined to another or put in a `Subset`.
+        flip_pairs: The keypoints that a mirror exchanges, as pairs of names or of numbers from 0, such as
+            `[("port", "starboard"), (3, 4)]`. A pair applies in each category that has both, and `[]` exchanges none. A
+            dict gives such a list for some categories, by their ids or names. By default the pairs are found from the
+            names.
 
     Attributes:
-        categories: The file's record of each label's category, with its "id" and "name".
+        categories: For each label, the file's record of its category, with its "id" and "name".
+
+    **Every key follows torch_rocal's transforms,** whether the reader applies them, a dataset that wraps the reader, or
+    the training loop. For that, "area", "iscrowd" and "visibility" are tensors of special types. They keep these types
+    when they are moved or copied, or when rows are selected. Any other operation, and `ToPureTensor`, gives plain
+    tensors.
+
+    - A resize or a warp scales "area".
+    - When a crop or a warp cuts an object, its "area" becomes the number of pixels in its mask. Without masks, the area
+      shrinks as the box does.
+    - A keypoint that leaves the image gets a visibility of 0. Unlabelled points stay at (0, 0).
+    - A mirror, which is either flip or a warp that reverses the image, exchanges left and right keypoints together with
+      their visibility. Two mirrors exchange none.
+    - `SanitizeBoundingBoxes` and `SanitizeKeyPoints` drop an object from every key. The latter drops those that have a
+      labelled point outside the image.
+
+    **Left and right** are found in the keypoint names of each category, such as `left_eye`, `eye_left`, `LeftEye`,
+    `l_eye`, `LEye`, `leye` and `F_L_Paw`. A keypoint whose name has no side, such as `nose`, keeps its place. A mirror
+    raises an error that asks for `flip_pairs` if a name has a side but no twin, or if the keypoints have no names or
+    are only numbered, as `kp_0` and `kp_1` are.
+
+    **A photo with an EXIF orientation** is turned upright, as annotation tools show it. It stays as it is stored if the
+    file states the stored size and not the upright one. Label Studio's exports always state the stored size, so their
+    photos are turned regardless. The loader's `apply_exif_orientation=False` or `True` decides for all photos, and a
+    photo whose size then differs from that of its annotations raises an error that names it.
+
+    **The files of other tools** are read as follows:
+
+    - Numbers may be in quotes.
+    - A `width` or `height` that is null, zero or absent is taken from the image.
+    - A `segmentation` that is empty, null or absent stands for the box. With `masks=True`, at least one object must
+      have a real one.
+    - A polygon may be one flat list, or a list of `[x, y]`.
+    - Without a `bbox`, the box is the bounds of the segmentation, or else of the labelled keypoints.
+    - CVAT's `"attributes": {"rotation": 30}` gives the rotated rectangle as the mask, and its bounds as the box.
+    - LVIS has a `coco_url` and no `file_name`. The URL's last folder and name, such as `val2017/139.jpg`, are looked
+      for in `root` and beside it, and then the name alone in `root`. Nothing is downloaded.
+    - Objects365's `images/v2/patch16/a.jpg` is looked for under that path, and then as `patch16/a.jpg`.
+    - Label Studio's `/data/upload/4/0f-a.jpg` is looked for under that path, and then by its name in `root` or in the
+      `images` folder there.
+    - A `file_name` that starts with the name of `root` itself is looked for under that path, and then without that
+      first folder.
     """
 
     _works_by_sample = "Coco makes each sample's targets by itself"

@@ -23,18 +23,24 @@ from torch_rocal.readers._paths import PathLike, Paths, absolute, pack
 
 
 class Segmentation(Stored):
-    """The images under one folder, each with the mask of its name under another: VOC, ADE20K, Cityscapes and the like.
+    """Reads images from one folder and their masks from another, as in VOC, ADE20K and Cityscapes.
 
-    A sample is an image and a `tv_tensors.Mask`, as `torch_rocal.read_mask` gives it. A file without a partner is an
-    error that names it.
+    It pairs the files by name, and needs torchvision. A sample is an image and a `tv_tensors.Mask` of (H, W), as
+    `torch_rocal.read_mask` gives it. The mask has the values that its file stores, which are palette indices or grey
+    levels.
 
     Args:
         images: The folder of images. Its subfolders are searched too.
-        masks: The folder of masks, which may be the same one if there is a `mask_suffix`.
-        transform: Called with the image and its mask.
-        mask_suffix: How the masks' names end, as in "_gtFine_labelIds". It is needed only where an image has several.
-        names: The samples to take, in that order: a list of the images' names, with or without their endings, or a
-            text file with one on each line, as in VOC's `ImageSets`.
+        masks: The folder of masks. With a `mask_suffix` it may be the same folder.
+        transform: A transform that is called with each image and its mask.
+        mask_suffix: How the names of the masks end, such as "_gtFine_labelIds". It is needed only if an image has
+            several masks, or if images and masks share a folder.
+        names: The samples to take, in that order. It is a list of the images' names, with or without their extensions,
+            or a text file with one name on each line, as in VOC's `ImageSets`. By default all are taken.
+
+    Raises:
+        FileNotFoundError: If an image has no mask, or if `names` is None and a mask has no image. The message names the
+            file.
     """
 
     _works_by_sample = "Segmentation has a transform that needs each sample by itself"

@@ -17,26 +17,60 @@ from torch_rocal.readers._yolo_layout import checked_shape, describe
 
 
 class Yolo(Coco):
-    """Gives `(image, target)` in the order of the images' paths, with the targets of `Coco`.
+    """Reads images with the label files of Ultralytics or Darknet. It needs the `coco` extra.
 
-    Photos are turned by their EXIF orientation. An image without a label file has no objects.
+    Samples are `(image, target)` in the order of the images' paths. The targets are those of `Coco`, and follow
+    transforms in the same way. "image_id" is the file's name without its extension, as a number if it is one. If those
+    names are not unique, it is the path below the folder that all images share.
+
+    Indexing reads every label file and the header of every image, and is cached until one of them changes. An error
+    names the file and the line.
 
     Args:
-        path: Ultralytics' YAML file, Darknet's .data file, a list of images, or a folder.
-        split: Such as "train" or "val", if `path` has several.
-        labels: The folder of label files, if it is not where Ultralytics or Darknet would look.
-        classes: Their names, in place of the dataset's.
-        masks: Adds "masks", which are drawn from polygons.
-        keypoints: Adds "keypoints" and their "visibility".
-        keypoint_shape: The count of keypoints, and 2 or 3 numbers for each, in place of the YAML file's "kpt_shape".
-        transform: Called with the image and its target.
-        remap_labels: Counts the classes from 1, as torchvision's detectors need. The files count from 0.
-        keep_empty: Whether images that have no objects stay.
-        group_by_aspect_ratio: Has `torch_rocal.DataLoader` keep tall images and the others in separate batches.
-        flip_pairs: As for `Coco`. By default they come from the YAML file's "flip_idx", or else its "kpt_names".
+        path: A YAML file of Ultralytics, a .data file of Darknet, any other file as a list of images, or a folder. A
+            folder stands for its `data.yaml`, `dataset.yaml`, `data.yml` or `obj.data`. Without one, it stands for all
+            images in it, or with `split="val"` for those of `images/val`, `val/images`, `val` or `val.txt`.
+        split: The split to read, such as "train". A dataset with several needs it, since splits are never mixed. "val",
+            "valid" and "validation" are the same.
+        labels: The folder of label files. By default an image's label file has its name with `.txt`, in a `labels`
+            folder in place of the last `images` or `JPEGImages` of its path, or else beside it.
+        classes: The names of the classes. By default they come from the YAML or .data file, or from a `classes.txt`,
+            `obj.names`, `_darknet.labels` or `data.yaml` among the labels or up to two folders above the images.
+            Without any of those, the classes are named by their numbers.
+        masks: Whether to add "masks", which are drawn from the polygons. At least one object must have a polygon.
+        keypoints: Whether to add "keypoints" and "visibility".
+        keypoint_shape: The number of keypoints, and then 2 or 3 for the numbers that each has, such as (17, 3). It
+            takes the place of the YAML file's `kpt_shape`.
+        transform: A transform that is called with each image and its target.
+        remap_labels: Whether to add 1 to each class. The files count from 0, which torchvision's detectors take for the
+            background.
+        keep_empty: Whether to keep the images that have no objects.
+        group_by_aspect_ratio: Whether each step has only tall images or only others, as in `Coco`.
+        flip_pairs: The keypoints that a mirror exchanges, as in `Coco`. By default they come from the YAML file's
+            `flip_idx`, or else from its `kpt_names`.
 
     Attributes:
         categories: For each label, its class's "id" in the files and its "name".
+
+    **Descriptions.** Of a YAML file it reads `path`, the splits, `names`, `nc`, `kpt_shape`, `flip_idx` and
+    `kpt_names`, and downloads nothing. Of a .data file it reads `train`, `valid`, `names` and `classes`. Paths in these
+    files and in lists may start from the file's folder, the one above it, or the working directory. If a dataset has
+    moved, their first folders are left out, as Roboflow's `../train/images` and CVAT's `data/obj_train_data` need.
+
+    **Label files.** An image without one has no objects. The reader warns if that is so for most images, and raises an
+    error if it is so for all. Each line has a class, and then one of these:
+
+    - Four numbers are a box: its centre's x and y, its width and its height. With `masks=True` that rectangle is its
+      mask.
+    - Three or more points are a polygon or a rotated box. The object's box is their bounds, and its "area" is the
+      polygon's own.
+    - A box and keypoints are read as such if `kpt_shape` or `keypoint_shape` says how many there are. Without that,
+      points that have no visibility would pass for a polygon. Such a point counts as unlabelled if it is negative or at
+      (0, 0).
+
+    **Numbers** are fractions of the photo's width and height, after it is turned upright by its EXIF orientation. Boxes
+    and polygons are clipped to the photo. A number below -0.5 or above 1.5 raises an error, since it is probably in
+    pixels. Spaces, tabs, commas or semicolons may separate the numbers, and decimal commas are read too.
     """
 
     _works_by_sample = "Yolo makes each sample's targets by itself"

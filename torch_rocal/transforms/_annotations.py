@@ -58,7 +58,12 @@ class _OnTargets(Transform):
 
 
 class ConvertBoundingBoxFormat(_OnTargets):
-    """Converts boxes to `format`: a member of `tv_tensors.BoundingBoxFormat`, or its name."""
+    """Converts boxes to another format. It cannot be inside a random container.
+
+    Args:
+        format: A member of `tv_tensors.BoundingBoxFormat`, or its name, such as "XYXY" or "CXCYWH". It must be a
+            rotated format if the boxes are rotated, and not otherwise.
+    """
 
     _changes_format = True
 
@@ -77,7 +82,12 @@ class ConvertBoundingBoxFormat(_OnTargets):
 
 
 class ClampBoundingBoxes(_OnTargets):
-    """Cuts boxes down to their image, as `clamping_mode` says. "auto" stands for the boxes' own mode."""
+    """Clamps boxes to the bounds of their image.
+
+    Args:
+        clamping_mode: "soft", "hard", None for no clamping, or "auto" for the boxes' own `clamping_mode`. "soft" and
+            "hard" differ only for rotated boxes.
+    """
 
     def __init__(self, clamping_mode: str | None = "auto") -> None:
         super().__init__()
@@ -90,7 +100,11 @@ class ClampBoundingBoxes(_OnTargets):
 
 
 class SetClampingMode(_OnTargets):
-    """Sets how later steps clamp boxes. "soft" and "hard" differ only for rotated ones, and None is not at all."""
+    """Sets the boxes' `clamping_mode`, which decides how later steps clamp them to their image.
+
+    Args:
+        clamping_mode: "soft", "hard", or None for no clamping. "soft" and "hard" differ only for rotated boxes.
+    """
 
     def __init__(self, clamping_mode: str | None) -> None:
         super().__init__()
@@ -108,7 +122,11 @@ class ClampKeyPoints(_OnTargets):
 
 
 class ToPureTensor(_OnTargets):
-    """Makes the pipeline return plain tensors in place of `tv_tensors`."""
+    """Makes the pipeline return plain tensors in place of `tv_tensors`.
+
+    Unlike in torchvision, the targets still follow any later steps of the pipeline. It cannot be inside a random
+    container.
+    """
 
     _changes_format = True
     _keeps_types = False
@@ -162,10 +180,16 @@ class _Sanitize(Transform):
 
 
 class SanitizeBoundingBoxes(_Sanitize):
-    """Drops the boxes that are too small or reach beyond their image, with their labels and masks.
+    """Drops the boxes that are too small or reach beyond their image, together with their labels and masks.
 
-    `labels_getter` is given one sample, and returns a tensor or several with a row for each box. By default it takes
-    the entry called "labels". A target that a reader made loses the object from every key.
+    Each sample needs one `BoundingBoxes`. A target that a reader made loses the object from every key. Unlike in
+    torchvision, a mask of (H, W) never loses rows, and keypoints that are given as labels keep their type.
+
+    Args:
+        min_size: The least width and height of a box that stays, in pixels. It must be at least 1.
+        min_area: The least area of a box that stays, in pixels. It must be at least 1.
+        labels_getter: A function that is given one sample, and returns a tensor, or several, with a row for each box.
+            "default" takes the entry called "labels", and None means that there are no labels.
     """
 
     _kind = BOXES
@@ -181,9 +205,14 @@ class SanitizeBoundingBoxes(_Sanitize):
 
 
 class SanitizeKeyPoints(_Sanitize):
-    """Drops each row of keypoints that has one outside the image, and that row of what `labels_getter` returns.
+    """Drops each object that has a keypoint outside its image, together with its labels.
 
-    A target that a reader made loses the object from every key, and its unlabelled points do not count.
+    Each sample needs one `KeyPoints`, with a row for each object. A target that a reader made loses the object from
+    every key, and its unlabelled points do not count as outside.
+
+    Args:
+        labels_getter: A function that is given one sample, and returns a tensor, or several, with a row for each
+            object. "default" takes the entry called "labels", and None means that there are no labels.
     """
 
     _kind = KEYPOINTS

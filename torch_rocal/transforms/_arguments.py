@@ -12,7 +12,12 @@ from torch_rocal._plan.geometry import Fills
 
 
 class InterpolationMode(enum.Enum):
-    """As torchvision's. Its members, their names as strings, and Pillow's constants are accepted too."""
+    """The filters for resizing. Warps take only `NEAREST`, `BILINEAR` and `BICUBIC`.
+
+    Any `interpolation` argument also takes torchvision's members, their values as strings, and Pillow's constants. On
+    uint8 images both nearest filters resize as Pillow's does. On other dtypes they are torch's "nearest" and
+    "nearest-exact".
+    """
 
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"

@@ -50,9 +50,14 @@ class Transform(torch.nn.Module):
             make_known(self)
 
     def forward(self, *inputs: Any) -> Any:
-        """Takes images, alone or nested with other things. Boxes, masks and keypoints among those follow the images.
+        """Transforms images. Boxes, masks and keypoints among the inputs follow the images.
 
-        Given an `EncodedImage`, it only notes that it was called, for the loader to run it on a whole batch.
+        Args:
+            *inputs: Images, alone or nested with other things. For an `EncodedImage` the call is only noted, and the
+                loader later runs it on a whole batch.
+
+        Returns:
+            The inputs in the same nesting, with the images and their targets transformed.
         """
         if len(inputs) == 1 and isinstance(inputs[0], EncodedImage):
             return self._defer(inputs[0], draw_key())

@@ -25,9 +25,16 @@ def _jitter_span(value: _Jitter, name: str) -> Span | None:
 
 
 class ColorJitter(Transform):
-    """Changes brightness, contrast, saturation and hue, by amounts and in an order drawn for each image.
+    """Changes brightness, contrast, saturation and hue, by amounts and in an order that are drawn for each image.
 
-    Each is a (min, max) pair, or how far it may stray from no change. The hue counts in turns, up to a half.
+    Each argument is a (min, max) pair to draw from, one number `x`, or None for no change. For the three factors, `x`
+    stands for `(max(1 - x, 0), 1 + x)`. For the hue it stands for `(-x, x)`.
+
+    Args:
+        brightness: The factor on all values, at least 0.
+        contrast: The factor on each value's distance from the image's mean grey, at least 0.
+        saturation: The factor on each pixel's distance from its own grey, at least 0.
+        hue: The shift of the hue as a fraction of the colour circle, from -0.5 to 0.5.
     """
 
     def __init__(
@@ -54,7 +61,17 @@ class ColorJitter(Transform):
 
 
 class RandomPhotometricDistort(Transform):
-    """SSD's changes of brightness, contrast, saturation, hue and the channels' order, each with probability `p`."""
+    """Changes brightness, contrast, saturation, hue and the order of the channels, as in the training of SSD.
+
+    The contrast changes before the saturation in half of the images, and after the hue in the others.
+
+    Args:
+        brightness: The (min, max) of the brightness factor, as in `ColorJitter`.
+        contrast: The (min, max) of the contrast factor.
+        saturation: The (min, max) of the saturation factor.
+        hue: The (min, max) of the hue's shift as a fraction of the colour circle, from -0.5 to 0.5.
+        p: The probability of each of the five changes, which are drawn independently.
+    """
 
     def __init__(
         self,
@@ -82,14 +99,18 @@ class RandomPhotometricDistort(Transform):
 
 
 class RandomChannelPermutation(Transform):
-    """Puts each image's channels in a random order."""
+    """Puts the channels of each image in a random order."""
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         images.add("permute", *random.permutation(3))
 
 
 class Grayscale(Transform):
-    """Turns images grey, with one channel or three."""
+    """Converts images to grey, as a weighted sum of red, green and blue.
+
+    Args:
+        num_output_channels: 1, or 3 for three equal channels. With 1 it cannot be inside a random container.
+    """
 
     def __init__(self, num_output_channels: int = 1) -> None:
         super().__init__()
@@ -101,7 +122,7 @@ class Grayscale(Transform):
 
 
 class RGB(Transform):
-    """Gives grey images three channels."""
+    """Repeats the channel of grey images three times. Images in colour stay as they are."""
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         if images.channels < 3:
@@ -109,7 +130,11 @@ class RGB(Transform):
 
 
 class RandomGrayscale(Sometimes):
-    """Turns each image grey with probability `p`. It keeps its count of channels."""
+    """Converts some of the images to grey. They keep their number of channels.
+
+    Args:
+        p: The probability that an image is changed.
+    """
 
     def __init__(self, p: float = 0.1) -> None:
         super().__init__(p)
@@ -119,28 +144,45 @@ class RandomGrayscale(Sometimes):
 
 
 class RandomInvert(Sometimes):
-    """Inverts each image with probability `p`."""
+    """Subtracts each value from white, in some of the images.
+
+    Args:
+        p: The probability that an image is changed.
+    """
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         images.add("invert", among=random.where(self.p))
 
 
 class RandomAutocontrast(Sometimes):
-    """Stretches each channel to reach from black to white, in each image with probability `p`."""
+    """Stretches each channel so that it reaches from black to white, in some of the images.
+
+    Args:
+        p: The probability that an image is changed.
+    """
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         images.add("autocontrast", among=random.where(self.p))
 
 
 class RandomEqualize(Sometimes):
-    """Flattens each channel's histogram, in each image with probability `p`."""
+    """Equalizes the histogram of each channel, in some of the images. The histogram has 256 bins in every dtype.
+
+    Args:
+        p: The probability that an image is changed.
+    """
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         images.add("equalize", among=random.where(self.p))
 
 
 class RandomPosterize(Sometimes):
-    """Keeps the highest `bits` of each value, in each image with probability `p`."""
+    """Keeps only the highest bits of each value, in some of the images.
+
+    Args:
+        bits: How many bits to keep, from 0 to 8. In every dtype, `2 ** bits` levels remain.
+        p: The probability that an image is changed.
+    """
 
     def __init__(self, bits: int, p: float = 0.5) -> None:
         super().__init__(p)
@@ -151,7 +193,12 @@ class RandomPosterize(Sometimes):
 
 
 class RandomSolarize(Sometimes):
-    """Inverts the values at or above `threshold`, on the images' own scale, in each image with probability `p`."""
+    """Inverts the values at or above a threshold, in some of the images.
+
+    Args:
+        threshold: The lowest value to invert, on the images' own scale. It must not exceed white.
+        p: The probability that an image is changed.
+    """
 
     def __init__(self, threshold: float, p: float = 0.5) -> None:
         super().__init__(p)
@@ -163,7 +210,13 @@ class RandomSolarize(Sometimes):
 
 
 class RandomAdjustSharpness(Sometimes):
-    """Sharpens each image with probability `p`. A factor of 1 changes nothing, and one of 0 blurs."""
+    """Sharpens or blurs some of the images.
+
+    Args:
+        sharpness_factor: The factor on the image's difference from a slightly blurred copy, at least 0. So 0 blurs, 1
+            changes nothing, and more sharpens.
+        p: The probability that an image is changed.
+    """
 
     def __init__(self, sharpness_factor: float, p: float = 0.5) -> None:
         super().__init__(p)

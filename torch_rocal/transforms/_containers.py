@@ -64,10 +64,30 @@ class Container(Transform):
 
 
 class Compose(Container):
-    """Applies `transforms` in turn, in as few passes over the pixels as give the same result.
+    """Applies transforms in turn, in as few passes over the pixels as give the same result.
 
-    A step that is not one of torch_rocal's is called with the whole batch: a tensor, or an `ImageBatch` while the
-    sizes may differ.
+    One pass takes crops and flips, a resize, more crops and flips, and a padding. Another takes a warp or a filter and
+    any number of steps on single pixels. Contrast, autocontrast and equalize read the image once more. So a pipeline is
+    fastest with its cropping and resizing first.
+
+    A step of your own, here or in any other container, is called with the whole batch. That is a tensor, or an
+    `ImageBatch` while the sizes may differ. These rules hold for such a step:
+
+    - It must return as many images as it was given, and leave its argument unchanged. Inside a random container it is
+      given only the images that it applies to.
+    - It ends the fused pass, so the whole batch exists before it, outside the loader's `memory_limit`.
+    - In a loader, it and all later steps run in `next()`, on your stream, without grad or autocast. If it comes before
+      `Views`, it is called once for each view.
+    - The loader's `seed` and `state_dict` do not cover its random draws.
+    - Boxes, masks and keypoints do not follow it. They stay where they were, so changing the size of an image that has
+      them is an error.
+
+    Args:
+        transforms: The steps, at least one. A `torch.nn.Sequential` that holds transforms counts as a `Compose`.
+
+    Raises:
+        TypeError: If a step is one of torchvision's, which would draw once for the whole batch. Translate it with
+            `from_torchvision`.
     """
 
     def _apply_steps(self, images: Pending, random: Random) -> None:
@@ -113,7 +133,14 @@ def _apply_where(steps: Sequence[Step], images: Pending, random: Random, among: 
 
 
 class RandomApply(_Conditional):
-    """Applies all of `transforms`, to each image with probability `p`."""
+    """Applies a list of transforms to some of the images.
+
+    A batch has one dtype and one number of channels, so a step that changes either cannot be inside it.
+
+    Args:
+        transforms: The steps. An image takes all of them in turn, or none.
+        p: The probability that an image takes them.
+    """
 
     def __init__(self, transforms: Sequence[Step] | torch.nn.ModuleList, p: float = 0.5) -> None:
         super().__init__(transforms)
@@ -125,7 +152,12 @@ class RandomApply(_Conditional):
 
 
 class RandomChoice(_Conditional):
-    """Applies one of `transforms` to each image, chosen with the weights `p`."""
+    """Applies one transform, chosen at random, to each image.
+
+    Args:
+        transforms: The steps to choose from. None of them may change the dtype or the number of channels.
+        p: The weight of each step. The weights need not add up to 1, and are equal by default.
+    """
 
     def __init__(self, transforms: Sequence[Step], p: Sequence[float] | None = None) -> None:
         super().__init__(transforms)
@@ -155,7 +187,11 @@ class RandomChoice(_Conditional):
 
 
 class RandomOrder(_Conditional):
-    """Applies all of `transforms`, to each image in an order of its own."""
+    """Applies all of the transforms to each image, in an order that is drawn for that image.
+
+    Args:
+        transforms: The steps. None of them may change the dtype or the number of channels.
+    """
 
     def _branch(self, images: Pending, random: Random) -> list[Size | None]:
         order, first_size = random.permutation(len(self.transforms)), images.size

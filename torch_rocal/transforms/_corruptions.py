@@ -11,7 +11,12 @@ from torch_rocal.transforms._base import Sometimes, Transform
 
 
 class GaussianBlur(Transform):
-    """Blurs with a deviation drawn from `sigma`. `kernel_size` is odd: one number, or (width, height)."""
+    """Blurs each image with a Gaussian kernel of random strength. The image is reflected at its edges.
+
+    Args:
+        kernel_size: The kernel's (width, height) in pixels, or one number for both. They must be odd, and at most 4095.
+        sigma: The standard deviation in pixels, above 0: one number, or a (min, max) pair to draw from.
+    """
 
     def __init__(self, kernel_size: Size, sigma: Varied = (0.1, 2.0)) -> None:
         super().__init__()
@@ -24,7 +29,14 @@ class GaussianBlur(Transform):
 
 
 class GaussianNoise(Transform):
-    """Adds normal noise. `mean` and `sigma` are shares of white. Without `clip`, uint8 values wrap around."""
+    """Adds independent normal noise to each value.
+
+    Args:
+        mean: The noise's mean, as a fraction of white.
+        sigma: The noise's standard deviation, as a fraction of white.
+        clip: Whether to clamp the results between black and white. Otherwise uint8 values wrap around. uint16 values
+            are always clamped.
+    """
 
     def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True) -> None:
         super().__init__()
@@ -37,10 +49,15 @@ class GaussianNoise(Transform):
 
 
 class RandomErasing(Sometimes):
-    """Overwrites a box with a random share `scale` of the area and a random `ratio` of height to width.
+    """Overwrites a random box in some of the images. If ten draws give no box that fits, the image stays as it is.
 
-    `value` is one number, one for each channel, or "random" for normal noise. The input is never changed, whatever
-    `inplace` permits.
+    Args:
+        p: The probability that an image is changed.
+        scale: The (min, max) of the box's area, as a fraction of the image's.
+        ratio: The (min, max) of the box's height divided by its width. The draw is uniform in the logarithm.
+        value: What to write, on the images' own scale: one number, one for each channel, or "random" for standard
+            normal noise, which suits normalised images.
+        inplace: Accepted as in torchvision, and ignored. The input is never changed.
     """
 
     def __init__(
@@ -63,7 +80,11 @@ class RandomErasing(Sometimes):
 
 
 class JPEG(Transform):
-    """Compresses uint8 images as JPEGs and decodes them again. `quality` is 1 to 100, or a (min, max) pair of those."""
+    """Compresses each image as a JPEG and decodes it again, on the images' own device. It takes only uint8 images.
+
+    Args:
+        quality: The JPEG quality, from 1 to 100: one integer, or a (min, max) pair to draw from, both included.
+    """
 
     def __init__(self, quality: Size) -> None:
         super().__init__()

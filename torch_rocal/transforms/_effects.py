@@ -17,13 +17,25 @@ from torch_rocal.transforms._warps import Warping
 
 
 class Blend(torch.nn.Module):
-    """Takes two batches with the same sizes, and gives `ratio * first + (1 - ratio) * second`."""
+    """Blends two batches as `ratio * first + (1 - ratio) * second`. It is one of rocAL's effects.
+
+    It is called with both batches, so it cannot be a step of a `Compose`.
+
+    Args:
+        ratio: The weight of the first batch, from 0 to 1: one number, or a (min, max) pair to draw from.
+    """
 
     def __init__(self, ratio: Varied = (0.1, 0.9)) -> None:
         super().__init__()
         self.ratio = arguments.span(ratio, "ratio", 0, 1)
 
     def forward(self, first: Images, second: Images) -> Images:
+        """Blends each image of `first` with the image at the same index in `second`.
+
+        Args:
+            first: A tensor or an `ImageBatch`.
+            second: As many images, with the same sizes, channels, dtype and number of frames.
+        """
         images = start(first)
         steps.blend(images, first, second, Random().between(self.ratio))
         return images.finish()
@@ -33,7 +45,13 @@ class Blend(torch.nn.Module):
 
 
 class BoxBlur(Transform):
-    """Takes the mean of a box, whose sides are odd: one number, or (width, height). The image's edge repeats."""
+    """Replaces each pixel with the mean of a box around it. It is one of rocAL's effects.
+
+    Beyond the image's edge, the outermost pixels are repeated.
+
+    Args:
+        kernel_size: The box's (width, height) in pixels, or one number for both. They must be odd, and at most 4095.
+    """
 
     def __init__(self, kernel_size: Size = 3) -> None:
         super().__init__()
@@ -44,7 +62,14 @@ class BoxBlur(Transform):
 
 
 class Vignette(Transform):
-    """Multiplies by `exp(-strength * d ** 2)`, where `d` is the distance from the middle over the longer side."""
+    """Darkens each image toward its corners. It is one of rocAL's effects.
+
+    Each pixel is multiplied by `exp(-strength * d ** 2)`, where `d` is its distance from the middle divided by the
+    image's longer side.
+
+    Args:
+        strength: How much it darkens, at least 0: one number, or a (min, max) pair to draw from.
+    """
 
     def __init__(self, strength: Varied = 0.5) -> None:
         super().__init__()
@@ -55,7 +80,12 @@ class Vignette(Transform):
 
 
 class Pixelate(Transform):
-    """Shrinks each side by `percent`, bilinearly, and enlarges the result again in blocks."""
+    """Shrinks each image bilinearly, and enlarges it again in blocks. It is one of rocAL's effects.
+
+    Args:
+        percent: How much of each side the shrinking takes away, from 0 to 100: one number, or a (min, max) pair to draw
+            from. At 75 a block is four pixels wide.
+    """
 
     def __init__(self, percent: Varied = 50.0) -> None:
         super().__init__()
@@ -66,7 +96,12 @@ class Pixelate(Transform):
 
 
 class Jitter(Transform):
-    """Replaces each pixel with a random one from the square of side `kernel_size` around it."""
+    """Replaces each pixel with a random one from a square around it. It is one of rocAL's effects.
+
+    Args:
+        kernel_size: The square's side in pixels, from 1 to 4095: one integer, or a (min, max) pair to draw from, both
+            included.
+    """
 
     def __init__(self, kernel_size: Size = (2, 5)) -> None:
         super().__init__()
@@ -78,9 +113,15 @@ class Jitter(Transform):
 
 
 class SaltAndPepper(Transform):
-    """Replaces a share `amount` of the pixels: `salt_share` of them with `salt`, and the rest with `pepper`.
+    """Replaces random pixels with a bright or a dark value. It is one of rocAL's effects.
 
-    Those two are shares of white.
+    Each argument lies between 0 and 1, and is one number or a (min, max) pair to draw from.
+
+    Args:
+        amount: The fraction of the pixels that are replaced.
+        salt_share: The fraction of those that get `salt`. The others get `pepper`.
+        salt: The bright value, as a fraction of white.
+        pepper: The dark value, as a fraction of white.
     """
 
     def __init__(
@@ -98,7 +139,13 @@ class SaltAndPepper(Transform):
 
 
 class Snow(Transform):
-    """Adds `amount` white flakes, five pixels across, for each hundred pixels. At 6.25 there is no room for more."""
+    """Adds white flakes that are five pixels across. It is one of rocAL's effects.
+
+    The flakes are drawn anew for each image, where rocAL has a fixed pattern.
+
+    Args:
+        amount: The number of flakes for each 100 pixels, from 0 to 6.25: one number, or a (min, max) pair to draw from.
+    """
 
     def __init__(self, amount: Varied = 0.5) -> None:
         super().__init__()
@@ -109,9 +156,16 @@ class Snow(Transform):
 
 
 class Rain(Transform):
-    """Blends, by `opacity`, with a black layer that has `amount` bright streaks for each 250 pixels.
+    """Blends each image with a black layer that has bright streaks at random places. It is one of rocAL's effects.
 
-    A streak is `width` by `height` pixels, and leans by `slant` degrees.
+    `amount`, `opacity` and `slant` are each one number, or a (min, max) pair to draw from.
+
+    Args:
+        amount: The number of streaks for each 250 pixels, from 0 to `250 / (width * height)`.
+        width: A streak's width in pixels, from 1 to 4095.
+        height: A streak's height in pixels, from 1 to 4095.
+        opacity: The weight of the layer, from 0 to 1.
+        slant: The streaks' angle from the vertical in degrees, from -80 to 80.
     """
 
     def __init__(
@@ -130,7 +184,15 @@ class Rain(Transform):
 
 
 class Fog(Transform):
-    """Blends with light grey, by `intensity` give or take a quarter in patches, and drains `gray` of the colour."""
+    """Blends each image with light grey in smooth patches, and reduces its colour. It is one of rocAL's effects.
+
+    The patches are drawn anew for each image, where rocAL has a fixed pattern. Each argument lies between 0 and 1, and
+    is one number or a (min, max) pair to draw from.
+
+    Args:
+        intensity: The mean weight of the fog. From place to place, the weight differs from that by up to 0.25.
+        gray: The fraction of the colour that is then removed.
+    """
 
     def __init__(self, intensity: Varied = 0.5, gray: Varied = 0.5) -> None:
         super().__init__()
@@ -142,7 +204,16 @@ class Fog(Transform):
 
 
 class FishEye(Warping):
-    """Swells the middle of the ellipse that fits the image, and fills the corners."""
+    """Magnifies the middle of each image as a fisheye lens does. It is one of rocAL's effects.
+
+    With the image scaled to reach from -1 to 1, the result shows at radius `r` what the source has at radius
+    `(r + 1 - sqrt(1 - r * r)) / 2`. The corners, beyond radius 1, are filled. Keypoints follow the pixels, and a box
+    becomes the bounds of its whole warped outline. Rotated boxes are refused.
+
+    Args:
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the corners: one number, or one for each channel. None is 0.
+    """
 
     def __init__(self, interpolation: Interpolation = "nearest", fill: Fill = None) -> None:
         super().__init__(interpolation, fill)
@@ -152,7 +223,17 @@ class FishEye(Warping):
 
 
 class LensCorrection(Warping):
-    """Undoes a lens's distortion as OpenCV does, given (fx, cx, fy, cy) and (k1, k2, p1, p2, k3)."""
+    """Removes a lens's distortion, with OpenCV's camera model. It is one of rocAL's effects.
+
+    Keypoints follow the pixels, and a box becomes the bounds of its whole warped outline. Rotated boxes are refused.
+
+    Args:
+        camera_matrix: (fx, cx, fy, cy): the focal length and the optical centre along x and then along y, in pixels.
+            The focal lengths must be above 0.
+        distortion_coeffs: (k1, k2, p1, p2, k3), where the k are the radial coefficients and the p the tangential ones.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
+    """
 
     def __init__(
         self,
@@ -171,9 +252,16 @@ class LensCorrection(Warping):
 
 
 class WarpAffine(Warping):
-    """Shows at (x, y) the source's (a x + b y + c, d x + e y + f), for a `matrix` of (a, b, c, d, e, f).
+    """Warps each image with a fixed affine matrix. It is one of rocAL's effects.
 
-    Places count from each image's middle. `size` is the result's, by default the source's.
+    Boxes and keypoints follow by the inverse of the matrix, and raise an error if it has none.
+
+    Args:
+        matrix: The six numbers (a, b, c, d, e, f). The result shows at (x, y) what the source has at
+            `(a * x + b * y + c, d * x + e * y + f)`. Both count in pixels from the middle of their image.
+        size: The result's (height, width) in pixels, or one number for a square. By default it is the source's.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
     """
 
     def __init__(

@@ -26,10 +26,15 @@ def _names(kind: type) -> set[str]:
 
 
 class Lambda(Transform):
-    """Calls `lambd` with each image by itself, as a tensor on its device. It must not change its argument.
+    """Calls a function with each image by itself, as a tensor of (C, H, W), or (T, C, H, W) for a clip, on its device.
 
-    As in torchvision, it is called with each sample's boxes, masks and keypoints too, unless `types` leaves them out.
-    `tv_tensors.Image` and `Video` stand for the images alone, whatever type those have.
+    That costs kernel launches for every image. A function that can take a whole batch is faster as a plain step of a
+    `Compose`, whose rules for a step of your own hold here too.
+
+    Args:
+        lambd: The function. It must return a tensor, and must not change its argument.
+        *types: The types to call it with. By default it is called with each sample's boxes, masks and keypoints too, as
+            in torchvision. `tv_tensors.Image` or `tv_tensors.Video` limits it to the images, whatever type those have.
     """
 
     def __init__(self, lambd: Callable[[Any], Any], *types: type) -> None:
@@ -79,7 +84,14 @@ class Lambda(Transform):
 
 
 class LinearTransformation(Transform):
-    """Flattens each image, subtracts `mean_vector`, and multiplies by `transformation_matrix`, as whitening does."""
+    """Flattens each image, subtracts a vector, multiplies by a matrix and restores the shape, as whitening does.
+
+    All images must have the same size, with D = C x H x W values.
+
+    Args:
+        transformation_matrix: A (D, D) tensor, which multiplies the flattened image from the right.
+        mean_vector: The (D,) tensor to subtract first.
+    """
 
     transformation_matrix: torch.Tensor
     mean_vector: torch.Tensor
@@ -110,7 +122,13 @@ class LinearTransformation(Transform):
 
 
 class UniformTemporalSubsample(Transform):
-    """Takes `num_samples` evenly spaced frames of each clip."""
+    """Takes evenly spaced frames of each clip, from its first frame to its last.
+
+    It takes clips of (N, T, C, H, W) or a `tv_tensors.Video`, and cannot be inside a random container.
+
+    Args:
+        num_samples: The number of frames in the result. If a clip has fewer, some are repeated.
+    """
 
     _changes_format = True
 

@@ -36,9 +36,18 @@ class Resizing(Transform):
 
 
 class Resize(Resizing):
-    """Resizes to `size`, a (height, width) pair; or keeps the aspect ratio and makes the shorter side `size`.
+    """Resizes each image to a fixed size, or to a fixed shorter side.
 
-    `max_size` then caps the longer side. With `size=None` the longer side becomes `max_size`.
+    A uint8 image is resized as torchvision resizes a PIL image, and not as it resizes a tensor.
+
+    Args:
+        size: The (height, width) in pixels. One number is the shorter side, and keeps the aspect ratio. None makes the
+            longer side `max_size`.
+        interpolation: The filter: any `InterpolationMode`.
+        max_size: The limit of the longer side in pixels, at the cost of a shorter side under `size`. It needs a `size`
+            that is None, or one number below it.
+        antialias: Whether shrinking smooths the image first. The box, Hamming and Lanczos filters always do, and refuse
+            False. None means True for uint8 images and False for others.
     """
 
     def __init__(
@@ -59,7 +68,17 @@ class Resize(Resizing):
 
 
 class RandomResizedCrop(Resizing):
-    """Crops a box with a random share `scale` of the area and a random aspect `ratio`, and resizes it to `size`."""
+    """Crops a box of random area and aspect ratio from each image, and resizes it.
+
+    If ten draws give no box that fits, it takes the largest central box whose aspect ratio is within `ratio`.
+
+    Args:
+        size: The result's (height, width) in pixels, or one number for a square.
+        scale: The (min, max) of the box's area, as a fraction of the image's.
+        ratio: The (min, max) of the box's width divided by its height. The draw is uniform in the logarithm.
+        interpolation: The filter: any `InterpolationMode`.
+        antialias: Whether shrinking smooths the image first, as in `Resize`.
+    """
 
     def __init__(
         self,
@@ -80,7 +99,13 @@ class RandomResizedCrop(Resizing):
 
 
 class CenterCrop(Transform):
-    """Crops the middle. An image smaller than `size` is padded with zeros."""
+    """Crops the middle of each image. An image that is too small is padded with zeros.
+
+    After such a padding, boxes and keypoints follow the pixels, where torchvision's are up to a pixel away.
+
+    Args:
+        size: The result's (height, width) in pixels, or one number for a square.
+    """
 
     def __init__(self, size: Size) -> None:
         super().__init__()
@@ -91,7 +116,16 @@ class CenterCrop(Transform):
 
 
 class RandomCrop(Transform):
-    """Crops at a random place, after padding as `Pad` does. `pad_if_needed` pads an image that is still too small."""
+    """Crops each image at a random place, after padding it if asked to.
+
+    Args:
+        size: The result's (height, width) in pixels, or one number for a square.
+        padding: The pixels to add before the crop, in any form that `Pad` takes.
+        pad_if_needed: Whether to pad an image that is still smaller than `size`. The missing amount is added to both
+            sides. Without this, such an image raises a `ValueError`.
+        fill: The value of a constant padding: one number, or one for each channel.
+        padding_mode: "constant", "edge", "reflect" or "symmetric", as in `Pad`.
+    """
 
     def __init__(
         self,
@@ -121,9 +155,15 @@ class RandomCrop(Transform):
 
 
 class Pad(Transform):
-    """Adds `padding` to all sides, to (left and right, top and bottom), or to (left, top, right, bottom).
+    """Adds a border to each image.
 
-    `padding_mode` is "constant" (with `fill`), "edge", "reflect" or "symmetric". Negative padding crops.
+    Args:
+        padding: The border's width in pixels: one number for all sides, (left and right, top and bottom), or (left,
+            top, right, bottom). A negative number crops.
+        fill: The value of a constant border: one number, or one for each channel.
+        padding_mode: "constant" uses `fill`, and "edge" repeats the outermost pixel. "reflect" mirrors the image
+            without repeating that pixel, and "symmetric" mirrors it with that pixel. Boxes and keypoints can follow
+            only "constant".
     """
 
     def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant") -> None:
@@ -144,12 +184,20 @@ class _RandomFlip(Sometimes):
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Swaps left and right, in each image with probability `p`."""
+    """Swaps left and right in some of the images.
+
+    Args:
+        p: The probability that an image is flipped.
+    """
 
     _horizontal = True
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Swaps top and bottom, in each image with probability `p`."""
+    """Swaps top and bottom in some of the images.
+
+    Args:
+        p: The probability that an image is flipped.
+    """
 
     _horizontal = False

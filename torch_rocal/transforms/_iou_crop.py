@@ -13,11 +13,23 @@ _OPTIONS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 
 
 class RandomIoUCrop(Transform):
-    """Crops so that some box, with its centre in the crop, overlaps it by an IoU drawn from `sampler_options`.
+    """Crops each image so that the crop overlaps one of its boxes well enough, as in the training of SSD.
 
-    An option of 1 or more leaves the image whole. Any other gets `trials` crops to meet it before the next is drawn,
-    and after a hundred options the image stays whole. The boxes whose centres are cut off become zeros, for a later
-    `SanitizeBoundingBoxes` to drop.
+    It draws a threshold, and then tries random crops until one contains the centre of a box and has at least that
+    intersection over union (IoU) with it. If no trial succeeds, it draws another threshold. After 100 thresholds the
+    image stays whole, where torchvision goes on trying.
+
+    Each sample needs one `BoundingBoxes`, which must not be rotated. The boxes whose centres are cut off become zeros,
+    so put `SanitizeBoundingBoxes` after it.
+
+    Args:
+        min_scale: The least width and height of a crop, as a fraction of the image's. The two are drawn separately.
+        max_scale: The greatest such fraction, at most 1.
+        min_aspect_ratio: The least ratio of a crop's width to its height.
+        max_aspect_ratio: The greatest such ratio.
+        sampler_options: The thresholds to draw from. One of 1 or more leaves the image whole. The default is 0, 0.1,
+            0.3, 0.5, 0.7, 0.9 and 1.
+        trials: How many crops to try for each threshold.
     """
 
     def __init__(

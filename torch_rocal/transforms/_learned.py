@@ -7,7 +7,10 @@ import enum
 
 
 class AutoAugmentPolicy(enum.Enum):
-    """As torchvision's. Its members, and their values as strings, are accepted too."""
+    """The datasets on which the policies of `AutoAugment` were learned.
+
+    torchvision's members, and their values as strings, are accepted too.
+    """
 
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"

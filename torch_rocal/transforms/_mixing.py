@@ -80,9 +80,20 @@ class _Mix(Transform):
 
 
 class MixUp(_Mix):
-    """Blends each image and its label with those before it, in a share drawn for each from Beta(`alpha`, `alpha`).
+    """Blends each image and its label with the one before it in the batch. The first is blended with the last.
 
-    It takes a batch with its labels, as classes or as rows of probabilities, and returns the latter.
+    The weight is drawn for each image, where torchvision draws one for the batch. Give it to a loader as its
+    `batch_transform`, or call it with images of one size and their labels. The labels are (N,) class indices or (N,
+    classes) probabilities, and come back as probabilities.
+
+    It takes no boxes, masks or keypoints. Inside a random container it must come before any other kind of step. It may
+    come before or after `Views`, but not inside, since the views share their labels.
+
+    Args:
+        alpha: The parameter of the Beta(`alpha`, `alpha`) distribution of the weight, above 0.
+        num_classes: The number of classes. It is needed if the labels are class indices.
+        labels_getter: A function that is given the input, and returns its tensor of labels. "default" takes the second
+            item, or in a dict the entry whose key is "labels" or else contains "label".
     """
 
     def _mix(self, images: Pending, random: Random, partners: Operand) -> Number:
@@ -92,7 +103,17 @@ class MixUp(_Mix):
 
 
 class CutMix(_Mix):
-    """Pastes a box of the image before it into each image, and mixes their labels by area. Otherwise as `MixUp`."""
+    """Pastes into each image a box of the one before it in the batch, and mixes their labels by area.
+
+    The box is drawn for each image, where torchvision draws one for the batch. Its inputs and limits are those of
+    `MixUp`.
+
+    Args:
+        alpha: The parameter of the Beta(`alpha`, `alpha`) distribution of the box's share of the area, above 0. The
+            image's edges may then cut the box.
+        num_classes: The number of classes. It is needed if the labels are class indices.
+        labels_getter: A function that is given the input, and returns its tensor of labels, or "default" as in `MixUp`.
+    """
 
     def _mix(self, images: Pending, random: Random, partners: Operand) -> Number:
         box = random.pasted_box(images.sides, self.alpha)

@@ -117,7 +117,15 @@ def _learned_table(policy: str) -> Table:
 
 
 class AutoAugment(_Policy):
-    """Applies to each image one of the pairs of operations that were learned on the dataset `policy`."""
+    """Applies to each image a random pair of operations from a learned policy (Cubuk and others, 2019).
+
+    It takes no boxes, masks or keypoints.
+
+    Args:
+        policy: An `AutoAugmentPolicy`, or "imagenet", "cifar10" or "svhn".
+        interpolation: "nearest", "bilinear" or "bicubic", for the shears, translations and rotations.
+        fill: The value of the pixels that those leave empty: one number, or one for each channel. None is 0.
+    """
 
     def __init__(
         self,
@@ -139,7 +147,17 @@ class AutoAugment(_Policy):
 
 
 class RandAugment(_Policy):
-    """Applies `num_ops` random operations to each image, at number `magnitude` of `num_magnitude_bins` strengths."""
+    """Applies several random operations to each image, all at one strength.
+
+    It takes no boxes, masks or keypoints.
+
+    Args:
+        num_ops: How many operations an image takes. Each is drawn independently from 14, of which one changes nothing.
+        magnitude: The strength, from 0 to `num_magnitude_bins - 1`.
+        num_magnitude_bins: The number of strengths from the weakest to the strongest, at least 2.
+        interpolation: "nearest", "bilinear" or "bicubic", for the shears, translations and rotations.
+        fill: The value of the pixels that those leave empty: one number, or one for each channel. None is 0.
+    """
 
     def __init__(
         self,
@@ -162,7 +180,15 @@ class RandAugment(_Policy):
 
 
 class TrivialAugmentWide(_Policy):
-    """Applies one random operation to each image, at a random one of `num_magnitude_bins` strengths."""
+    """Applies one random operation to each image, at a random strength.
+
+    It has the operations of `RandAugment`, with wider ranges. It takes no boxes, masks or keypoints.
+
+    Args:
+        num_magnitude_bins: The number of strengths to draw from, at least 2.
+        interpolation: "nearest", "bilinear" or "bicubic", for the shears, translations and rotations.
+        fill: The value of the pixels that those leave empty: one number, or one for each channel. None is 0.
+    """
 
     def __init__(
         self, num_magnitude_bins: int = 31, interpolation: Interpolation = "nearest", fill: Fill = None
@@ -178,10 +204,18 @@ class TrivialAugmentWide(_Policy):
 
 
 class AugMix(_Policy):
-    """Mixes each image with `mixture_width` versions of it, each after `chain_depth` random operations.
+    """Blends each image with several copies of it, each of which has taken a chain of random operations.
 
-    A negative depth stands for one to three. `severity`, from 1 to 10, bounds the strengths, and `alpha` shapes the
-    weights. Without `all_ops`, brightness, contrast, colour and sharpness are left out.
+    It takes no boxes, masks or keypoints.
+
+    Args:
+        severity: The greatest strength of an operation, from 1 to 10.
+        mixture_width: The number of copies, at least 1.
+        chain_depth: The number of operations in a chain. With 0 or less, it is drawn from 1 to 3 for each chain.
+        alpha: The parameter of the Beta and Dirichlet distributions of the weights, above 0.
+        all_ops: Whether the operations include changes of brightness, contrast, saturation and sharpness.
+        interpolation: "nearest", "bilinear" or "bicubic", for the shears, translations and rotations.
+        fill: The value of the pixels that those leave empty: one number, or one for each channel. None is 0.
     """
 
     def __init__(

@@ -13,9 +13,14 @@ from torch_rocal.transforms._geometry import Resizing
 
 
 class ScaleJitter(Resizing):
-    """Fits each image into `target_size`, and scales that by a factor drawn from `scale_range`.
+    """Resizes each image to fit a target size times a random factor, and keeps its aspect ratio.
 
-    As in torchvision, `target_size` is (width, height).
+    Args:
+        target_size: The (width, height) in pixels that the image fits at a factor of 1. This order is what torchvision
+            computes with.
+        scale_range: The (min, max) of the factor, above 0.
+        interpolation: The filter: any `InterpolationMode`.
+        antialias: Whether shrinking smooths the image first, as in `Resize`.
     """
 
     def __init__(
@@ -35,7 +40,14 @@ class ScaleJitter(Resizing):
 
 
 class RandomShortestSize(Resizing):
-    """Makes the shorter side one of `min_size`, or less if the longer would exceed `max_size`."""
+    """Resizes each image so that its shorter side has one of several lengths, and keeps its aspect ratio.
+
+    Args:
+        min_size: The lengths in pixels to choose from, or one length.
+        max_size: The limit of the longer side in pixels. An image that would exceed it is made smaller.
+        interpolation: The filter: any `InterpolationMode`.
+        antialias: Whether shrinking smooths the image first, as in `Resize`.
+    """
 
     def __init__(
         self,
@@ -60,7 +72,14 @@ class RandomShortestSize(Resizing):
 
 
 class RandomResize(Resizing):
-    """Makes the shorter side at least `min_size` and less than `max_size`."""
+    """Resizes each image so that its shorter side has a random length, and keeps its aspect ratio.
+
+    Args:
+        min_size: The least length of the shorter side, in pixels.
+        max_size: The upper bound of the shorter side, which is itself never drawn.
+        interpolation: The filter: any `InterpolationMode`.
+        antialias: Whether shrinking smooths the image first, as in `Resize`.
+    """
 
     def __init__(
         self, min_size: int, max_size: int, interpolation: Interpolation = "bilinear", antialias: bool | None = True
@@ -75,7 +94,13 @@ class RandomResize(Resizing):
 
 
 class RandomZoomOut(Sometimes):
-    """Puts each image, with probability `p`, somewhere on a canvas that is larger by a factor from `side_range`."""
+    """Puts some of the images at a random place on a larger canvas, as in the training of SSD.
+
+    Args:
+        fill: The canvas's value: one number, or one for each channel.
+        side_range: The (min, max) of the factor by which the canvas's sides exceed the image's, at least 1.
+        p: The probability that an image is changed.
+    """
 
     def __init__(self, fill: Fill = 0, side_range: Sequence[float] = (1.0, 4.0), p: float = 0.5) -> None:
         super().__init__(p)

@@ -13,7 +13,14 @@ from torch_rocal.transforms._base import Transform
 
 
 class Brightness(Transform):
-    """Computes `image * factor + offset`."""
+    """Computes `image * factor + offset`, clamped between black and white. It is one of rocAL's effects.
+
+    Each argument is one number, or a (min, max) pair to draw from.
+
+    Args:
+        factor: The factor on all values, at least 0.
+        offset: The levels to add, on a scale where white is 255 whatever the dtype.
+    """
 
     def __init__(self, factor: Varied = (0.1, 1.95), offset: Varied = (0, 25)) -> None:
         super().__init__()
@@ -25,7 +32,15 @@ class Brightness(Transform):
 
 
 class Contrast(Transform):
-    """Computes `(image - center) * factor + center`. Unlike `ColorJitter`, it does not look at the image's mean."""
+    """Computes `(image - center) * factor + center`, clamped between black and white. It is one of rocAL's effects.
+
+    Unlike `ColorJitter`, it does not use the image's mean. Each argument is one number, or a (min, max) pair to draw
+    from.
+
+    Args:
+        factor: The factor on each value's distance from `center`, at least 0.
+        center: The level that stays as it is, on a scale where white is 255 whatever the dtype.
+    """
 
     def __init__(self, factor: Varied = (0.1, 1.95), center: Varied = (60, 90)) -> None:
         super().__init__()
@@ -38,7 +53,11 @@ class Contrast(Transform):
 
 
 class Exposure(Transform):
-    """Computes `image * 2 ** stops`."""
+    """Computes `image * 2 ** stops`, clamped between black and white. It is one of rocAL's effects.
+
+    Args:
+        stops: How often the brightness doubles, from -32 to 32: one number, or a (min, max) pair to draw from.
+    """
 
     def __init__(self, stops: Varied = 0.5) -> None:
         super().__init__()
@@ -49,7 +68,12 @@ class Exposure(Transform):
 
 
 class Gamma(Transform):
-    """Raises each value, as a share of white, to the power `gamma`."""
+    """Computes `white * (image / white) ** gamma`. It is one of rocAL's effects.
+
+    Args:
+        gamma: The exponent, at least 0: one number, or a (min, max) pair to draw from. Below 1 it brightens the image,
+            and above 1 it darkens it.
+    """
 
     def __init__(self, gamma: Varied = 0.5) -> None:
         super().__init__()
@@ -60,7 +84,11 @@ class Gamma(Transform):
 
 
 class Hue(Transform):
-    """Adds `degrees` to the hue of HSV."""
+    """Shifts the hue of each image in HSV. It is one of rocAL's effects.
+
+    Args:
+        degrees: The angle to add to the hue: one number, or a (min, max) pair to draw from.
+    """
 
     def __init__(self, degrees: Varied = (-359, 359)) -> None:
         super().__init__()
@@ -71,7 +99,13 @@ class Hue(Transform):
 
 
 class Saturation(Transform):
-    """Multiplies the saturation of HSV. `ColorJitter` blends with grey instead."""
+    """Multiplies the saturation of each image in HSV. It is one of rocAL's effects.
+
+    `ColorJitter` blends with grey instead, so its results differ.
+
+    Args:
+        factor: The factor, at least 0: one number, or a (min, max) pair to draw from.
+    """
 
     def __init__(self, factor: Varied = 1.0) -> None:
         super().__init__()
@@ -82,7 +116,16 @@ class Saturation(Transform):
 
 
 class ColorTwist(Transform):
-    """`Hue`, `Saturation` and `Brightness` in one, rounded once."""
+    """Applies `Hue`, `Saturation` and then `Brightness`, and rounds only once. It is one of rocAL's effects.
+
+    Each argument is one number, or a (min, max) pair to draw from. The results are clamped between black and white.
+
+    Args:
+        brightness: The factor on all values, at least 0.
+        offset: The levels to add after that factor, on a scale where white is 255 whatever the dtype.
+        hue: The angle to add to the hue in HSV, in degrees.
+        saturation: The factor on the saturation in HSV, at least 0.
+    """
 
     def __init__(
         self, brightness: Varied = 1.0, offset: Varied = 0.0, hue: Varied = 0.0, saturation: Varied = 1.0
@@ -100,7 +143,14 @@ class ColorTwist(Transform):
 
 
 class ColorTemperature(Transform):
-    """Adds `warmth` levels to red, and takes them from blue. Grey images stay as they are."""
+    """Makes each image warmer or cooler. It is one of rocAL's effects.
+
+    The results are clamped between black and white. Images with one channel stay as they are.
+
+    Args:
+        warmth: The levels to add to red and to subtract from blue, on a scale where white is 255 whatever the dtype:
+            one number, or a (min, max) pair to draw from.
+    """
 
     def __init__(self, warmth: Varied = 50) -> None:
         super().__init__()

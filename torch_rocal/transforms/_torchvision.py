@@ -250,11 +250,19 @@ def _entry(entries: Mapping[Any, Any], kind: _Type) -> Any:
 
 
 def from_torchvision(transform: object) -> Compose:
-    """Translates a v1 or v2 transform, or `weights.transforms()`, as it would act on a PIL image.
+    """Translates a torchvision transform into torch_rocal's, which take whole batches and draw for each image.
 
-    A pipeline that cannot act on one, as with a `Normalize` but no `ToImage`, is translated as it would on a tensor.
+    The pipeline is translated as it would act on a PIL image. If it cannot act on one, as when it has a `Normalize` but
+    no `ToImage`, it is translated as it would act on a tensor.
+
+    Args:
+        transform: A transform or container of torchvision v1 or v2, or a model's `weights.transforms()`.
+
+    Returns:
+        A `Compose` of the translated steps.
 
     Raises:
-        TypeError: For a step that torch_rocal does not have, or that is a subclass of torchvision's.
+        TypeError: If a step has no translation, such as a function, a subclass of a torchvision transform, or a step
+            with hooks.
     """
     return Translation(transform, asked=True).transform

@@ -14,9 +14,13 @@ from torch_rocal.transforms._base import Transform
 
 
 class ToDtype(Transform):
-    """Casts to `dtype`. With `scale`, 255 in uint8 and 65535 in uint16 correspond to 1 in floating point.
+    """Converts images, and optionally their targets, to another dtype. It cannot be inside a random container.
 
-    One dtype is for images alone. A dict has a dtype or None for each type in `tv_tensors`, or else for "others".
+    Args:
+        dtype: The images' new dtype. To convert targets too, give a dict from the types of `tv_tensors` to a dtype, or
+            to None for no change. Its key "others" stands for all types that it does not name.
+        scale: Whether to scale the images' values so that white stays white: 255 in uint8, 65535 in uint16 and 1 in
+            floating point. It takes no other integer dtype. Targets are never scaled.
     """
 
     _changes_format = True
@@ -48,16 +52,25 @@ class ToDtype(Transform):
 
 
 class ConvertImageDtype(ToDtype):
-    """`ToDtype` with `scale`."""
+    """Converts images to another dtype and scales their values, as `ToDtype(dtype, scale=True)` does.
+
+    Args:
+        dtype: The new dtype: uint8, uint16 or a floating-point one.
+    """
 
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         super().__init__(dtype, scale=True)
 
 
 class Normalize(Transform):
-    """Computes `(image - mean) / std` for each channel, in the images' own floating-point type.
+    """Computes `(image - mean) / std` for each channel, in the images' own dtype.
 
-    The input is never changed: `inplace` is only a permission, which the fused pass has no use for.
+    The images must be in floating point, so put `ToDtype` or `ToTensor` before it.
+
+    Args:
+        mean: The value to subtract from each channel, or one value for all.
+        std: The value to divide each channel by, or one value for all. It must not be 0.
+        inplace: Accepted as in torchvision, and ignored. The input is never changed.
     """
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
@@ -71,7 +84,10 @@ class Normalize(Transform):
 
 
 class ToTensor(Transform):
-    """Scales uint8 and uint16 images to float32 in [0, 1]."""
+    """Converts uint8 and uint16 images to float32 from 0 to 1. Images of other dtypes stay as they are.
+
+    Unlike torchvision's, it acts on tensors. It cannot be inside a random container.
+    """
 
     _changes_format = True
 
@@ -80,7 +96,7 @@ class ToTensor(Transform):
 
 
 class ToImage(Transform):
-    """Changes nothing, since images are tensors from the start. It lets torchvision's pipelines carry over."""
+    """Changes nothing, since images are tensors from the start. It lets a torchvision pipeline keep its steps."""
 
     _keeps_types = True
 
@@ -89,14 +105,14 @@ class ToImage(Transform):
 
 
 class PILToTensor(Transform):
-    """Changes nothing, like `ToImage`."""
+    """Changes nothing, since images are tensors from the start. It lets a torchvision pipeline keep its steps."""
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         pass
 
 
 class Identity(Transform):
-    """Changes nothing."""
+    """Changes nothing. In a `RandomChoice` it is the choice of leaving an image as it is."""
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         pass

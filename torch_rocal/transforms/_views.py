@@ -12,9 +12,18 @@ from torch_rocal.transforms._containers import Container, Step
 
 
 class Views(Container):
-    """Gives a tuple with each of `transforms` applied to the image, which a loader decodes once for all.
+    """Makes several views of each image, and returns them as a tuple. A loader decodes the file once for all of them.
 
-    Each view has draws of its own. The steps before and after it in a `Compose` draw once for all views.
+    Each view has random draws of its own. The steps before and after it in a `Compose` draw once for all views. A later
+    step is given one view at a time, never the tuple as in torchvision, so stack the views in the loader's
+    `batch_transform`.
+
+    A pipeline can split into views only once, and not inside a random container. `Views` takes no boxes, masks or
+    keypoints.
+
+    Args:
+        transforms: The transform that makes each view. The same one may be listed several times. They must not contain
+            `MixUp` or `CutMix`, since the views share their labels.
     """
 
     def __init__(self, transforms: Sequence[Step]) -> None:
@@ -36,7 +45,13 @@ class Views(Container):
 
 
 class FiveCrop(Transform):
-    """Gives a tuple of the top left, top right, bottom left, bottom right and central crops."""
+    """Returns a tuple of five crops of each image: top left, top right, bottom left, bottom right and centre.
+
+    The crops are views, with the rules and limits of `Views`.
+
+    Args:
+        size: A crop's (height, width) in pixels, or one number for a square. It must fit in the image.
+    """
 
     _views = 5
 
@@ -49,7 +64,14 @@ class FiveCrop(Transform):
 
 
 class TenCrop(Transform):
-    """Gives the crops of `FiveCrop`, and then those of the flipped image."""
+    """Returns a tuple of ten crops of each image: those of `FiveCrop`, and then those of the flipped image.
+
+    The crops are views, with the rules and limits of `Views`.
+
+    Args:
+        size: A crop's (height, width) in pixels, or one number for a square. It must fit in the image.
+        vertical_flip: Whether the flip swaps top and bottom, and not left and right.
+    """
 
     _views = 10
 

@@ -23,9 +23,15 @@ class Warping(Transform):
 
 
 class RandomRotation(Warping):
-    """Turns anticlockwise by an angle drawn from `degrees`, about `center`, an (x, y) that is the middle by default.
+    """Rotates each image anticlockwise by a random angle.
 
-    With `expand` each result is as large as it must be to hold the whole image.
+    Args:
+        degrees: The (min, max) of the angle. One number `x` stands for `(-x, x)`.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        expand: Whether to make each result large enough for the whole rotated image. Boxes and keypoints then follow
+            the pixels and have the result's size as their `canvas_size`, where torchvision's can be a pixel off.
+        center: The (x, y) to rotate about, in pixels from the top left corner. By default it is the image's middle.
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
     """
 
     def __init__(
@@ -49,10 +55,19 @@ class RandomRotation(Warping):
 
 
 class RandomAffine(Warping):
-    """Shears, turns clockwise, scales and moves each image, keeping its size.
+    """Shears, rotates, scales and translates each image by random amounts. The image keeps its size.
 
-    `translate` is the largest move, as shares of the (width, height). `shear` is a range of degrees along x, or four
-    numbers for x and y.
+    Args:
+        degrees: The (min, max) of the clockwise angle. One number `x` stands for `(-x, x)`.
+        translate: The greatest shift in either direction, as fractions of the (width, height) from 0 to 1. The shift is
+            rounded to whole pixels.
+        scale: The (min, max) of the zoom factor, above 0.
+        shear: The (min, max) of the shear along x in degrees, or four numbers for x and then y. One number `x` stands
+            for `(-x, x)`.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
+        center: The (x, y) to shear, rotate and scale about, in pixels from the top left corner. By default it is the
+            image's middle.
     """
 
     def __init__(
@@ -90,7 +105,14 @@ class RandomAffine(Warping):
 
 
 class RandomPerspective(Warping):
-    """Moves each corner inward by up to `distortion_scale` of half a side, in each image with probability `p`."""
+    """Changes the perspective of some of the images, by moving each corner inward by a random amount.
+
+    Args:
+        distortion_scale: The greatest move of a corner, as a fraction of half the width and height, from 0 to 1.
+        p: The probability that an image is changed.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
+    """
 
     def __init__(
         self, distortion_scale: float = 0.5, p: float = 0.5, interpolation: Interpolation = "bilinear", fill: Fill = 0
@@ -109,7 +131,18 @@ class RandomPerspective(Warping):
 
 
 class ElasticTransform(Warping):
-    """Moves each pixel by noise of strength `alpha` and smoothness `sigma`. Each is one number, or (x, y)."""
+    """Moves the pixels of each image by a smooth random field.
+
+    With boxes, masks or keypoints it waits for the GPU, since it then needs the field on the CPU too.
+
+    Args:
+        alpha: The strength: one number, or (x, y). The field is uniform noise of up to `alpha / 2` pixels in either
+            direction before it is smoothed.
+        sigma: The standard deviation of the Gaussian that smooths the field, from 0 to 511 pixels: one number, or (x,
+            y).
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
+    """
 
     def __init__(
         self, alpha: Varied = 50.0, sigma: Varied = 5.0, interpolation: Interpolation = "bilinear", fill: Fill = 0

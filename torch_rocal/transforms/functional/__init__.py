@@ -1,4 +1,21 @@
-"""The transforms as functions, with explicit parameters. Each is one value, or one for each sample."""
+"""The transforms as functions, which take their parameters as arguments and do not draw them.
+
+**Images.** `inpt` is an `ImageBatch`, or a tensor of (C, H, W), (N, C, H, W) or (N, T, C, H, W). The functions refuse
+masks, boxes and keypoints, which need the classes of `torch_rocal.transforms`. The rules of that module about dtypes
+and channels hold here too. The input is never changed. The result is a tensor if the input and the arguments give all
+images one size, and an `ImageBatch` otherwise.
+
+**Parameters for each image.** An argument that is marked *per image* takes one value for the whole batch, or a sequence
+or tensor with one value for each image or clip. If the value is itself several numbers, give a row of them for each
+image. Keep such tensors on the CPU, since one on the GPU makes the call wait for it.
+
+```python
+F.crop(batch, tops, lefts, 224, 224)
+F.horizontal_flip(batch, where=torch.rand(len(batch)) < 0.5)
+```
+
+**Noise.** The functions that add noise or weather take their seeds from torch's generator.
+"""
 
 from torch_rocal.transforms.functional._color import (
     adjust_brightness,

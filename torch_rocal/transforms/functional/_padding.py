@@ -11,10 +11,17 @@ from torch_rocal.transforms.functional._parameters import start
 
 
 def pad_to_multiple(inpt: Images, multiple: Size, fill: Fill = None) -> tuple[torch.Tensor, torch.Tensor]:
-    """Pads below and to the right, to the least multiple that holds all images. Coordinates keep their meaning.
+    """Pads images of different sizes into one tensor, whose height and width are multiples of a given number.
 
-    `multiple` is one number, or one each for the height and the width. Returns the padded tensor, and each image's
-    (height, width) within it, on the CPU.
+    It pads below and to the right, so the coordinates of boxes and keypoints stay valid.
+
+    Args:
+        inpt: The images.
+        multiple: The largest height and width are rounded up to a multiple of this: one number, or (height, width).
+        fill: The value of the padding: one number, or one for each channel. None is 0.
+
+    Returns:
+        The padded tensor, and an (N, 2) tensor on the CPU with each image's own height and width.
     """
     images, steps = start(inpt), arguments.sides(multiple, "multiple")
     sizes = sizes_of(checked(inpt))

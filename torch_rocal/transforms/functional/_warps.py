@@ -39,7 +39,19 @@ def affine(
     fill: Fill = None,
     center: Rows | None = None,
 ) -> Images:
-    """`translate`, `shear` and `center` are (x, y). One number for `shear` is along x."""
+    """Shears, rotates, scales and translates images. They keep their size.
+
+    Args:
+        inpt: The images.
+        angle: The clockwise angle in degrees. Per image.
+        translate: The shift in pixels, as (x, y). Per image.
+        scale: The zoom factor, above 0. Per image.
+        shear: The shear in degrees: one number for x alone, (x, y), or a row of (x, y) for each image.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
+        center: The (x, y) to shear, rotate and scale about, in pixels from the top left corner. By default it is the
+            image's middle. Per image.
+    """
     images = start(inpt)
     given = as_floats(shear, "shear")
     shears = pairs(images, given if given.dim() else torch.nn.functional.pad(given[None], (0, 1)), "shear")
@@ -59,7 +71,18 @@ def rotate(
     center: Rows | None = None,
     fill: Fill = None,
 ) -> Images:
-    """With `expand`, the result is a tensor only if the input is one whose images share `angle` and `center`."""
+    """Rotates images anticlockwise.
+
+    Args:
+        inpt: The images.
+        angle: The angle in degrees. Per image.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        expand: Whether to make each result large enough for the whole rotated image. The result is then a tensor only
+            if the input is one, and all its images share `angle` and `center`.
+        center: The (x, y) to rotate about, in pixels from the top left corner. By default it is the image's middle. Per
+            image.
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
+    """
     images = start(inpt)
     pivot = None if center is None else rows(images, center, "center", (2,))
     warp, sides = matrices.rotation(images.sides, numbers(images, angle, "angle"), pivot, expand)
@@ -90,7 +113,17 @@ def perspective(
     fill: Fill = None,
     coefficients: Rows | None = None,
 ) -> Images:
-    """Takes four (x, y) corners to four others, or else uses Pillow's eight `coefficients`."""
+    """Warps images with the projection that takes four points to four others. They keep their size.
+
+    Args:
+        inpt: The images.
+        startpoints: Four (x, y) points of the source, in pixels, of which no three lie on one line. Per image.
+        endpoints: The four points of the result at which those appear. Per image.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
+        coefficients: The eight coefficients of Pillow's perspective transform, which map the result to the source. With
+            these, both lists of points must be None. Per image.
+    """
     images = start(inpt)
     if coefficients is not None and startpoints is None and endpoints is None:
         warp = Warp("project", (*rows(images, coefficients, "coefficients", (8,)), 1))
@@ -115,7 +148,16 @@ def _corners(images: Pending, points: Rows, name: str) -> list[matrices.Point]:
 def elastic(
     inpt: Images, displacement: torch.Tensor, interpolation: Interpolation = "bilinear", fill: Fill = None
 ) -> Images:
-    """`displacement` is (1, H, W, 2) or (N, H, W, 2), as (x, y) on a scale where the image reaches from -1 to 1."""
+    """Moves each pixel by a given displacement.
+
+    Args:
+        inpt: The images, which must all have one size.
+        displacement: A tensor of (1, H, W, 2), or (N, H, W, 2) for a field for each image, best on the images' device.
+            It has the (x, y) from each pixel to the place that it shows, on a scale where the image reaches from -1 to
+            1.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
+    """
     images = start(inpt)
     refuse_grad(displacement, "displacement")
     shape = tuple(displacement.shape)
@@ -126,6 +168,13 @@ def elastic(
 
 
 def fisheye(inpt: Images, interpolation: Interpolation = "nearest", fill: Fill = None) -> Images:
+    """Magnifies the middle of each image as a fisheye lens does. `FishEye` gives the formula.
+
+    Args:
+        inpt: The images.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the corners: one number, or one for each channel. None is 0.
+    """
     images = start(inpt)
     return _finish(images, Warp("fisheye"), interpolation, fill)
 
@@ -137,6 +186,17 @@ def lens_correction(
     interpolation: Interpolation = "bilinear",
     fill: Fill = None,
 ) -> Images:
+    """Removes a lens's distortion, with OpenCV's camera model.
+
+    Args:
+        inpt: The images.
+        camera_matrix: (fx, cx, fy, cy): the focal length and the optical centre along x and then along y, in pixels.
+            The focal lengths must be above 0. Per image.
+        distortion_coeffs: (k1, k2, p1, p2, k3), where the k are the radial coefficients and the p the tangential ones.
+            Per image.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
+    """
     images = start(inpt)
     camera = checked_rows(images, camera_matrix, "camera_matrix", (4,))
     checked_rows(images, camera[:, ::2], "the focal lengths in camera_matrix", (2,), arguments.POSITIVE)
@@ -147,6 +207,16 @@ def lens_correction(
 def warp_affine(
     inpt: Images, matrix: Rows, size: Size | None = None, interpolation: Interpolation = "bilinear", fill: Fill = None
 ) -> Images:
+    """Warps images with an affine matrix that maps the result to the source.
+
+    Args:
+        inpt: The images.
+        matrix: The six numbers (a, b, c, d, e, f). The result shows at (x, y) what the source has at
+            `(a * x + b * y + c, d * x + e * y + f)`. Both count in pixels from the middle of their image. Per image.
+        size: The result's (height, width) in pixels, or one number for a square. By default it is the source's.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value of the pixels that the warp leaves empty: one number, or one for each channel.
+    """
     images = start(inpt)
     sides, mode = (
         None if size is None else arguments.height_and_width(size),
