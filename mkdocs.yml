@@ -18,6 +18,7 @@ nav:
       - docs/detection.md
       - docs/video.md
       - docs/audio.md
+      - docs/exactness.md
       - docs/compat.md
       - docs/tools.md
   - Reference:
@@ -37,8 +38,6 @@ nav:
       - benchmarks/README.md
   - More:
       - docs/examples.md
-      - docs/gallery.md
-      - docs/extending.md
       - docs/building.md
       - docs/architecture.md
       - CHANGELOG.md

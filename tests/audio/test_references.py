@@ -1,4 +1,4 @@
-"""Each transform beside torchaudio's, or its definition, at the tolerances that docs/audio.md states."""
+"""Each transform beside torchaudio's, or its definition, at the tolerances that docs/exactness.md states."""
 
 import math
 
