@@ -76,12 +76,26 @@ def video(
     decoder_type: Decoder = types.DECODER_VIDEO_FFMPEG_SW,
     shard_id: int | None = None,
 ) -> ImageNode:
-    """The clips of a video, a folder, a folder of folders, or a list of `path label [start [end]]` lines.
+    """Reads the clips of videos. It needs no decoder.
 
-    Without a list, a label is the number that a video's folder is named, or else the folder's or the video's place.
-    Videos may differ in size and rate, and need no constant one. One that is shorter than a clip repeats its last
-    frame. The last clip fills a batch. `normalized` gives floats from 0 to 1. `shard_id`, which rocAL lacks here, takes
-    one of `num_shards`.
+    Videos may differ in size and rate, and need no constant rate. One that is shorter than a clip repeats its last
+    frame. Without a list, a label is the number that a video's folder is named, or else the folder's or the video's
+    place in sorted order.
+
+    Args:
+        sequence_length: The frames in a clip.
+        step: The frames from the start of one clip to that of the next.
+        stride: The distance between a clip's frames.
+        image_type: `RGB`, `BGR`, `GRAY` or `RGB_PLANAR`.
+        file_root: A video, a folder of them, or a folder of such folders. With a list, its paths start here.
+        file_list: A file of `path label [start [end]]` lines.
+        file_list_frame_num: Whether those bounds count frames, and not seconds.
+        normalized: Whether to give floats from 0 to 1.
+        shard_id, num_shards: Which share of the clips to take. rocAL has no `shard_id` here, and without one all clips
+            are read.
+        pad_last_batch, pad_last_batch_repeated: They have no effect, since the last clip always fills a batch.
+        decoder_mode, decoder_type, enable_frame_num, enable_timestamps, file_list_include_preceding_frame,
+            skip_vfr_check: They have no effect.
     """
     return _normalized(_open_videos(**locals()), normalized)
 
@@ -118,7 +132,16 @@ def video_resize(
     decoder_type: Decoder = types.DECODER_VIDEO_FFMPEG_SW,
     shard_id: int | None = None,
 ) -> tuple[ImageNode, Placeholder]:
-    """`video`, and then `fn.resize`."""
+    """Does `video` and then `fn.resize`. Returns the clips and their labels.
+
+    Args:
+        sequence_length, step, stride, image_type, normalized, shard_id, num_shards: As for `video`.
+        file_root, file_list, file_list_frame_num: As for `video`.
+        resize_width, resize_height, resize_shorter, resize_longer, max_size, scaling_mode, interpolation_type: As for
+            `fn.resize`.
+        decoder_mode, decoder_type, enable_frame_num, enable_timestamps, file_list_include_preceding_frame,
+            skip_vfr_check: They have no effect.
+    """
     clips = _open_videos(**locals())
     clips = resize(
         clips,
@@ -150,7 +173,15 @@ def sequence_reader(
     pad_last_batch: bool = False,
     shard_id: int | None = None,
 ) -> ImageNode:
-    """As `video`, with a folder of images for each video."""
+    """Reads clips as `video` does, but from a folder of images for each video.
+
+    Args:
+        file_root: The folder that holds those folders.
+        sequence_length: The frames in a clip.
+        step: The frames from the start of one clip to that of the next.
+        stride: The distance between a clip's frames.
+        image_type: `RGB`, `BGR`, `GRAY` or `RGB_PLANAR`.
+    """
     given = locals()
     reader = FrameSequence(file_root, sequence_length, step, stride)
     return _source("SequenceReader", Clips(reader, _numbered(reader), reader._sizes[:, 0]), **given)

@@ -14,7 +14,11 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **pipeline_kwargs: Any) -
     """Turns a function that returns a graph's outputs into one that returns a `Pipeline` with that graph.
 
     The new function also takes `Pipeline`'s arguments by keyword, and those override the decorator's. A name that both
-    have goes to both.
+    the function and `Pipeline` have goes to both.
+
+    Args:
+        fn: The function to decorate.
+        **pipeline_kwargs: Arguments of `Pipeline`.
     """
     if unknown := sorted(pipeline_kwargs.keys() - _OPTIONS):
         raise TypeError(f"pipeline_def takes the arguments of Pipeline, which has no {', '.join(unknown)}")

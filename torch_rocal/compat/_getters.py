@@ -33,7 +33,7 @@ class Getters:
     _running: Running | None
 
     def get_image_labels(self) -> NDArray[Any]:
-        """-1 for a sample without one. For an image with boxes, its first object's."""
+        """The label of each sample, or -1 if it has none. For an image with boxes, it is its first object's."""
         labels = self._store().labels(self._batch().indices)
         return labels.astype(np.int32) if labels.dtype.kind in "iu" else labels.copy()
 
@@ -48,25 +48,25 @@ class Getters:
         return sum(lengths)
 
     def get_image_name(self, array_len: int) -> bytes:
-        """All names, with nothing between them."""
+        """The names of all samples, with nothing between them."""
         names = b"".join(self._names())
         if array_len < len(names):
             raise ValueError(f"the names take {len(names)} bytes, not {array_len}; get_image_name_length tells that")
         return names
 
     def get_image_id(self, array: NDArray[Any]) -> None:
-        """COCO's ids, or else the number that each file is named."""
+        """Fills in COCO's ids, or else the number that each file is named."""
         ids = self._store().ids(self._batch().indices)
         for name in [each for each in ids if isinstance(each, str) and not each.isdecimal()][:1]:
             raise ValueError(f"the image {name!r} has no number as its id; use get_image_name")
         fill(array, list(map(int, ids)), "the ids")
 
     def get_img_sizes(self, array: NDArray[Any]) -> None:
-        """The width and height of each image as it is stored."""
+        """Fills in the width and height of each image as it is stored."""
         fill(array, self._store().sides(self._batch().indices), "the sizes")
 
     def get_roi_img_sizes(self, array: NDArray[Any]) -> None:
-        """The width and height of each image in the first output."""
+        """Fills in the width and height of each image in the first output."""
         if not isinstance(self._built().plan.outputs[0], ImageNode):
             raise RuntimeError("the first output is not of images; use its copy_roi")
         fill(array, self._outputs[0]._extents(), "the sizes")
@@ -77,10 +77,11 @@ class Getters:
         return [[np.frombuffer(part, np.uint8).copy() for part in column] for column in columns]
 
     def get_bounding_box_count(self) -> int:
-        """In the whole batch."""
+        """The number of boxes in the whole batch."""
         return len(self._objects().boxes)
 
     def get_bounding_box_labels(self) -> list[NDArray[np.int32]]:
+        """An array for each sample, with the label of each box."""
         objects = self._objects()
         return objects.by_sample(objects.labels.astype(np.int32))
 
@@ -142,14 +143,14 @@ class Getters:
         return boxes
 
     def get_matched_indices(self) -> NDArray[np.int32]:
-        """Flat, with an index for each anchor of each sample."""
+        """The result of `fn.box_iou_matcher`: a flat array with an index for each anchor of each sample."""
         matcher, boxes, _ = self._for_anchors(self._graph.matcher, "box_iou_matcher")
         return matcher(boxes).int().cpu().numpy().reshape(-1)
 
     def get_encoded_boxes_and_lables(
         self, batch_size: int, num_anchors: int
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-        """The labels as (batch size, anchors), and then the boxes, flat."""
+        """The result of `fn.box_encoder`: the labels as (batch size, anchors), and then the boxes, flat."""
         boxes, labels = self._encoded()
         if (batch_size, num_anchors) != labels.shape:
             raise ValueError(
@@ -158,7 +159,7 @@ class Getters:
         return labels.cpu().numpy(), boxes.cpu().numpy().reshape(-1)
 
     def copy_encoded_boxes_and_lables(self, bbox_array: Any, label_array: Any) -> None:
-        """Into float32 and int32 arrays, or tensors on any device."""
+        """Copies the result of `fn.box_encoder` into float32 and int32 arrays, or into tensors on any device."""
         for target, data in zip((bbox_array, label_array), self._encoded(), strict=True):
             copy_to(target, data, MemoryType.HOST_MEMORY, self._device_id)
 

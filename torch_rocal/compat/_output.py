@@ -26,16 +26,19 @@ class Output:
         self._copy_seconds = 0.0
 
     def dimensions(self) -> list[int]:
+        """The shape of a batch, padding included."""
         return [self.batch_size(), *self._node.shape]
 
     def batch_size(self) -> int:
+        """The samples in a batch."""
         return self._node.graph.batch_size
 
     def dtype(self) -> str:
-        """A name that both NumPy and torch know."""
+        """The name of its type, which both NumPy and torch know."""
         return str(self._node.dtype).removeprefix("torch.")
 
     def layout(self) -> str:
+        """The name of its layout, such as "NHWC"."""
         return self._node.layout.name
 
     def max_shape(self) -> list[int]:
@@ -43,10 +46,11 @@ class Output:
         return list(self._node.sides[::-1] if isinstance(self._node, ImageNode) else self._node.shape)
 
     def roi_dims_size(self) -> int:
+        """How many sizes `copy_roi` gives for each sample."""
         return 2 if isinstance(self._node, ImageNode) else len(self._node.shape)
 
     def copy_roi(self, array: NDArray[Any]) -> None:
-        """For each sample, zeros for where it starts, and then its own `max_shape`."""
+        """Fills in, for each sample, zeros for where it starts and then its own size, in the order of `max_shape`."""
         extents = self._extents()
         fill(array, np.hstack([np.zeros_like(extents), extents]), "the regions")
 

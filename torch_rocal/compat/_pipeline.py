@@ -34,16 +34,16 @@ class Pipeline(Getters):
     """Records the calls to `fn` inside its `with`, and runs them on `torch_rocal.DataLoader`.
 
     Args:
-        batch_size: Samples in a batch.
-        device_id: The GPU.
-        seed: Of the order and of all draws. With -1 it is drawn from torch's generator.
+        batch_size: The samples in a batch.
+        device_id: The index of the GPU.
+        seed: The seed of the order and of all random values. With -1 it is drawn from torch's generator.
         rocal_cpu: Whether to run on the CPU.
         output_memory_type: Where DLPack finds the outputs. By default that is where the pipeline runs.
         tensor_layout, reverse_channels, mean, std, tensor_dtype: Kept for a script to pass to `copyToExternalTensor`.
             As in rocAL, they change no output.
-        enable_checkpointing: Allows `checkpoint` and `restore_checkpoint`.
-
-    The other arguments tune rocAL's engine, and warn.
+        enable_checkpointing: Whether `checkpoint` and `restore_checkpoint` may be called.
+        num_threads, exec_pipelined, prefetch_queue_depth, exec_async, bytes_per_sample, max_streams,
+            default_cuda_stream_priority: They tune rocAL's engine, and only give a warning here.
     """
 
     def __init__(
@@ -113,10 +113,11 @@ class Pipeline(Getters):
         pass
 
     def define_graph(self) -> NoReturn:
+        """Raises, as in rocAL. Record a graph inside `with pipeline:` or a `pipeline_def` instead."""
         raise NotImplementedError("as in rocAL, a graph is recorded inside `with pipeline:` or a @pipeline_def")
 
     def set_outputs(self, *output_list: Node | Placeholder) -> None:
-        """Labels and boxes may be listed too, but come from the getters and iterators all the same."""
+        """Chooses the outputs. Labels and boxes may be listed too, but still come from the getters and iterators."""
         self._graph.check_open()
         nodes = [each for each in output_list if not isinstance(each, Placeholder)]
         for node in nodes:
@@ -126,13 +127,14 @@ class Pipeline(Getters):
         self._outputs = [Output(node, self._output_memory_type, self._device_id) for node in nodes]
 
     def set_seed(self, seed: int = 0) -> None:
-        """Of this pipeline alone. If it is built, it starts again at its first epoch."""
+        """Sets the seed of this pipeline alone. If it is built, it starts again at its first epoch."""
         self._seed = int(torch.randint(2**62, (), device="cpu")) if seed == -1 else integer(seed, "seed")
         if self._running is not None:
             self.rocal_release()
             self._running = Running(self._running.plan, self._batch_size, self._seed, self._device)
 
     def build(self) -> "Pipeline":
+        """Ends the recording, makes the loader, and returns the pipeline."""
         if self._running is not None:
             return self
         if not self._graph.outputs:
@@ -156,20 +158,22 @@ class Pipeline(Getters):
         return Status.OK
 
     def run(self) -> list[Output]:
-        """The outputs, with the next batch. Raises `StopIteration` if the epoch is over."""
+        """Takes the next batch, and returns the outputs. Raises `StopIteration` if the epoch is over."""
         if self.rocal_run() != Status.OK:
             raise StopIteration
         return self.get_output_tensors()
 
     def get_output_tensors(self) -> list[Output]:
+        """Returns the outputs, which hold the latest batch. They are the same objects each time."""
         self._built()
         return list(self._outputs)
 
     def get_remaining_images(self) -> int:
-        """In this epoch, with any that fill the last batch."""
+        """Counts the samples that are left in this epoch, with any that only fill the last batch."""
         return (self._built().steps - self._built().step) * self._batch_size
 
     def is_empty(self) -> bool:
+        """Whether this epoch has no batch left."""
         return not self.get_remaining_images()
 
     def get_last_batch_padded_size(self) -> int:
@@ -190,14 +194,21 @@ class Pipeline(Getters):
         return Status.OK
 
     def checkpoint(self, filename: PathLike | None = None) -> bytes:
-        """Where the pipeline stands, counting only the batches that it has given. It is also written to any file."""
+        """Returns the pipeline's position as bytes, and also writes them to `filename` if that is given.
+
+        It counts only the batches that were handed over. The values of `create_int_param` and `create_float_param` are
+        not saved, and a pipeline with an `external_source` is refused.
+        """
         contents = _checkpoints.save(self._checkpointed())
         if filename is not None:
             Path(filename).write_bytes(contents)
         return contents
 
     def restore_checkpoint(self, serialized_ckpt: bytes | None = None, filename: PathLike | None = None) -> None:
-        """Goes on from there, with the checkpoint's seed. One that is refused changes nothing."""
+        """Goes on from a checkpoint, with its seed. Give either its bytes or its file.
+
+        The data, the batch size and the shard must be the same. A checkpoint that is refused changes nothing.
+        """
         if (serialized_ckpt is None) == (filename is None):
             raise ValueError("give either serialized_ckpt or filename")
         contents = serialized_ckpt or b"" if filename is None else Path(filename).read_bytes()
@@ -206,6 +217,12 @@ class Pipeline(Getters):
         self._running, self._seed = restored, restored.seed
 
     def timing_info(self) -> TimingInfo:
+        """Returns your loop's times since `build`, in microseconds.
+
+        `load_time` is for finding samples and waiting for their files, `decode_time` for waiting for the device,
+        `process_time` for planning and launching, and `transfer_time` for `copy_data`.
+        """
+
         def total(*stages: str) -> float:
             return sum(loader.stats()[f"{stage}_seconds"] for loader in self._built().loaders for stage in stages)
 
@@ -246,33 +263,39 @@ class Pipeline(Getters):
         copy_to(array, torch.cat(parts), self._output_memory_type, self._device_id)
 
     def get_handle(self) -> "Pipeline":
-        """There is no native context to hand out."""
+        """Returns the pipeline itself, since there is no native context to hand out."""
         return self
 
     # Parameters that a script changes. A new value holds from the next batch on.
 
     @classmethod
     def create_int_param(cls, value: int = 1) -> Variable:
+        """Makes a whole-number parameter that the script can change between batches."""
         return Variable(integer(value, "value"))
 
     @classmethod
     def create_float_param(cls, value: float = 1) -> Variable:
+        """Makes a floating-point parameter that the script can change between batches."""
         return Variable(number(value, "value"))
 
     @classmethod
     def update_int_param(cls, value: int = 1, param: Handle | None = None) -> None:
+        """Gives `param` a new whole value, which holds from the next batch."""
         _variable(param).value = integer(value, "value")
 
     @classmethod
     def update_float_param(cls, value: float = 1, param: Handle | None = None) -> None:
+        """Gives `param` a new value, which holds from the next batch."""
         _variable(param).value = number(value, "value")
 
     @classmethod
     def get_int_value(cls, param: Handle) -> int:
+        """Returns the value of `param`, as a whole number."""
         return int(_variable(param).value)
 
     @classmethod
     def get_float_value(cls, param: Handle) -> float:
+        """Returns the value of `param`."""
         return float(_variable(param).value)
 
     # More of rocAL's private attributes

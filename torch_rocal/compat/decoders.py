@@ -1,7 +1,18 @@
 """rocAL's decoders, which also open, shard and shuffle what a reader named.
 
-An image that is larger than `max_decoded_width` by `max_decoded_height` is shrunk to fit, unless a resize follows
-anyway. The other values of `decode_size_policy` take that limit from the headers of all files.
+They share these arguments.
+
+Args:
+    *inputs: What the reader returned.
+    file_root, path: Where the samples are, as either name. By default that is where the reader said.
+    annotations_file, user_feature_key_map, index_path: The reader's arguments, which may be given here too.
+    output_type: `RGB`, `BGR`, `GRAY` or `RGB_PLANAR`. The last two have their channels first.
+    decoder_type, device: They have no effect, since there is one decoder, and it runs on the pipeline's device.
+    max_decoded_width, max_decoded_height: A larger image is shrunk to fit, unless a resize follows anyway.
+    decode_size_policy: With `USER_GIVEN_SIZE` or `USER_GIVEN_SIZE_ORIG`, those two limits hold. With the other
+        policies, the limits come from the headers of all files.
+    random_area, random_aspect_ratio: The ranges of a random crop's share of the area and of its aspect ratio.
+    num_attempts: How many random crops are tried. If none fits, the middle of the image is taken.
 """
 
 import dataclasses
@@ -167,7 +178,15 @@ def audio(
 ) -> ArrayNode:
     """Decodes sounds, of any format that `torch_rocal.readers.Audio` reads, to (samples, channels).
 
-    With a `sample_rate` they are resampled. With `USER_GIVEN_SIZE` they end after `max_decoded_samples`.
+    Args:
+        file_list_path: The reader's `file_list`, which may be given here too.
+        bytes_per_sample_hint: It has no effect.
+        downmix: Whether to mix all channels into one.
+        dtype: `FLOAT` or `FLOAT16`.
+        sample_rate: The rate to resample to. With 0, each sound keeps its own.
+        quality: That of the resampling, as for `fn.resample`.
+        seed: Is combined with the pipeline's seed, for the order.
+        max_decoded_samples, max_decoded_channels: With the policy `USER_GIVEN_SIZE`, a sound is cut to these limits.
     """
     graph = current_graph()
     catalog, sharding = find_catalog(graph, inputs), _sharding({**locals(), "pad_last_batch": pad_last_batch_repeated})

@@ -1,4 +1,30 @@
-"""rocAL's functions. Each records a step in the current pipeline."""
+"""rocAL's functions. Each records a step in the current pipeline.
+
+Most numeric arguments of the image functions also take a parameter from `uniform`, `random.coin_flip`,
+`Pipeline.create_int_param` or `Pipeline.create_float_param`. Levels run from 0 to 255 in every dtype.
+
+The functions share the arguments below. A function whose images appear as `node` and `other` in its source takes them
+by position, and also takes `device`, `output_layout` and `output_dtype`.
+
+Args:
+    *inputs: What a decoder or another function returned.
+    device: It has no effect, since all steps run on the pipeline's device. Naming another one gives a warning.
+    output_layout: The order of the result's axes. For images it is by default `NHWC`.
+    output_dtype, output_datatype: The type of the result. For images it is `UINT8` by default, or `FLOAT` or `FLOAT16`.
+    seed: Is combined with the pipeline's seed, to give this step other random values.
+    resize_width, resize_height: The size of the result. If one is 0, `scaling_mode` decides that side.
+    resize_shorter, resize_longer: The length of the shorter or of the longer side, in the place of a width and a
+        height.
+    max_size: One limit for both sides of the result, or those of the width and the height.
+    scaling_mode: With `SCALING_MODE_DEFAULT`, a side that is 0 follows from the aspect ratio. With
+        `SCALING_MODE_STRETCH` it keeps its length. `SCALING_MODE_NOT_SMALLER` and `SCALING_MODE_NOT_LARGER` keep the
+        aspect ratio, and cover the given size or fit into it. `SCALING_MODE_MIN_MAX` scales to `resize_shorter`, but no
+        further than `resize_longer`.
+    interpolation_type: The filter, which is by default `LINEAR_INTERPOLATION`.
+    dest_width, dest_height: The size of a warp's result. Give both, or neither to keep the image's size.
+    crop_w, crop_h: The size of a crop, where a side of 0 stays whole.
+    mirror: Whether to flip left and right. Any value but 0 flips, and so does the default.
+"""
 
 from torch_rocal.compat import decoders, random, readers
 from torch_rocal.compat._fn.audio import (

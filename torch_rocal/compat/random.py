@@ -1,4 +1,8 @@
-"""Random values for each sample."""
+"""Random values for each sample.
+
+Args:
+    *inputs: Any tensors of the pipeline. Their values are not used.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,18 +20,30 @@ __all__ = ["coin_flip", "normal", "uniform"]
 
 
 def coin_flip(*inputs: Any, probability: float = 0.5) -> Handle:
-    """A parameter that is 1 with that probability, and else 0. All steps that are given it see the same value."""
+    """A parameter that is either 1 or 0 for each sample. All steps that are given it see the same value.
+
+    Args:
+        probability: That of a 1.
+    """
     return Coin(arguments.number(probability, "probability", 0, 1))
 
 
 def uniform(*inputs: Node, range: Sequence[float] = (-1.0, 1.0)) -> ArrayNode:
-    """A tensor with one value for each sample. `fn.uniform` makes a parameter instead."""
+    """A tensor with one value for each sample. `fn.uniform` makes a parameter instead.
+
+    Args:
+        range: The least and the greatest value.
+    """
     low, high = arguments.ordered_pair(range, "range")
     return _scalars(inputs, lambda random: random.uniform(1) * (high - low) + low)
 
 
 def normal(*inputs: Node, mean: float = 0.0, stddev: float = 1.0) -> ArrayNode:
-    """A tensor with one value for each sample."""
+    """A tensor with one value for each sample, from a normal distribution.
+
+    Args:
+        mean, stddev: Those of the distribution.
+    """
     middle, spread = arguments.number(mean, "mean"), arguments.number(stddev, "stddev", 0)
 
     def draw(random: Draws) -> torch.Tensor:

@@ -45,7 +45,13 @@ def file(
     stick_to_shard: bool = False,
     pad_last_batch: bool = False,
 ) -> tuple[Catalog, Placeholder]:
-    """A folder for each class, or a list of `path label` lines. `file_filters` are patterns for the files' names."""
+    """Reads a folder for each class, or the files of a list. Returns the samples and their labels.
+
+    Args:
+        file_root: The folder of class folders, or the one that the list's paths start from.
+        file_filters: Patterns such as "*.jpg". Only the files whose names match one are read.
+        file_list: A file of `path label` lines.
+    """
     graph = current_graph()
     catalog = file_catalog(file_root, os.fspath(file_list), file_filters, stick_to_shard, pad_last_batch)
     graph.reader, graph.catalog = "labelReader", catalog
@@ -70,13 +76,20 @@ def coco(
     value: int = 0,
     is_threshold: bool = True,
 ) -> tuple[Catalog, Placeholder, Placeholder]:
-    """COCO's boxes, and with `masks` or `polygon_masks` its polygons, for the images that have any.
+    """Reads COCO's boxes, for the images that have any. Returns the samples, their boxes and their labels.
 
-    The getters give boxes as corners, or without `ltrb` as a corner and sides; in pixels, or with `ratio` as shares of
-    the image's sides. Categories count from 1 in the file's order, unless `avoid_class_remapping`.
-
-    `pixelwise_masks` is for `Pipeline.get_pixelwise_labels`. With `is_foreground`, `get_random_mask_pixel` draws among
-    the labels above `value`, or without `is_threshold` among those that equal it.
+    Args:
+        annotations_file: The JSON file.
+        ltrb: Whether the getters give a box as two corners, and not as a corner and its sides.
+        ratio: Whether they give it as shares of the image's sides, and not in pixels.
+        masks, polygon_masks: Whether to read the polygons too. The two names mean the same.
+        avoid_class_remapping: Whether labels are the categories' ids. Otherwise they count from 1, in the file's order.
+        pixelwise_masks: Whether `Pipeline.get_pixelwise_labels` may be called. It excludes polygons.
+        is_box_encoder, is_box_iou_matcher: Say that `fn.box_encoder` or `fn.box_iou_matcher` follows. They only cause a
+            warning if it does not.
+        aspect_ratio_grouping: Whether to keep wide and tall images in separate batches.
+        is_foreground: Whether `Pipeline.get_random_mask_pixel` draws only among the pixels that `value` selects.
+        value, is_threshold: Those are the pixels whose label is above `value`, or without `is_threshold` equal to it.
     """
     has_polygons, rule = bool(masks or polygon_masks), PixelRule(is_foreground, integer(value, "value"), is_threshold)
     if has_polygons and pixelwise_masks:
@@ -114,9 +127,12 @@ def coco_yolo(
     ratio: bool = False,
     avoid_class_remapping: bool = False,
 ) -> tuple[Catalog, Placeholder, Placeholder]:
-    """A folder of images, and one of YOLO's label files. An image without a file stays, with no objects.
+    """Reads a folder of images, and one of YOLO's label files. An image without a file stays, with no objects.
 
-    The classes that occur count from 1, unless `avoid_class_remapping`. The other arguments are as for `coco`.
+    Args:
+        labels_path, images_path: The two folders.
+        ltrb, masks, ratio: As for `coco`.
+        avoid_class_remapping: Whether labels stay as they are. Otherwise the classes that occur count from 1.
     """
 
     def open(root: str) -> Store:
@@ -135,9 +151,13 @@ def tfrecord(
     stick_to_shard: bool = False,
     pad_last_batch: bool = False,
 ) -> dict[str, Any]:
-    """A folder of TFRecord files: with labels, or for `reader_type` 1 with boxes.
+    """Reads TFRecord files. Returns a dict of the `features`, with the decoder's input under "image/encoded".
 
-    Of `features` only the keys count. The result has those, with the decoder's input under "image/encoded".
+    Args:
+        path: Their folder.
+        user_feature_key_map: For each of rocAL's keys, such as "image/encoded", the key that the records have.
+        features: A dict of which only the keys count.
+        reader_type: 0 for labels, or 1 for boxes.
     """
     if reader_type not in (0, 1):
         raise ValueError(f"reader_type must be 0, or 1 for detection, not {reader_type!r}")
@@ -156,19 +176,33 @@ def tfrecord(
 def caffe(
     path: PathLike, bbox: bool = False, stick_to_shard: bool = False, pad_last_batch: bool = False
 ) -> tuple[Placeholder, ...]:
-    """Caffe's LMDB. Returns the samples and their labels, with their boxes between those if `bbox`."""
+    """Caffe's LMDB. Returns the samples and their labels, with their boxes between those if `bbox`.
+
+    Args:
+        path: The database's folder.
+        bbox: Whether to read boxes too.
+    """
     return _database("Caffe", native.CaffeLMDB, path, bbox, stick_to_shard, pad_last_batch)
 
 
 def caffe2(
     path: PathLike, bbox: bool = False, stick_to_shard: bool = False, pad_last_batch: bool = False
 ) -> tuple[Placeholder, ...]:
-    """Caffe2's LMDB. Returns the samples and their labels, with their boxes between those if `bbox`."""
+    """Caffe2's LMDB. Returns the samples and their labels, with their boxes between those if `bbox`.
+
+    Args:
+        path: The database's folder.
+        bbox: Whether to read boxes too.
+    """
     return _database("Caffe2", native.Caffe2LMDB, path, bbox, stick_to_shard, pad_last_batch)
 
 
 def mxnet(path: PathLike, stick_to_shard: bool = False, pad_last_batch: bool = False) -> Catalog:
-    """MXNet's RecordIO."""
+    """Reads MXNet's RecordIO files.
+
+    Args:
+        path: Their folder.
+    """
     return _name("MXNETReader", path, lambda path: Store(native.RecordIO(path)), stick_to_shard, pad_last_batch)
 
 
@@ -178,7 +212,15 @@ def webdataset(
     ext: Iterable[Iterable[str]] | None = None,
     missing_components_behavior: MissingComponent = types.MISSING_COMPONENT_ERROR,
 ) -> Catalog:
-    """A folder of tars. `ext` lists sets of extensions: the images', and those of `Pipeline.get_ascii_datas`."""
+    """Reads WebDataset's tar files.
+
+    Args:
+        path: Their folder.
+        index_paths: Where their index files are, if they have any.
+        ext: A list of sets of extensions: those of the images, and those that `Pipeline.get_ascii_datas` gives.
+        missing_components_behavior: What to do with a sample that lacks a part: `MISSING_COMPONENT_ERROR`,
+            `MISSING_COMPONENT_SKIP` or `MISSING_COMPONENT_EMPTY`.
+    """
     behavior = member(missing_components_behavior, "missing_components_behavior", MissingComponent)
     catalog = _name("WebDataset", path, lambda path: stores.Tars(path, catalog.options["index_path"], ext, behavior))
     catalog.options = {"index_path": os.fspath(index_paths)}
@@ -199,7 +241,14 @@ def numpy(
     pad_last_batch: bool = True,
     seed: int = 0,
 ) -> ArrayNode:
-    """The .npy files of a folder, or `files`. With an `output_layout` of images or clips they take the image steps."""
+    """Reads an array from each .npy file. It needs no decoder.
+
+    Args:
+        file_root: Their folder.
+        files: Their names. By default all files of the folder are read.
+        output_layout: The arrays' layout. With one of images or clips, they take the image functions.
+        seed: Is combined with the pipeline's seed, for the order.
+    """
     graph = current_graph()
     sharding = Sharding(
         shard_id, num_shards, random_shuffle, last_batch_policy, pad_last_batch, stick_to_shard, shard_size, seed=seed
@@ -226,7 +275,13 @@ def cifar10(
     last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
     pad_last_batch: bool = True,
 ) -> ImageNode:
-    """Those files of CIFAR-10's binary release whose names contain `filename_prefix`."""
+    """Reads CIFAR-10's binary release. It needs no decoder.
+
+    Args:
+        file_root: Its folder.
+        image_type: `RGB`, `BGR`, `GRAY` or `RGB_PLANAR`.
+        filename_prefix: Only the files whose names contain this are read.
+    """
     graph = current_graph()
     sharding = Sharding(
         shard_id, num_shards, random_shuffle, last_batch_policy, pad_last_batch, stick_to_shard, shard_size

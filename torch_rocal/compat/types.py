@@ -103,7 +103,11 @@ MISSING_COMPONENT_EMPTY = _enums.MissingComponent.MISSING_COMPONENT_EMPTY
 
 
 def data_type_function(dtype: enum.Enum) -> str:
-    """The name of one of these constants."""
+    """Returns the name of one of these constants.
+
+    Args:
+        dtype: The constant.
+    """
     if not isinstance(dtype, _enums.Constant | _enums.Status):
         raise RuntimeError(f"{dtype!r} is not one of the constants in types")
     return dtype.name

@@ -23,7 +23,12 @@ _SPECTRA = (Layout.NFT, Layout.NTF)
 def preemphasis_filter(
     *inputs: Node, border: Border = Border.CLAMP, preemph_coeff: float = 0.97, output_dtype: DataType = FLOAT
 ) -> ArrayNode:
-    """Computes `x[t] - preemph_coeff * x[t - 1]`. Before the start lies 0, `x[0]` or `x[1]`, as `border` says."""
+    """Computes `x[t] - preemph_coeff * x[t - 1]`.
+
+    Args:
+        border: What lies before the start: 0 for `ZERO`, `x[0]` for `CLAMP`, or `x[1]` for `REFLECT`.
+        preemph_coeff: The weight of the previous value.
+    """
     node = _waveforms(inputs, "preemphasis_filter")
     emphasis = audio.PreEmphasis(preemph_coeff, border=member(border, "border", Border).value)
 
@@ -40,9 +45,12 @@ def resample(
     resample_hint: float = -1,
     quality: float = 50.0,
 ) -> ArrayNode:
-    """Brings each sound to a rate, in whole hertz: a number, or a tensor with one for each sample.
+    """Brings each sound to another sample rate.
 
-    `resample_hint` is the longest result, which only an output's `dimensions` need.
+    Args:
+        resample_rate: The rate, which is rounded to whole hertz: a number, or a tensor with one for each sample.
+        resample_hint: The length of the longest result. Only an output's `dimensions` need it.
+        quality: From 0 to 100. A higher one takes a longer filter.
     """
     nodes = [_waveforms(inputs, "resample")]
     if isinstance(resample_rate, Node) and is_scalar(resample_rate):
@@ -73,9 +81,13 @@ def nonsilent_region(
     reset_interval: int = 8192,
     window_length: int = 2048,
 ) -> tuple[ArrayNode, ArrayNode]:
-    """The start and the length of the span that holds each sound's loud windows, for `slice`.
+    """Returns the start and the length of the span that holds each sound's loud windows, for `slice`.
 
-    A window is loud if its mean power is over `cutoff_db`, relative to `reference_power` or else to the loudest's.
+    Args:
+        cutoff_db: A window is loud if its mean power is above this, relative to `reference_power`.
+        reference_power: With 0, it is the power of the sound's loudest window.
+        reset_interval: It has no effect, since the running sums are in double precision.
+        window_length: The length of a window.
     """
     without_effect("the running sums are in double precision", reset_interval=(reset_interval, 8192))
     node, window = _waveforms(inputs, "nonsilent_region"), integer(window_length, "window_length", 1, MAX_VALUES)
@@ -105,9 +117,17 @@ def spectrogram(
     window_step: int = 256,
     output_dtype: DataType = FLOAT,
 ) -> ArrayNode:
-    """Computes `abs(STFT) ** power` of one channel. `nfft` is by default the window's length.
+    """Computes `abs(STFT) ** power` of sounds with one channel.
 
-    The default window is rocAL's Hann, which lies half a sample off torch's.
+    Args:
+        bytes_per_sample_hint, seed: They have no effect.
+        center_windows: Whether each window is centred on its frame's time, for which the sound is padded.
+        layout: `NFT` for frequency before time, or `NTF`.
+        nfft: The length of the transform, which is by default that of the window.
+        power: 1 gives magnitudes, and 2 gives power.
+        reflect_padding: Whether the padding mirrors the sound. Otherwise it is zeros.
+        window_fn: The window's weights. The default is rocAL's Hann window, which lies half a sample off torch's.
+        window_length, window_step: The length of a window, and the distance from one to the next.
     """
     _check_hints(bytes_per_sample_hint, seed)
     node, is_by_time = _waveforms(inputs, "spectrogram"), member(layout, "layout", Layout, _SPECTRA) is Layout.NTF
@@ -152,7 +172,16 @@ def mel_filter_bank(
     seed: int = -1,
     output_datatype: DataType = FLOAT,
 ) -> ArrayNode:
-    """Sums a spectrogram's bins with triangular filters, from `freq_low` to `freq_high` or half of `sample_rate`."""
+    """Sums a spectrogram's bins with triangular filters.
+
+    Args:
+        bytes_per_sample_hint, seed: They have no effect.
+        freq_low, freq_high: The range of the filters, in hertz. A `freq_high` of 0 means half of `sample_rate`.
+        mel_formula: `MELSCALE_SLANEY` or `MELSCALE_HTK`.
+        nfilter: The number of filters.
+        normalize: Whether all filters have the same area.
+        sample_rate: That of the sounds.
+    """
     _check_hints(bytes_per_sample_hint, seed)
     [node], rate = only_inputs(inputs, 1, "mel_filter_bank"), round(number(sample_rate, "sample_rate", 1))
     if node.rank != 2 or node.layout not in (*_SPECTRA, Layout.NONE):
@@ -183,7 +212,14 @@ def to_decibels(
     seed: int = -1,
     output_dtype: DataType = FLOAT,
 ) -> ArrayNode:
-    """Computes `max(cutoff_db, multiplier * log10(x / reference))`. A `reference` of 0 is each sample's maximum."""
+    """Computes `max(cutoff_db, multiplier * log10(x / reference))`.
+
+    Args:
+        bytes_per_sample_hint, seed: They have no effect.
+        cutoff_db: The least result.
+        multiplier: 10 for power, or 20 for magnitudes.
+        reference: The value that becomes 0 dB. With 0, it is each sample's maximum.
+    """
     _check_hints(bytes_per_sample_hint, seed)
     nodes, factor = only_inputs(inputs, 1, "to_decibels"), number(multiplier, "multiplier", POSITIVE)
     cutoff, unit = number(cutoff_db, "cutoff_db"), number(reference, "reference", 0)

@@ -130,11 +130,23 @@ def random_bbox_crop(
     ltrb: bool = True,
     labels: Any = None,
 ) -> tuple[Placeholder, Placeholder, Placeholder, Placeholder]:
-    """Has `decoders.image_slice` take SSD's crop. The results only stand for its place, size, boxes and labels.
+    """Makes `decoders.image_slice` take SSD's crop.
 
-    Each of `thresholds` gets `num_attempts` crops, whose sides are `scaling` of the image's, or `crop_shape` in pixels.
-    After `total_num_attempts` the image stays whole. The defaults are rocAL's fixed values: thresholds of 0 and 0.1 to
-    0.9, sides from 0.3 to 1, and ratios from 0.5 to 2.
+    The four results only stand for the crop's place, size, boxes and labels. The defaults are rocAL's fixed values.
+
+    Args:
+        all_boxes_above_threshold: Whether all of an image's boxes must meet the threshold, and not just one.
+        allow_no_crop: Whether leaving the image whole is one of the random choices.
+        aspect_ratio: The range of the crop's aspect ratio, by default 0.5 to 2.
+        threshold_type: "iou", or "overlap" for the share of a box that lies in the crop.
+        thresholds: Those to choose from at random, by default 0 and 0.1 to 0.9.
+        crop_shape: A fixed size in pixels, in the place of `scaling` and `aspect_ratio`.
+        num_attempts: How many crops are tried before another threshold is chosen.
+        scaling: The range of the crop's sides as shares of the image's, by default 0.3 to 1.
+        shape_layout: The order of `crop_shape`: "WH", which is the default, or "HW".
+        total_num_attempts: After this many crops the image stays whole.
+        bbox_layout, input_shape, ltrb, labels: They have no effect, since the reader supplies the boxes, the labels and
+            the images' sizes.
     """
     graph = current_graph()
     graph.check_device(device)
@@ -182,9 +194,15 @@ def ssd_random_crop(
     allow_no_crop: bool = True,
     ltrb: bool = True,
 ) -> Step:
-    """SSD's crop, as a step. By default it draws as `random_bbox_crop` does.
+    """Takes SSD's crop, as a step. By default it draws as `random_bbox_crop` does.
 
-    With a `p_threshold`, an image stays whole only if no crop meets that. The positions are shares of the margins.
+    Args:
+        p_threshold: One IoU threshold in the place of a random one. An image then stays whole only if no crop meets it.
+        crop_area_factor, crop_aspect_ratio: The crop's share of the area and its aspect ratio, each a value or a range.
+        crop_pos_x, crop_pos_y: The crop's position, from 0 at the left or top to 1 at the other edge. By default it is
+            random.
+        num_attempts, all_boxes_above_threshold, allow_no_crop: As for `random_bbox_crop`.
+        ltrb: It has no effect, since the reader decides the boxes' form.
     """
     without_effect("the boxes' form is the reader's", ltrb=(ltrb, True))
     parameter = node.graph.streams.parameter

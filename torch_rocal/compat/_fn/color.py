@@ -24,13 +24,23 @@ _IN_QUADRATURE = (0.168, 0.33, -0.497), (-0.328, 0.035, 0.292), (1.25, -1.05, -0
 
 @image_function
 def brightness(node: ImageNode, *, brightness: Param = None, brightness_shift: Param = None) -> Step:
-    """Computes `x * brightness + brightness_shift`. By default they are drawn from 0.1 to 1.95, and from 0 to 25."""
+    """Computes `x * brightness + brightness_shift`.
+
+    Args:
+        brightness: The factor, by default random from 0.1 to 1.95.
+        brightness_shift: The levels to add, by default random from 0 to 25.
+    """
     return _brighten(node, brightness, brightness_shift)
 
 
 @image_function
 def brightness_fixed(node: ImageNode, *, brightness: float = 1.0, brightness_shift: float = 0.0) -> Step:
-    """Computes `x * brightness + brightness_shift`."""
+    """Computes `x * brightness + brightness_shift`.
+
+    Args:
+        brightness: The factor.
+        brightness_shift: The levels to add.
+    """
     return _brighten(node, brightness, brightness_shift)
 
 
@@ -44,7 +54,9 @@ def _brighten(node: ImageNode, brightness: Param, brightness_shift: Param) -> St
 def contrast(node: ImageNode, *, contrast: Param = None, contrast_center: Param = None) -> Step:
     """Computes `(x - contrast_center) * contrast + contrast_center`.
 
-    By default they are drawn from 0.1 to 1.95, and from 60 to 90.
+    Args:
+        contrast: The factor, by default random from 0.1 to 1.95.
+        contrast_center: The level that does not change, by default random from 60 to 90.
     """
     factor = node.graph.streams.parameter(contrast, "contrast", (0.1, 1.95))
     center = node.graph.streams.parameter(contrast_center, "contrast_center", (60, 90))
@@ -58,28 +70,44 @@ def contrast(node: ImageNode, *, contrast: Param = None, contrast_center: Param 
 
 @image_function
 def exposure(node: ImageNode, *, exposure: Param = 0.5) -> Step:
-    """Computes `x * 2 ** exposure`."""
+    """Computes `x * 2 ** exposure`.
+
+    Args:
+        exposure: The change, in stops.
+    """
     stops = node.graph.streams.parameter(exposure, "exposure", low=-steps.MOST_STOPS, high=steps.MOST_STOPS)
     return Step(on_levels(lambda images: steps.expose(images, stops())))
 
 
 @image_function
 def gamma_correction(node: ImageNode, *, gamma: Param = 0.5) -> Step:
-    """Computes `255 * (x / 255) ** gamma`."""
+    """Computes `255 * (x / 255) ** gamma`.
+
+    Args:
+        gamma: The power. One below 1 brightens.
+    """
     power = node.graph.streams.parameter(gamma, "gamma", low=0)
     return Step(on_levels(lambda images: images.add("gamma", power(), 1)))
 
 
 @image_function
 def hue(node: ImageNode, *, hue: Param = None, seed: int = 0) -> Step:
-    """Adds degrees to the hue of HSV: by default, from -359 to 359."""
+    """Turns the hue of HSV.
+
+    Args:
+        hue: The degrees to add, by default random from -359 to 359.
+    """
     degrees = node.graph.streams.parameter(hue, "hue", (-359, 359), seed=seed)
     return Step(on_levels(lambda images: images.add("twist", degrees(), 1, 1, 0)))
 
 
 @image_function
 def saturation(node: ImageNode, *, saturation: Param = 1.0) -> Step:
-    """Multiplies the saturation of HSV."""
+    """Multiplies the saturation of HSV.
+
+    Args:
+        saturation: The factor, where 0 gives grey.
+    """
     factor = node.graph.streams.parameter(saturation, "saturation", low=0)
     return Step(on_levels(lambda images: images.add("twist", 0, factor(), 1, 0)))
 
@@ -88,9 +116,13 @@ def saturation(node: ImageNode, *, saturation: Param = 1.0) -> Step:
 def color_twist(
     node: ImageNode, *, brightness: Param = 1.0, contrast: Param = 1.0, hue: Param = 0.0, saturation: Param = 1.0
 ) -> Step:
-    """Adds `hue` in whole degrees, multiplies the saturation, and computes `x * brightness + contrast`.
+    """Changes the hue and the saturation, and then computes `x * brightness + contrast`.
 
-    As in rocAL, `contrast` is added, so the defaults brighten by one level.
+    Args:
+        brightness: The factor.
+        contrast: The levels to add, as in rocAL. So the default brightens by one level.
+        hue: The whole degrees to add to the hue.
+        saturation: The factor for the saturation.
     """
     parameter = node.graph.streams.parameter
     factor, offset = parameter(brightness, "brightness"), parameter(contrast, "contrast")
@@ -104,16 +136,22 @@ def color_twist(
 
 @image_function
 def color_temp(node: ImageNode, *, adjustment_value: Param = 50) -> Step:
-    """Adds levels to red, and takes them from blue."""
+    """Adds levels to red, and takes them from blue.
+
+    Args:
+        adjustment_value: How many levels.
+    """
     levels = node.graph.streams.parameter(adjustment_value, "adjustment_value")
     return Step(on_levels(lambda images: steps.warm(images, levels())))
 
 
 @image_function
 def color_cast(node: ImageNode, *, alpha: Param = 1.0, rgb: Sequence[float] = (0.0, 0.0, 0.0)) -> Step:
-    """Computes `alpha * x + (1 - alpha) * colour`. `rgb` has one colour for all samples, or one for each.
+    """Computes `alpha * x + (1 - alpha) * colour`.
 
-    As in rocAL, its last level goes to the first channel.
+    Args:
+        alpha: The image's share, so 1 changes nothing.
+        rgb: One colour for all samples, or one for each. As in rocAL, its last level goes to the first channel.
     """
     check_colored(node, "color_cast")
     share, colors = node.graph.streams.parameter(alpha, "alpha"), table(node, rgb, "rgb", 3, low=0, high=255)
@@ -129,9 +167,15 @@ def color_cast(node: ImageNode, *, alpha: Param = 1.0, rgb: Sequence[float] = (0
 def color_jitter(
     node: ImageNode, *, brightness: Param = 1.0, contrast: Param = 1.0, hue: Param = 0.0, saturation: Param = 1.0
 ) -> Step:
-    """Multiplies by `1 + contrast`, and by a matrix for the hue in degrees and the saturation.
+    """Multiplies by `1 + contrast`, and by a matrix for the hue and the saturation.
 
-    As in rocAL, that is the transpose of YIQ's matrix, and `brightness` does nothing.
+    As in rocAL, that matrix is the transpose of YIQ's.
+
+    Args:
+        brightness: It has no effect, as in rocAL.
+        contrast: What is added to a factor of 1. So the default doubles every level.
+        hue: The turn of the hue, in degrees.
+        saturation: The factor for the saturation.
     """
     check_colored(node, "color_jitter")
     without_effect("as in rocAL, color_jitter has no use for it; fn.brightness has", brightness=(brightness, 1))
@@ -151,7 +195,12 @@ def color_jitter(
 
 @image_function
 def channel_permute(node: ImageNode, *, permutation: Sequence[int]) -> Step:
-    """Channel `i` of the result is channel `permutation[i]`. There is one order for all samples, or one for each."""
+    """Puts the channels in another order.
+
+    Args:
+        permutation: Channel `i` of the result is channel `permutation[i]`. Give one order for all samples, or one for
+            each.
+    """
     check_colored(node, "channel_permute")
     orders = table(node, permutation, "permutation", 3, low=0, high=2, whole=True)
     return Step(lambda images: images.add("permute", *row_of(orders)), is_late=len(orders) > 1)
@@ -159,7 +208,11 @@ def channel_permute(node: ImageNode, *, permutation: Sequence[int]) -> Step:
 
 @functools.partial(image_function, usual_layout=Layout.NCHW)
 def color_to_greyscale(node: ImageNode, *, subpixel_layout: int = 0) -> Step:
-    """Gives one channel, `0.299 R + 0.587 G + 0.114 B`. `subpixel_layout` is 0 for RGB, and 1 for BGR."""
+    """Gives one channel, `0.299 R + 0.587 G + 0.114 B`. Its layout is by default `NCHW`.
+
+    Args:
+        subpixel_layout: 0 if the images are RGB, or 1 if they are BGR.
+    """
     check_colored(node, "color_to_greyscale")
     is_bgr = integer(subpixel_layout, "subpixel_layout", 0, 1)
 
@@ -183,7 +236,11 @@ def lut(node: ImageNode) -> Step:
 
 @image_function
 def posterize(node: ImageNode, *, num_bits: Param = 4) -> Step:
-    """Keeps that many of each level's eight bits."""
+    """Keeps only the highest of each level's eight bits.
+
+    Args:
+        num_bits: How many to keep.
+    """
     bits = node.graph.streams.parameter(num_bits, "num_bits", low=0, high=8)
 
     def apply(images: Pending) -> None:
@@ -195,7 +252,11 @@ def posterize(node: ImageNode, *, num_bits: Param = 4) -> Step:
 
 @image_function
 def solarize(node: ImageNode, *, threshold: Param = 0.5) -> Step:
-    """Inverts the levels from `threshold` up, which is a share of white."""
+    """Inverts the bright levels.
+
+    Args:
+        threshold: The least level to invert, as a share of white.
+    """
     share = node.graph.streams.parameter(threshold, "threshold", low=0, high=1)
 
     def apply(images: Pending) -> None:
@@ -206,9 +267,10 @@ def solarize(node: ImageNode, *, threshold: Param = 0.5) -> Step:
 
 @image_function
 def threshold(node: ImageNode, *, min: Sequence[float], max: Sequence[float]) -> Step:
-    """Gives white where every channel lies from `min` to `max`, and else black.
+    """Gives white where every channel lies within a range, and black elsewhere.
 
-    Both have a level for each channel: for all samples, or for each.
+    Args:
+        min, max: The range, with a level for each channel: once for all samples, or for each.
     """
     least, most = table(node, min, "min", node.channels), table(node, max, "max", node.channels)
 

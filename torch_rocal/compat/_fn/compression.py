@@ -25,7 +25,11 @@ _DCT[0] /= np.sqrt(2)
 
 @image_function
 def jpeg_compression_distortion(node: ImageNode, *, quality: Param = 75) -> Step:
-    """Adds the artefacts of a JPEG file of that quality, from 1 to 100, whose chroma has half the resolution."""
+    """Adds the artefacts of a JPEG file whose chroma has half the resolution.
+
+    Args:
+        quality: From 1 to 100.
+    """
     qualities = node.graph.streams.parameter(quality, "quality", low=1, high=100)
 
     def formula(canvas: Canvas) -> torch.Tensor:

@@ -20,7 +20,12 @@ _SKY_HUES, _LEAST_SKY = (0.514, 0.63), 0.196  # In turns; and the least saturati
 
 @image_function
 def blur(node: ImageNode, *, window_size: Param = None, sigma: float = 0.0) -> Step:
-    """Takes the mean of a square, of 3 x 3 by default. With a `sigma` its weights are Gaussian."""
+    """Replaces each pixel with the mean of a square around it.
+
+    Args:
+        window_size: The square's odd side. By default it is 3, or with a `sigma` it reaches three deviations each way.
+        sigma: If it is not 0, the weights are Gaussian, with this deviation.
+    """
     usual = 2 * math.ceil(3 * number(sigma, "sigma", 0, LONGEST_KERNEL // 6 - 1)) + 1 if sigma else 3
     side = node.graph.streams.parameter(window_size or usual, "window_size", low=1, high=LONGEST_KERNEL)
     if isinstance(window_size, int | float) and window_size and window_size % 2 != 1:
@@ -41,6 +46,9 @@ def vignette(node: ImageNode, *, vignette: Param = 0.5) -> Step:
     """Multiplies by `exp(-vignette * d ** 2)`, where `d` is the distance from the middle over the longer side.
 
     As in RPP, the middle is the pixel (width // 2, height // 2), and that side is rounded down to an even length.
+
+    Args:
+        vignette: The strength, where 0 changes nothing.
     """
     strength = node.graph.streams.parameter(vignette, "vignette", low=0)
 
@@ -56,14 +64,23 @@ def vignette(node: ImageNode, *, vignette: Param = 0.5) -> Step:
 
 @image_function
 def pixelate(node: ImageNode, *, pixelate_percent: Param = 50.0) -> Step:
-    """Shrinks each side by that many percent, and enlarges the result again in blocks."""
+    """Shrinks the image, and enlarges it again in blocks.
+
+    Args:
+        pixelate_percent: By how many percent each side shrinks.
+    """
     percent = node.graph.streams.parameter(pixelate_percent, "pixelate_percent", low=0, high=100)
     return Step(lambda images: images.add("pixelate", percent()), Scale.USED)
 
 
 @image_function
 def jitter(node: ImageNode, *, kernel_size: Param = None, seed: int = 0, fill_value: float = 0.0) -> Step:
-    """Replaces each pixel with a random one from the square around it, whose side is by default from 2 to 5."""
+    """Replaces each pixel with a random one from the square around it.
+
+    Args:
+        kernel_size: The square's side, by default random from 2 to 5.
+        fill_value: It has no effect, since only pixels of the image are taken.
+    """
     without_effect("jitter takes only pixels of the image", fill_value=(fill_value, 0))
     streams = node.graph.streams
     side = streams.parameter(kernel_size, "kernel_size", (2, 6), low=1, high=LONGEST_KERNEL)
@@ -85,9 +102,13 @@ def snp_noise(
     salt_val: Param = 0.0,
     seed: int = 0,
 ) -> Step:
-    """Replaces a share `p_noise` of the pixels: `p_salt` of those with `noise_val`, and the rest with `salt_val`.
+    """Adds salt-and-pepper noise.
 
-    Both values are shares of white. Their names are rocAL's, though the first is the salt.
+    Args:
+        p_noise: The share of the pixels that are replaced.
+        p_salt: The share of those that become salt.
+        noise_val: The level of the salt, as a share of white. The name is rocAL's.
+        salt_val: The level of the pepper, as a share of white. The name is rocAL's.
     """
     given = {"p_noise": p_noise, "p_salt": p_salt, "noise_val": noise_val, "salt_val": salt_val}
     shares = [node.graph.streams.parameter(value, name, low=0, high=1) for name, value in given.items()]
@@ -101,10 +122,15 @@ def snp_noise(
 
 @image_function
 def snow(node: ImageNode, *, snow: Param = 0.5, brightness_coefficient: Param = None, dark_mode: Param = None) -> Step:
-    """Adds that many white flakes, five pixels across, for each hundred pixels, as rocAL 2.3 does.
+    """Adds white flakes, five pixels across, as rocAL 2.3 does.
 
-    With either of the other arguments it is later rocAL's: a lightness up to `1 / 3 + snow / 2` is multiplied by
-    `brightness_coefficient`, which is 2 by default, but not in a blue sky. `dark_mode` lifts the shadows first.
+    With `brightness_coefficient` or `dark_mode` it does what later versions do instead: it brightens the pixels whose
+    lightness is at most `1 / 3 + snow / 2`, except in a blue sky.
+
+    Args:
+        snow: The flakes for each hundred pixels, or else what sets that limit of lightness.
+        brightness_coefficient: The factor for the lightness, from 1 to 4. With only `dark_mode` given, it is 2.
+        dark_mode: Whether to lift the shadows first.
     """
     parameter = node.graph.streams.parameter
     if brightness_coefficient is None and dark_mode is None:
@@ -146,9 +172,13 @@ def rain(
     rain_transparency: Param = None,
     rain_slant_angle: Param = 0.0,
 ) -> Step:
-    """Blends, by `rain_transparency`, with a black layer that has `rain` bright streaks for each 250 pixels.
+    """Blends the image with a black layer that has bright streaks.
 
-    By default that is 0.5 streaks of 1 x 12 pixels, and the transparency is drawn from 0.2 to 0.3.
+    Args:
+        rain: The streaks for each 250 pixels, by default 0.5.
+        rain_width, rain_height: The size of a streak, by default 1 x 12 pixels.
+        rain_transparency: The layer's share of the result, by default random from 0.2 to 0.3.
+        rain_slant_angle: The slant of the streaks, in degrees.
     """
     parameter, noise = node.graph.streams.parameter, node.graph.streams.new()
     width = parameter(rain_width or _STREAK[0], "rain_width", low=1, high=LONGEST_KERNEL)
@@ -166,7 +196,12 @@ def rain(
 
 @image_function
 def fog(node: ImageNode, *, intensity_factor: Param = 0.5, gray_factor: Param = 0.5) -> Step:
-    """Blends with light grey in smooth patches, and drains `gray_factor` of the colour."""
+    """Blends the image with light grey, in smooth patches.
+
+    Args:
+        intensity_factor: The density of the fog, from 0 to 1.
+        gray_factor: The share of the colour that is drained, from 0 to 1.
+    """
     streams = node.graph.streams
     intensity = streams.parameter(intensity_factor, "intensity_factor", low=0, high=1)
     gray, noise = streams.parameter(gray_factor, "gray_factor", low=0, high=1), streams.new()

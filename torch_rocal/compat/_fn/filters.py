@@ -18,7 +18,13 @@ _LONGEST_MEDIAN = 15  # Each pixel's whole square is held and sorted.
 def gaussian_filter(
     node: ImageNode, *, stddev: Param = None, kernel_size: int = 3, border_type: ImageBorder = ImageBorder.REPLICATE
 ) -> Step:
-    """Takes the mean of a square with Gaussian weights. By default their deviation is drawn from 0.01 to 64."""
+    """Takes the mean of a square, with Gaussian weights.
+
+    Args:
+        stddev: Their deviation, by default random from 0.01 to 64.
+        kernel_size: The square's odd side.
+        border_type: Only `REPLICATE`, which repeats the edge.
+    """
     member(border_type, "border_type", ImageBorder)
     sigma, side = node.graph.streams.parameter(stddev, "stddev", (0.01, 64), low=POSITIVE), _odd(kernel_size)
 
@@ -31,7 +37,12 @@ def gaussian_filter(
 
 @image_function
 def median_filter(node: ImageNode, *, kernel_size: int = 3, border_type: ImageBorder = ImageBorder.REPLICATE) -> Step:
-    """Takes the median of a square, in each channel."""
+    """Takes the median of a square, in each channel.
+
+    Args:
+        kernel_size: The square's odd side.
+        border_type: Only `REPLICATE`, which repeats the edge.
+    """
     member(border_type, "border_type", ImageBorder)
     side = _odd(kernel_size, _LONGEST_MEDIAN)
 
@@ -44,14 +55,22 @@ def median_filter(node: ImageNode, *, kernel_size: int = 3, border_type: ImageBo
 
 @image_function
 def dilate(node: ImageNode, *, kernel_size: int = 3) -> Step:
-    """Takes the greatest value of a square, in each channel."""
+    """Takes the greatest value of a square, in each channel.
+
+    Args:
+        kernel_size: The square's odd side.
+    """
     side = _odd(kernel_size)
     return painted(lambda canvas: _greatest(_widened(canvas, side), side))
 
 
 @image_function
 def erode(node: ImageNode, *, kernel_size: int = 3) -> Step:
-    """Takes the least value of a square, in each channel."""
+    """Takes the least value of a square, in each channel.
+
+    Args:
+        kernel_size: The square's odd side.
+    """
     side = _odd(kernel_size)
     return painted(lambda canvas: -_greatest(-_widened(canvas, side), side))
 

@@ -33,9 +33,11 @@ def resize(
     interpolation_type: Interpolation = _LINEAR,
     antialias: bool | None = None,
 ) -> Step:
-    """Resizes. `max_size` is one limit, or those of the width and the height.
+    """Resizes the images.
 
-    Unless `antialias` says otherwise, the triangular, Lanczos and Gaussian filters antialias and the others do not.
+    Args:
+        antialias: Whether the filter widens when it shrinks an image. By default the triangular, Lanczos and Gaussian
+            filters do, and the others do not.
     """
     sizes = resize_width, resize_height, resize_shorter, resize_longer, max_size
     return Resizing(*sizes, scaling_mode, interpolation_type, antialias).step(node)
@@ -56,7 +58,11 @@ def resize_mirror_normalize(
     std: Sequence[float] = (1.0,),
     mirror: Param = 1,
 ) -> Step:
-    """Resizes, flips unless `mirror` is 0, and computes `(x - mean) / std`."""
+    """Resizes, flips unless `mirror` is 0, and computes `(x - mean) / std`.
+
+    Args:
+        mean, std: In levels: one value, or one for each channel.
+    """
     sizes = resize_width, resize_height, resize_shorter, resize_longer, max_size
     resizing = Resizing(*sizes, scaling_mode, interpolation_type)
     return resizing.step(node, _in_turn(resizing.apply, flipping(node, mirror), _normalizing(node, mean, std)))
@@ -75,7 +81,13 @@ def crop_mirror_normalize(
     std: Sequence[float] = (1.0,),
     mirror: Param = 1,
 ) -> Step:
-    """Crops, flips unless `mirror` is 0, and computes `(x - mean) / std`. Positions are shares of the margins."""
+    """Crops, flips unless `mirror` is 0, and computes `(x - mean) / std`.
+
+    Args:
+        crop: The height and the width, in the place of `crop_h` and `crop_w`. Of three numbers, the first is ignored.
+        crop_pos_x, crop_pos_y: The crop's position, from 0 at the left or top to 1 at the other edge.
+        mean, std: In levels: one value, or one for each channel.
+    """
     size = windows.crop_size(crop, crop_h, crop_w)
     if not any(size):
         without_effect("there is no crop", crop_pos_x=(crop_pos_x, 0.5), crop_pos_y=(crop_pos_y, 0.5))
@@ -88,7 +100,12 @@ def crop_mirror_normalize(
 def center_crop(
     node: ImageNode, *, crop: Sequence[int] = (0, 0), crop_h: int = 0, crop_w: int = 0, crop_d: int = 1
 ) -> Step:
-    """Crops the middle. A smaller image stays as small."""
+    """Crops the middle. A smaller image stays as small.
+
+    Args:
+        crop: The height and the width, in the place of `crop_h` and `crop_w`. Of three numbers, the first is ignored.
+        crop_d: It has no effect, since images have no depth.
+    """
     without_effect(_FLAT, crop_d=(crop_d, 1))
     size = windows.crop_size(crop, crop_h, crop_w)
     return Step(windows.placed_crop(node, size, 0.5, 0.5, ""), Scale.USED, lambda: windows.cropped_sides(node, size))
@@ -106,9 +123,14 @@ def crop(
     crop_h: int = 0,
     crop_d: int = 1,
 ) -> Step:
-    """Crops from a position in whole pixels, so by default from the top left corner.
+    """Crops from a position in whole pixels.
 
     With no size, each side is a random 0.55 to 0.95 of the image's, at a random place.
+
+    Args:
+        crop: The height and the width, in the place of `crop_h` and `crop_w`. Of three numbers, the first is ignored.
+        crop_pos_x, crop_pos_y: The crop's left and top, in pixels. So the default of 0.5 is the top left corner.
+        crop_pos_z, crop_d: They have no effect, since images have no depth.
     """
     without_effect(_FLAT, crop_d=(crop_d, 1), crop_pos_z=(int(crop_pos_z), 0))
     size, streams = windows.crop_size(crop, crop_h, crop_w), node.graph.streams
@@ -139,7 +161,15 @@ def random_crop(
     allow_no_crop: bool = True,
     ltrb: bool = True,
 ) -> Step:
-    """Crops a share of the area, with an aspect ratio. The positions are shares of the margins, by default random."""
+    """Crops a random share of the area, with a random aspect ratio.
+
+    Args:
+        crop_area_factor, crop_aspect_ratio: The crop's share of the area and its aspect ratio, each a value or a range.
+        crop_pox_x, crop_pox_y: The crop's position, from 0 at the left or top to 1 at the other edge. By default it is
+            random. The spelling is rocAL's.
+        num_attempts: How many sizes are tried. If none fits, the middle of the image is taken.
+        all_boxes_above_threshold, allow_no_crop, ltrb: They have no effect. Only `ssd_random_crop` looks at boxes.
+    """
     without_effect(
         "random_crop does not look at boxes; ssd_random_crop does",
         all_boxes_above_threshold=(all_boxes_above_threshold, True),
@@ -169,7 +199,13 @@ def resize_crop(
     scaling_mode: Scaling = _DEFAULT,
     interpolation_type: Interpolation = _LINEAR,
 ) -> Step:
-    """`random_crop` with five tries, and then `resize`."""
+    """Does `random_crop` with five attempts, and then `resize`.
+
+    Args:
+        crop_area_factor, crop_aspect_ratio: The crop's share of the area and its aspect ratio, each a value or a range.
+        x_drift, y_drift: The crop's position, from 0 at the left or top to 1 at the other edge. By default it is
+            random.
+    """
     resizing = Resizing(
         resize_width, resize_height, resize_shorter, resize_longer, max_size, scaling_mode, interpolation_type
     )
@@ -188,7 +224,11 @@ def random_resized_crop(
     crop_aspect_ratio: Sequence[float] = (0.75, 1.33333),
     interpolation_type: Interpolation = _LINEAR,
 ) -> Step:
-    """Crops a box that is drawn as by `transforms.RandomResizedCrop`, with 100 tries, and resizes that."""
+    """Crops a box that is drawn as by `transforms.RandomResizedCrop`, with 100 tries, and resizes that.
+
+    Args:
+        crop_area_factor, crop_aspect_ratio: The ranges of the crop's share of the area and of its aspect ratio.
+    """
     resizing = Resizing(resize_width, resize_height, interpolation_type=interpolation_type)
     ranges = {"crop_area_factor": crop_area_factor, "crop_aspect_ratio": crop_aspect_ratio}
     return resizing.step(node, _in_turn(windows.random_box(node, ranges, 100), resizing.apply))
@@ -206,7 +246,12 @@ def roi_resize(
     roi_pos_y: Param = None,
     interpolation_type: Interpolation = _LINEAR,
 ) -> Step:
-    """Crops `roi_w` by `roi_h` pixels from a position in whole pixels, and resizes those."""
+    """Crops a region, and resizes it.
+
+    Args:
+        roi_w, roi_h: The region's size, in pixels.
+        roi_pos_x, roi_pos_y: Its left and top, in whole pixels.
+    """
     if roi_w is None or roi_h is None or roi_pos_x is None or roi_pos_y is None:
         raise TypeError("roi_resize needs roi_w, roi_h, roi_pos_x and roi_pos_y")
     resizing = Resizing(resize_width, resize_height, interpolation_type=interpolation_type)

@@ -14,6 +14,9 @@ def one_hot(*inputs: Any, num_classes: int = 0, device: str | None = None) -> Pl
     """Has the iterators give labels of (1, batch size, `num_classes`).
 
     As in rocAL, labels count from 1: label `k` sets place `k - 1`, and label 0 the last.
+
+    Args:
+        num_classes: The number of classes. A label below 0 or above it raises.
     """
     graph = current_graph()
     graph.check_device(device)
@@ -31,9 +34,13 @@ def box_encoder(
     stds: Sequence[float] | None = None,
     device: str | None = None,
 ) -> tuple[Placeholder, Placeholder]:
-    """`detection.BoxEncoder`, for `Pipeline.get_encoded_boxes_and_lables`.
+    """Runs a `torch_rocal.detection.BoxEncoder`, whose results `Pipeline.get_encoded_boxes_and_lables` gives.
 
-    Anchors are corners, either in the first output's pixels or as shares of its sides.
+    Args:
+        anchors: Their corners, either in the first output's pixels or as shares of its sides.
+        criteria: The IoU that an anchor must exceed to match a box.
+        offset: Whether to give each box as offsets from its anchor.
+        scale, means, stds: How those offsets are scaled and normalised, as for `BoxEncoder`.
     """
     graph = current_graph()
     graph.check_device(device)
@@ -50,7 +57,14 @@ def box_iou_matcher(
     allow_low_quality_matches: bool = True,
     device: str | None = None,
 ) -> tuple[Placeholder, Placeholder]:
-    """`detection.AnchorMatcher`, for `Pipeline.get_matched_indices`. Anchors are as for `box_encoder`."""
+    """Runs a `torch_rocal.detection.AnchorMatcher`, whose results `Pipeline.get_matched_indices` gives.
+
+    Args:
+        anchors: As for `box_encoder`.
+        high_threshold, low_threshold: An anchor matches a box from the higher IoU on, and is background below the lower
+            one.
+        allow_low_quality_matches: Whether the best anchors of each box match whatever their IoU.
+    """
     graph = current_graph()
     graph.check_device(device)
     graph.matcher = _anchors(AnchorMatcher(anchors, high_threshold, low_threshold, allow_low_quality_matches))

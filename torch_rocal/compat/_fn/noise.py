@@ -18,7 +18,12 @@ _BLOT_EDGE, _BLOT_STEEPNESS = 1.3, 3  # A blot starts that many deviations up, a
 def gaussian_noise(
     node: ImageNode, *, mean: Param = 0.0, stddev: Param = 0.1, seed: int = 0, conditional_execution: Param = 1
 ) -> Step:
-    """Computes `x + sqrt(x) * noise`, with white as 1. A sample whose `conditional_execution` is 0 stays as it is."""
+    """Computes `x + sqrt(x) * noise`, with white as 1.
+
+    Args:
+        mean, stddev: Those of the noise.
+        conditional_execution: A sample for which this is 0 stays as it is.
+    """
     parameter, stream = node.graph.streams.parameter, node.graph.streams.new(seed)
     arguments = parameter(mean, "mean"), parameter(stddev, "stddev", low=0)
     condition = parameter(conditional_execution, "conditional_execution")
@@ -33,7 +38,11 @@ def gaussian_noise(
 
 @image_function
 def shot_noise(node: ImageNode, *, noise_factor: Param = 0.1, seed: int = 0) -> Step:
-    """Counts photons of `noise_factor` levels each, so that a level `x` gets the variance `x * noise_factor`."""
+    """Adds the noise of counting photons, so that a level `x` gets the variance `x * noise_factor`.
+
+    Args:
+        noise_factor: The levels that one photon is worth.
+    """
     factor, stream = node.graph.streams.parameter(noise_factor, "noise_factor", low=0), node.graph.streams.new(seed)
 
     def formula(canvas: Canvas) -> torch.Tensor:
@@ -47,7 +56,11 @@ def shot_noise(node: ImageNode, *, noise_factor: Param = 0.1, seed: int = 0) -> 
 
 @image_function
 def spatter(node: ImageNode, *, red: Param = 65, green: Param = 50, blue: Param = 23) -> Step:
-    """Covers about 7% of an image with blots of that colour, or a grey image with its mean. A clip's blots stay put."""
+    """Covers about 7% of an image with blots. All frames of a clip get the same blots.
+
+    Args:
+        red, green, blue: The levels of their colour. A grey image gets the mean of the three.
+    """
     given, stream = {"red": red, "green": green, "blue": blue}, node.graph.streams.new()
     levels = [node.graph.streams.parameter(value, name, low=0, high=255) for name, value in given.items()]
 

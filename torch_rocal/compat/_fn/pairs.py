@@ -33,7 +33,11 @@ _BITWISE = {
 
 @image_function
 def blend(node: ImageNode, other: ImageNode, *, ratio: Param = None) -> Step:
-    """Computes `ratio * first + (1 - ratio) * second`. By default the ratio is drawn from 0.1 to 0.9."""
+    """Computes `ratio * first + (1 - ratio) * second`.
+
+    Args:
+        ratio: The first image's share, by default random from 0.1 to 0.9.
+    """
     share = node.graph.streams.parameter(ratio, "ratio", (0.1, 0.9), low=0, high=1)
 
     def apply(images: Pending, second: Images) -> None:
@@ -45,9 +49,10 @@ def blend(node: ImageNode, other: ImageNode, *, ratio: Param = None) -> Step:
 
 @image_function
 def non_linear_blend(node: ImageNode, other: ImageNode, *, stddev: Param = None) -> Step:
-    """Shows the first in the middle, and fades to the second along a Gaussian.
+    """Shows the first image in the middle, and fades to the second along a Gaussian.
 
-    `stddev` is in pixels. As in rocAL, it is by default drawn from only 0.05 to 0.5.
+    Args:
+        stddev: Its deviation, in pixels. As in rocAL, it is by default random from only 0.05 to 0.5.
     """
     sigma = node.graph.streams.parameter(stddev, "stddev", (0.05, 0.5), low=POSITIVE)
 
@@ -82,7 +87,11 @@ def phase(node: ImageNode, other: ImageNode) -> Step:
 
 @image_function
 def bitwise_ops(node: ImageNode, other: ImageNode | None = None, *, op: Bitwise | None = None) -> Step:
-    """Combines the bits of two images' levels, or with `BITWISE_NOT` inverts those of one."""
+    """Combines the bits of two images' levels, or inverts those of one.
+
+    Args:
+        op: `BITWISE_AND`, `BITWISE_OR`, `BITWISE_XOR` or `BITWISE_NOT`.
+    """
 
     def invert(images: Pending, *_: Images) -> None:
         cast(images, torch.uint8)

@@ -30,7 +30,14 @@ def grid_mask(
     translate_x: int = 0,
     translate_y: int = 0,
 ) -> Step:
-    """Blacks out a square in each tile, whose side is `grid_ratio` of the tile's. The angle is in radians."""
+    """Blacks out a square in each tile of a grid.
+
+    Args:
+        tile_width: The side of a tile, in pixels.
+        grid_ratio: The side of the square, as a share of the tile's.
+        grid_angle: The grid's rotation, in radians.
+        translate_x, translate_y: The grid's shift, in pixels.
+    """
     tile, ratio = integer(tile_width, "tile_width", 1), number(grid_ratio, "grid_ratio", 0, 1)
     cosine, sine = math.cos(number(grid_angle, "grid_angle")), math.sin(grid_angle)
     left, top = integer(translate_x, "translate_x"), integer(translate_y, "translate_y")
@@ -45,11 +52,13 @@ def grid_mask(
 
 @image_function
 def erase(node: ImageNode, *, anchor: Numbers, shape: Numbers, num_boxes: Sequence[int], fill_value: Numbers) -> Step:
-    """Fills boxes with levels. Where boxes overlap, the first shows.
+    """Fills boxes with a colour. Where boxes overlap, the first shows.
 
-    `num_boxes` has one count for all samples, or one for each. `anchor` has an x and a y for each box, and `shape` a
-    width and a height: for one sample's boxes, or for all in the batch. `fill_value` has one level, or one for each
-    channel or each sample, or a colour for each box or each sample.
+    Args:
+        anchor: An x and a y for each box: for one sample's boxes, or for all in the batch.
+        shape: A width and a height for each of those boxes.
+        num_boxes: One count for all samples, or one for each.
+        fill_value: One level, or one for each channel or each sample, or a colour for each box or each sample.
     """
     counts = table(node, num_boxes, "num_boxes", 1, low=0, whole=True)[:, 0].astype(np.int64)
     used = np.arange(counts.max()) < np.broadcast_to(counts, node.graph.batch_size)[:, None]
@@ -92,9 +101,11 @@ def crop_and_patch(
     crop_roi: Sequence[int] = (0, 0, 0, 0),
     patch_roi: Sequence[int] = (0, 0, 0, 0),
 ) -> Step:
-    """Pastes the region `crop_roi` of the first image onto the second, at the x and y of `patch_roi`.
+    """Pastes a region of the first image onto the second.
 
-    Each has one region for all samples, or one for each.
+    Args:
+        crop_roi: The region's x, y, width and height: once for all samples, or for each.
+        patch_roi: Where it goes, in the same form. Only its x and y count.
     """
     check_alike(node, other, "crop_and_patch")
     crops, patches = (
@@ -114,8 +125,11 @@ def crop_and_patch(
 def ricap(node: ImageNode, *, permutation: Sequence[int] = (), crop_rois: Sequence[int] = ()) -> Step:
     """Joins regions of four images of the batch: top left, top right, bottom left and bottom right.
 
-    `permutation` has the places of those four in the batch, and `crop_rois` their four regions: each for all samples,
-    or for each. Labels are not mixed.
+    Labels are not mixed.
+
+    Args:
+        permutation: The places of those four images in the batch: once for all samples, or for each.
+        crop_rois: The x, y, width and height of the four regions: once for all samples, or for each.
     """
     refuse_boxes(node, "ricap")
     count = node.graph.batch_size

@@ -22,10 +22,13 @@ def slice(
     out_of_bounds_policy: Bounds = Bounds.ERROR,
     rocal_tensor_output_type: DataType = DataType.FLOAT,
 ) -> ArrayNode:
-    """Cuts from `anchor` on, as long as `shape` says, along the first axes. Both list numbers or tensors.
+    """Cuts a window out of each sample, along its first axes.
 
-    A window that reaches beyond its sample raises, is cut short, or is padded with `fill_values`: one value, or one for
-    each sample of the batch.
+    Args:
+        anchor, shape: Where the window starts, and its lengths. Each is a list of numbers or tensors.
+        fill_values: What a window is padded with: one value, or one for each sample of the batch.
+        out_of_bounds_policy: What to do if a window reaches beyond its sample: `ERROR`, `TRIMTOSHAPE` or `PAD`.
+        rocal_tensor_output_type: The type of the result.
     """
     [node], given = only_inputs(inputs, 1, "slice"), [_as_list(anchor, "anchor"), _as_list(shape, "shape")]
     tensors = [each for part in given for each in part if isinstance(each, Node)]

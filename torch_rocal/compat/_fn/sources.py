@@ -15,7 +15,11 @@ from torch_rocal.transforms._arguments import integer, ordered_pair
 
 
 def uniform(*inputs: Any, range: Sequence[float] = (-1, 1), device: str | None = None) -> Handle:
-    """A parameter that is drawn for each sample. All steps that are given it see the same value."""
+    """A parameter that is drawn for each sample. All steps that are given it see the same value.
+
+    Args:
+        range: The least and the greatest value.
+    """
     without_effect("parameters are drawn on the host", device=(device or "cpu", "cpu"))
     return Uniform(*ordered_pair(range, "range"))
 
@@ -33,10 +37,17 @@ def external_source(
     stick_to_shard: bool = True,
     shard_size: int = -1,
 ) -> tuple[ImageNode, Placeholder]:
-    """Takes batches from an iterable whose attribute `n` counts an epoch's samples. Each epoch calls `iter` on it.
+    """Takes batches from an iterable of your own, and returns their images and labels.
 
-    A batch is `(images, labels)`. Its images are paths, files' bytes, or (H, W, 3) arrays, as `mode` says. For arrays,
-    the heights and the widths of the pixels that count may follow.
+    Args:
+        source: It gives `(images, labels)` for each batch, and its attribute `n` counts an epoch's samples. Each epoch
+            calls `iter` on it. After arrays, the heights and the widths of the pixels that count may follow.
+        color_format: `RGB`, `BGR`, `GRAY` or `RGB_PLANAR`.
+        mode: What the images are: paths for `EXTSOURCE_FNAME`, the bytes of files for `EXTSOURCE_RAW_COMPRESSED`, or
+            (H, W, 3) arrays for `EXTSOURCE_RAW_UNCOMPRESSED`.
+        max_width, max_height: A larger image is shrunk to fit.
+        random_shuffle, stick_to_shard, shard_size: They have no effect, since the source decides its samples and their
+            order.
     """
     graph = current_graph()
     graph.check_device(device)

@@ -61,7 +61,11 @@ def tensor_stddev(
     output_layout: Layout = _NHWC,
     output_dtype: DataType = _FLOAT,
 ) -> ArrayNode:
-    """The root mean square of the distances from `mean_tensor`, which `tensor_mean` gives."""
+    """The standard deviation of each channel, and then of all.
+
+    Args:
+        mean_tensor: The means to measure from, as `tensor_mean` gives them.
+    """
 
     def measure(pixels: torch.Tensor, own: torch.Tensor, means: torch.Tensor) -> torch.Tensor:
         counts, means = _sums(own), means.double()

@@ -84,7 +84,11 @@ def copy(*inputs: Node, device: str | None = None) -> Node:
 def transpose(
     *inputs: Node, perm: Sequence[int] = (), output_layout: Layout = Layout.NHWC, output_dtype: DataType | None = None
 ) -> ArrayNode:
-    """Axis `i` of each result is axis `perm[i]` of its sample. `output_layout` only names the result's layout."""
+    """Puts each sample's axes in another order. `output_layout` only names the result's layout.
+
+    Args:
+        perm: Axis `i` of the result is axis `perm[i]` of the sample.
+    """
     [node], order = only_inputs(inputs, 1, "transpose"), list(perm)
     if sorted(order) != list(range(node.rank)):
         raise ValueError(f"perm must have each of a sample's {node.rank} axes once, counted from 0, not {perm!r}")
@@ -104,10 +108,13 @@ def python_function(
     dtype: DataType | None = None,
     layout: Layout | None = None,
 ) -> ArrayNode:
-    """Calls `function` with each batch as a NumPy array of the input's `dimensions`. A GPU's batch goes to the host.
+    """Calls a function of your own with each batch. A GPU's batch is copied to the host and back for that.
 
-    It must return an array whose samples have `output_dims`, or else the input's shape. With that shape they also keep
-    their own sizes. `dtype` and `layout` are by default the `Pipeline`'s, and `layout` only names the result's.
+    Args:
+        function: It takes a NumPy array of the input's `dimensions`, and returns one.
+        output_dims: The shape of a sample in its result. By default that is the input's, and the samples then keep
+            their own sizes.
+        dtype, layout: Those of the result, by default the `Pipeline`'s. `layout` is only a name, and moves no axis.
     """
     [node], dims = (
         only_inputs(inputs, 1, "python_function"),
@@ -152,7 +159,11 @@ def log1p(*inputs: Node, output_datatype: DataType = FLOAT) -> ArrayNode:
 
 
 def tensor_mul_scalar_float(*inputs: Node, scalar: float = 1.0, output_datatype: DataType = FLOAT) -> ArrayNode:
-    """Computes `x * scalar`, which may also be written so."""
+    """Computes `x * scalar`, which may also be written so.
+
+    Args:
+        scalar: The factor.
+    """
     nodes, factor = only_inputs(inputs, 1, "tensor_mul_scalar_float"), number(scalar, "scalar")
     dtype = dtype_of(output_datatype, "output_datatype")
     return array_node(nodes, lambda _, value: value._replace(data=value.data.float() * factor), dtype)
@@ -191,10 +202,13 @@ def normalize(
     shift: float = 0.0,
     output_datatype: DataType = FLOAT,
 ) -> ArrayNode:
-    """Computes `scale * (x - mean) / stddev + shift`.
+    """Computes `scale * (x - mean) / stddev + shift`. Where nothing varies, the result is `shift`.
 
-    What is not given is measured in each sample, over `axes` or else over all. What is given has one value, or one for
-    each place along the other axes. Where nothing varies, the result is `shift`.
+    Args:
+        axes: Those over which `mean` and `stddev` are measured, by default all.
+        mean, stddev: One value, or one for each place along the other axes. By default they are measured in each
+            sample.
+        scale, shift: The deviation and the mean that the result is to have.
     """
     [node], factor, offset = only_inputs(inputs, 1, "normalize"), number(scale, "scale"), number(shift, "shift")
     dims = sorted({integer(axis, "each of axes", -node.rank, node.rank - 1) % node.rank + 1 for axis in axes})

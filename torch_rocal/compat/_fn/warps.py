@@ -28,7 +28,11 @@ _SAMPLING = {
 
 @image_function
 def flip(node: ImageNode, *, horizontal: Param = 0, vertical: Param = 0) -> Step:
-    """Flips each sample whose flag is not zero."""
+    """Flips the images.
+
+    Args:
+        horizontal, vertical: Whether to flip in that direction. Any value but 0 flips.
+    """
     across, down = flipping(node, horizontal, "horizontal"), flipping(node, vertical, "vertical")
 
     def apply(images: Pending) -> None:
@@ -58,7 +62,12 @@ def rotate(
     interpolation_type: Interpolation = _LINEAR,
     fill_value: float | None = None,
 ) -> Step:
-    """Turns anticlockwise about the middle: by default, from 0 to 180 degrees."""
+    """Turns the images anticlockwise about their middle.
+
+    Args:
+        angle: In degrees, by default random from 0 to 180.
+        fill_value: The level outside the image, by default 0.
+    """
     degrees = node.graph.streams.parameter(angle, "angle", (0, 180))
 
     def entries() -> Sequence[Number]:
@@ -77,7 +86,12 @@ def warp_affine(
     matrix: Sequence[float] = (0, 0, 0, 0, 0, 0),
     interpolation_type: Interpolation = _LINEAR,
 ) -> Step:
-    """Shows at (x, y) the source's (m0 x + m2 y + m1, m3 x + m4 y + m5), both counted from the middle."""
+    """Applies an affine warp.
+
+    Args:
+        matrix: Six numbers, m0 to m5. The result shows at (x, y) the source's (m0 x + m2 y + m1, m3 x + m4 y + m5),
+            both counted from the middle.
+    """
     m = arguments.several(matrix, "matrix", 6)
     size = _destination(dest_width, dest_height)
     return _projection(lambda: (m[0], m[2], m[1], *m[3:], 0, 0, 1), size, interpolation_type)
@@ -92,9 +106,11 @@ def warp_perspective(
     perspective: Sequence[float] = (1, 0, 0, 0, 1, 0, 0, 0, 1),
     interpolation_type: Interpolation = _LINEAR,
 ) -> Step:
-    """`perspective` takes (x, y, 1) in the result to the source, both counted from the middle.
+    """Applies a perspective warp.
 
-    It has the rows of one 3 x 3 matrix for all samples, or of one for each.
+    Args:
+        perspective: The rows of a 3 x 3 matrix: one for all samples, or one for each. It takes (x, y, 1) in the result
+            to the source, both counted from the middle.
     """
     rows = table(node, perspective, "perspective", 9)
     step = _projection(lambda: row_of(rows), _destination(dest_width, dest_height), interpolation_type)
@@ -139,7 +155,11 @@ def _from_the_corner(matrix: Sequence[Number], x: Number, y: Number) -> Warp:
 
 @image_function
 def fish_eye(node: ImageNode, *, fill_value: float = 0.0) -> Step:
-    """Swells the middle of the ellipse that fits the image, and fills the corners."""
+    """Swells the middle of the ellipse that fits the image, and fills the corners.
+
+    Args:
+        fill_value: The level of the corners.
+    """
     level = _level(fill_value)
 
     def formula(canvas: Canvas) -> torch.Tensor:
@@ -168,7 +188,13 @@ def water(
     phase_x: Param = 0.0,
     phase_y: Param = 0.0,
 ) -> Step:
-    """Shows at (x, y) the pixel nearest to (x + ax sin(fx y + px), y + ay cos(fy x + py)). Boxes stay in place."""
+    """Shows at (x, y) the pixel nearest to (x + ax sin(fx y + px), y + ay cos(fy x + py)). Boxes stay in place.
+
+    Args:
+        amplitude_x, amplitude_y: ax and ay, in pixels.
+        frequency_x, frequency_y: fx and fy, in radians for each pixel.
+        phase_x, phase_y: px and py, in radians.
+    """
     given = {name: value for name, value in locals().items() if name != "node"}
     waves = [node.graph.streams.parameter(value, name) for name, value in given.items()]
 
@@ -189,9 +215,11 @@ def remap(
     col_remap: Sequence[float] = (),
     interpolation_type: Interpolation = _LINEAR,
 ) -> Step:
-    """Shows at each pixel the source's row and column that the tables have there.
+    """Takes each pixel from the place in the source that two tables name.
 
-    Each table has the result's `max_shape`, row by row: once for all samples, or for each.
+    Args:
+        row_remap, col_remap: The source's row and column for each pixel of the result's `max_shape`, row by row: once
+            for all samples, or for each.
     """
     refuse_boxes(node, "remap")
     size, allowed = _destination(dest_width, dest_height), (Interpolation.NEAREST_NEIGHBOR_INTERPOLATION, _LINEAR)
@@ -216,7 +244,12 @@ def remap(
 def lens_correction(
     node: ImageNode, *, camera_matrix: Sequence[float] | None = None, distortion_coeffs: Sequence[float] | None = None
 ) -> Step:
-    """Undoes a lens's distortion as OpenCV does, given (fx, cx, fy, cy) and (k1, k2, p1, p2, k3)."""
+    """Undoes a lens's distortion, as OpenCV does.
+
+    Args:
+        camera_matrix: (fx, cx, fy, cy).
+        distortion_coeffs: (k1, k2, p1, p2, k3).
+    """
     if camera_matrix is None or distortion_coeffs is None:
         raise TypeError("lens_correction needs both camera_matrix and distortion_coeffs")
     correction, stream = LensCorrection(camera_matrix, distortion_coeffs), node.graph.streams.new()

@@ -66,5 +66,10 @@ class ROCALClassificationIterator(ROCALGenericIterator):
 
 
 def draw_patches(img: NDArray[Any], idx: int) -> None:
-    """Saves an image as OUTPUT_IMAGES_PYTHON/GENERIC/`idx`_train.png."""
+    """Saves an image as OUTPUT_IMAGES_PYTHON/GENERIC/`idx`_train.png.
+
+    Args:
+        img: Levels from 0 to 255, with one or three channels first or last.
+        idx: The number in the file's name.
+    """
     _iterator.save_picture(img, "GENERIC", idx, None)

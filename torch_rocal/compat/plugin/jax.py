@@ -36,8 +36,11 @@ class _Shard(_iterator.Batches):
 class ROCALJaxIterator(Iterator[list[Any]]):
     """Gives a list with an array for each output, and then the labels if the reader is `readers.file`.
 
-    The batches of several pipelines are stacked along a new first axis. With a `sharding`, which must deal the first
-    axis to one of this process's devices for each pipeline, they are joined along that axis instead.
+    The batches of several pipelines are stacked along a new first axis. With a `sharding` they are joined along the
+    existing one instead.
+
+    Args:
+        sharding: A JAX sharding that gives the first axis to one of this process's devices for each pipeline.
     """
 
     def __init__(self, pipelines: Pipeline | Sequence[Pipeline], sharding: Any = None) -> None:
@@ -62,9 +65,11 @@ class ROCALJaxIterator(Iterator[list[Any]]):
         return [self._joined(parts) for parts in zip(*batches, strict=True)]
 
     def next(self) -> list[Any]:
+        """Returns the next batch."""
         return self.__next__()
 
     def reset(self) -> None:
+        """Goes on to the next epoch."""
         self._next_epoch()
 
     def _next_epoch(self) -> None:
@@ -92,7 +97,11 @@ class ROCALJaxIterator(Iterator[list[Any]]):
 
 
 class ROCALPeekableIterator(ROCALJaxIterator):
-    """A `ROCALJaxIterator` with the methods of CLU's `PeekableDatasetIterator`."""
+    """A `ROCALJaxIterator` with the methods of CLU's `PeekableDatasetIterator`.
+
+    Args:
+        sharding: As for `ROCALJaxIterator`.
+    """
 
     def __init__(self, pipelines: Pipeline | Sequence[Pipeline], sharding: Any = None) -> None:
         super().__init__(pipelines, sharding)
@@ -106,7 +115,7 @@ class ROCALPeekableIterator(ROCALJaxIterator):
             return batch
 
     def peek(self) -> list[Any]:
-        """The next batch, which stays the next."""
+        """Returns the next batch without taking it."""
         with self._lock:
             if self._peeked is None:
                 self._peeked = super().__next__()
@@ -114,7 +123,7 @@ class ROCALPeekableIterator(ROCALJaxIterator):
             return self._peeked
 
     def peek_async(self) -> "concurrent.futures.Future[list[Any]]":
-        """It is done at once, since the loaders work ahead anyway."""
+        """Returns `peek` as a future. That is done at once, since the loaders work ahead anyway."""
         future: concurrent.futures.Future[list[Any]] = concurrent.futures.Future()
         try:
             future.set_result(self.peek())
@@ -130,6 +139,7 @@ class ROCALPeekableIterator(ROCALJaxIterator):
         return self._specs
 
     def reset(self) -> None:
+        """Goes on to the next epoch, unless this one has only been peeked at."""
         with self._lock:
             # A look at an epoch's first batch does not begin the epoch.
             if self._peeked is None or self._shards[0].loader._built().step > 1:

@@ -112,8 +112,13 @@ class ROCALClassificationIterator(ROCALGenericIterator):
 
 
 class ROCALAudioIterator(_Tensors):
-    """Gives `(outputs, labels, sizes)`. Each output is as large as its largest sample, and `sizes` has the shape of
-    each sample in the last one. As in rocAL, its length counts samples.
+    """Gives `(outputs, labels, sizes)`.
+
+    Each output is as large as its largest sample, and `sizes` has the shape of each sample in the last output. As in
+    rocAL, the iterator's length counts samples.
+
+    Args:
+        tensor_dtype: `FLOAT` or `FLOAT16`, to which floating-point outputs are converted.
     """
 
     _is_tight = True
@@ -141,5 +146,11 @@ class ROCALAudioIterator(_Tensors):
 
 
 def draw_patches(img: torch.Tensor, idx: int, bboxes: Any = None) -> None:
-    """Saves an image, with any boxes, as OUTPUT_IMAGES_PYTHON/PYTORCH/`idx`_train.png."""
+    """Saves an image, with any boxes, as OUTPUT_IMAGES_PYTHON/PYTORCH/`idx`_train.png.
+
+    Args:
+        img: Levels from 0 to 255, with one or three channels first or last.
+        idx: The number in the file's name.
+        bboxes: The corners of the boxes to draw, in pixels.
+    """
     _iterator.save_picture(img, "PYTORCH", idx, bboxes)
