@@ -13,7 +13,6 @@ nav:
       - docs/loader.md
       - docs/readers.md
       - docs/stores.md
-      - docs/decoding.md
       - docs/transforms.md
       - docs/detection.md
       - docs/video.md
@@ -32,6 +31,14 @@ nav:
       - docs/reference/audio.md
       - docs/reference/compat.md
       - docs/reference/compat-fn.md
+      - docs/reference/translation.md
+      - docs/reference/recording.md
+      - docs/reference/images.md
+      - docs/reference/files.md
+      - docs/reference/rocal.md
+      - docs/reference/commands.md
+      - docs/reference/environment.md
+      - docs/reference/compilers.md
   - Speed:
       - docs/performance.md
       - docs/operations.md

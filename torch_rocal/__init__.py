@@ -1,4 +1,4 @@
-"""Image, video and audio loading for PyTorch: decoding and augmentation on the GPU, with Pillow's pixels."""
+"""Image, video and audio loading for PyTorch, with decoding and augmentation on the GPU."""
 
 import importlib
 from types import ModuleType

@@ -15,10 +15,13 @@ WHITES = {torch.uint8: 255, torch.uint16: 65535}  # Of the types that have level
 
 
 class ImageBatch:
-    """Images of different sizes in one device buffer, as `decode` returns them.
+    """Images of different sizes, in one buffer on a device.
 
-    `batch[i]` is a (C, H, W) view of image `i`. Transforms take a whole batch at once. It may hold clips of different
-    sizes instead, and `batch[i]` is then (T, C, H, W).
+    `decode` returns one, and so does the loader if a batch's images differ in size. You do not make one yourself. Our
+    transforms take a whole batch at once, and return a tensor once all images have one size.
+
+    `len(batch)` counts the images, `batch[i]` is a (C, H, W) view of one, and iterating gives each view in turn. A
+    batch may hold clips of different sizes instead, and `batch[i]` is then (T, C, H, W).
     """
 
     _is_bgr = False  # So that colour steps know. A tensor cannot say.
@@ -33,15 +36,17 @@ class ImageBatch:
 
     @property
     def sizes(self) -> torch.Tensor:
-        """The (height, width) of each image, as an int64 tensor on the CPU."""
+        """The height and the width of each image, as an (N, 2) int64 tensor on the CPU."""
         return self._layout[:: self._frames or 1, 1:3].clone()
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the pixels."""
         return self._data.device
 
     @property
     def dtype(self) -> torch.dtype:
+        """The type of the pixels."""
         return self._data.dtype
 
     def __len__(self) -> int:
@@ -66,7 +71,10 @@ class ImageBatch:
         return f"ImageBatch({len(self)} {kind}, {self._data.shape[1]} channels, {self.dtype}, {self.device})"
 
     def to_padded(self) -> torch.Tensor:
-        """An (N, C, H, W) tensor of the largest height and width, with zeros below and to the right of each image."""
+        """Returns an (N, C, H, W) tensor of the largest height and width, or for clips (N, T, C, H, W).
+
+        Each image lies in the top left corner, with zeros below it and to its right.
+        """
         if self._frames:
             return ImageBatch(self._data, self._layout).to_padded().unflatten(0, (len(self), self._frames))
         sizes, channels = self.sizes, self._data.shape[1]

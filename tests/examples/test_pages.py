@@ -93,7 +93,7 @@ def workspace(tmp_path, monkeypatch):
 
 
 def pages_with(find):
-    return [pytest.param(page, id=page.name) for page in PAGES if list(find(page))]
+    return [pytest.param(page, id=str(page.relative_to(ROOT))) for page in PAGES if list(find(page))]
 
 
 @pytest.mark.parametrize("page", pages_with(lambda page: blocks(page, "python|py")))

@@ -2,9 +2,13 @@
 
 
 class DecodeError(OSError):
-    """A sample could not be read or decoded. `sample` names it, and `cause` says what is wrong.
+    """A sample could not be read or decoded.
 
-    It is an `OSError`, as Pillow's own errors are.
+    It is an `OSError`, as Pillow's own errors are. The loader's `on_error` can skip or replace such samples.
+
+    Attributes:
+        sample: The name of the sample, such as its path.
+        cause: What is wrong with it.
     """
 
     sample = ""

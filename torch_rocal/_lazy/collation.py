@@ -184,7 +184,17 @@ def _collate_targets(column: list[Any], are_masks: bool) -> Any:
 
 
 def collate(samples: list[Any]) -> Any:
-    """A `collate_fn` for the stock DataLoader. It reads the images' bytes, for `decode` to take in the main process."""
+    """A `collate_fn` that lets the stock DataLoader take samples with encoded images.
+
+    It reads the images' bytes in the worker, and you pass them to `decode` in the main process. The boxes, masks and
+    keypoints of a batch stay lists of `tv_tensors`, except that masks of one size are stacked.
+
+    Args:
+        samples: The samples of one batch, in any nesting.
+
+    Returns:
+        The batch, in the same nesting.
+    """
     return collate_with(samples, EncodedBatch, _collate_targets)
 
 

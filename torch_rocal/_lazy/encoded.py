@@ -57,10 +57,18 @@ class Steps(NamedTuple):
 
 
 class EncodedImage(RecordedImage):
-    """A PIL image that is not decoded yet; `read_image` makes one.
+    """A PIL image that is not decoded yet. `read_image` and the readers make these.
 
-    Return it from a dataset, after any of torch_rocal's transforms, and the loader decodes and transforms a whole batch
-    at once. Before those it takes Pillow's methods, most of which wait too. `decode` gives its pixels now.
+    Pass it to any of torch_rocal's transforms, and return the result from your dataset. The loader then decodes and
+    transforms a whole batch at once. WebDataset's `batched` may collect such images too, and the loader stacks them
+    into one tensor.
+
+    Before our transforms it takes Pillow's methods, most of which are only recorded too. They act on the image as it is
+    stored, so the loader's `mode` and `apply_exif_orientation` cannot be combined with them. After one of our
+    transforms it takes only further ones. It still has a `size` then, unless that is drawn at random.
+
+    Attributes:
+        name: What error messages call it.
     """
 
     _calls: tuple[Call, ...] = ()
@@ -86,7 +94,7 @@ class EncodedImage(RecordedImage):
             self.__class__ = _Transformed
 
     def convert(self, mode: str | None = None, *arguments: Any, **options: Any) -> Any:
-        """As in Pillow. Before any other step, it may also be decoded as "BGR"."""
+        """Converts the image as Pillow does. Before any other step, `mode` may also be "BGR"."""
         own = self._settled()
         is_fresh = own._source is self._source and own._steps is None and not (arguments or options or self._calls)
         if is_fresh and mode in _MODES and (self._wanted != "GRAY" or _MODES[mode] == "GRAY"):
@@ -94,7 +102,7 @@ class EncodedImage(RecordedImage):
         return super().convert(mode, *arguments, **options)
 
     def decode(self, device: DeviceLike = "cpu") -> torch.Tensor:
-        """The pixels, after the transforms so far, as (C, H, W)."""
+        """Decodes it now on `device`, runs its transforms so far, and returns a (C, H, W) tensor."""
         from torch_rocal._lazy.function import decode
 
         return decode([self], device=device)[0]
@@ -271,11 +279,17 @@ pytree.register_pytree_node(EncodedClip, _refuse_to_flatten, lambda leaves, _: l
 def read_image(
     path_or_bytes: ImageLike | IO[bytes], *, mode: str | None = None, name: str | None = None
 ) -> EncodedImage:
-    """Stands in for `PIL.Image.open(...).convert("RGB")` in a dataset.
+    """Stands in for `PIL.Image.open(...).convert("RGB")` in a dataset, and leaves the decoding to the loader.
 
-    A path or a URL is read only when the image is decoded, by the loader's own threads. A file object is read at once.
-    `name` is what messages call an image that is given as bytes or as a file object. `mode` is as for `decode`, and
-    takes the place of the loader's.
+    Args:
+        path_or_bytes: A path, a URL, the contents of a file, or a file object. A path or a URL is read only when the
+            image is decoded, so the file must still be there then. A file object is read at once.
+        mode: As for `decode`. It takes the place of the loader's, so one sample can hold both a photo and a depth map.
+            With "UNCHANGED" the image has a `size` and takes our transforms, but not Pillow's methods.
+        name: What error messages call an image that is not given by its path.
+
+    Returns:
+        An image that stays encoded until a loader, `decode` or its own `decode` method takes it.
     """
     if mode is not None:
         checked_mode(mode)

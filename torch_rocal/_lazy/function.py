@@ -24,16 +24,19 @@ def decode(
     mode: str = "RGB",
     apply_exif_orientation: bool | None = None,
 ) -> Any:
-    """Decodes images of any format that Pillow opens, to Pillow's pixels. JPEG and PNG are decoded on the device.
+    """Decodes a list of images, in any formats that Pillow opens. JPEG and PNG are decoded on the device.
+
+    The pixels are those of Pillow's `convert("RGB")`, or for "GRAY" of `convert("L")`. The exception is 16-bit grey,
+    which keeps its high byte where Pillow would clip it.
 
     Args:
-        images: What `collate` made, or a list. Each item is the contents of a file (bytes or a 1-D uint8 tensor), its
+        images: A list, or what `collate` made. Each item is the contents of a file (bytes or a 1-D uint8 tensor), its
             path, or an `EncodedImage`.
         device: By default the current GPU, or the CPU if there is none.
-        mode: "RGB", "BGR", "GRAY", or "UNCHANGED" for the channels and the depth that the files have. It is for the
-            images that were not given one by `read_image` or `EncodedImage.convert`.
-        apply_exif_orientation: Turn each image as `PIL.ImageOps.exif_transpose` does. By default only those of a
-            reader whose format asks for it are turned.
+        mode: "RGB", "BGR", "GRAY", or "UNCHANGED" for the channels and the depth that the files have. It applies to the
+            images that were not given a mode by `read_image` or `EncodedImage.convert`.
+        apply_exif_orientation: Whether to turn each image upright, as `PIL.ImageOps.exif_transpose` does. By default
+            only the images of a reader whose format asks for it are turned.
 
     Returns:
         An `ImageBatch`. If transforms were called on the encoded images, they are run, and the result is theirs.

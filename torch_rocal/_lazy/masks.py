@@ -37,10 +37,9 @@ class _File:
 
 
 class EncodedMask(Placeholder):
-    """A mask that is not decoded yet; `read_mask` makes one.
+    """A mask that is not decoded yet. `read_mask` makes one.
 
-    Pass it to torch_rocal's transforms with its image, or return it from a dataset as it is. `decode` gives its values
-    now.
+    Pass it to torch_rocal's transforms together with its image, or return it from your dataset as it is.
     """
 
     __slots__ = ("_target",)
@@ -51,7 +50,7 @@ class EncodedMask(Placeholder):
         super().__init__(EncodedImage(file.source, file.name, "GRAY"), self._target)  # type: ignore[arg-type]
 
     def decode(self, device: DeviceLike = "cpu") -> torch.Tensor:
-        """A `tv_tensors.Mask` of (H, W)."""
+        """Decodes it now on `device`, and returns a `tv_tensors.Mask` of (H, W)."""
         return self._alone().decode(device)
 
     def _alone(self) -> Placeholder:
@@ -81,14 +80,17 @@ def mask_in_a_file(file: Any) -> Target:
 
 
 def read_mask(path_or_bytes: ImageLike | IO[bytes], *, name: str | None = None) -> EncodedMask:
-    """Stands in for `tv_tensors.Mask(PIL.Image.open(...))` in a dataset, and waits for the loader as `read_image` does.
+    """Stands in for `tv_tensors.Mask(PIL.Image.open(...))` in a dataset, and leaves the decoding to the loader.
 
     The mask is (H, W), with the values that the file stores: palette indices or grey levels. It is uint8, or uint16 in
-    a batch in which any has 16 bits. A file in colour is a bad sample, unless all its pixels are grey.
+    a batch in which any mask has 16 bits. A file in colour is a bad sample, unless all its pixels are grey.
 
     Args:
-        path_or_bytes: A path, the contents of a file, or a file object.
-        name: What messages call a mask that is not given by its path.
+        path_or_bytes: A path, a URL, the contents of a file, or a file object.
+        name: What error messages call a mask that is not given by its path.
+
+    Returns:
+        A mask to pass to our transforms with its image, or to return as it is.
     """
     image = read_image(path_or_bytes, name=name)
     return EncodedMask(_File(image._source, image.name))

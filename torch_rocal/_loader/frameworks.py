@@ -31,10 +31,13 @@ _OWN_OPTIONS = (
 def adopt(owner: Any, **options: Any) -> Any:
     """Puts torch_rocal's loader in the place of a stock one that a library builds.
 
+    With timm, use `persistent_workers` in the place of `use_multi_epochs_loader`.
+
     Args:
-        owner: A stock `DataLoader`; what timm's `create_loader` returns; or Hugging Face's `Trainer` or an
-            `Accelerator`, for all loaders that it prepares from now on.
-        options: Those of `DataLoader`'s arguments that the stock class lacks, such as `device` or `on_error`.
+        owner: A stock `DataLoader`, or what timm's `create_loader` returns. It may also be Hugging Face's `Trainer` or
+            an `Accelerator`, and then all loaders that it prepares from now on are replaced.
+        **options: The arguments that our `DataLoader` adds to the stock one's, such as `device` or `on_error`. The
+            library does the sharding, so `rank`, `world_size`, `even_shards` and `fill_last` are refused.
 
     Returns:
         What to use in the place of `owner`. For all but a stock loader, that is `owner` itself.

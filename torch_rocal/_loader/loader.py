@@ -42,27 +42,81 @@ accelerate_hooks = Hooks()  # frameworks.py has them. They stay once they are in
 class DataLoader(torch.utils.data.DataLoader[Any]):
     """A `torch.utils.data.DataLoader` that decodes and transforms images on the device, and delivers batches there.
 
-    The stock arguments have their usual meaning. `pin_memory`, `pin_memory_device` and `in_order` make no difference,
-    since batches always arrive on the device and in order. Those about workers matter only where the dataset's own
-    code has to run; `explain` tells whether it does.
+    A batch is ordinary memory from torch's allocator. It is valid on your current stream, and is never overwritten. The
+    arguments up to `in_order` are the stock loader's.
 
     Args:
-        device: By default the current GPU, or the CPU if there is none.
-        seed: Of the order and the random draws. By default a reader's is drawn once, from `generator` or torch's
-            global one; any other dataset takes each epoch from there, as in the stock loader.
-        rank: With `world_size`, which share of a reader to take. By default they are `torch.distributed`'s.
-        even_shards: Whether to repeat a few samples so that all ranks get equally many. By default a shuffled epoch
-            does, and one that is not has each sample once, in equally many steps.
-        fill_last: Repeat samples so that the last batch is full too.
-        on_error: For a bad sample: "raise", "skip" it, or "replace" it with a good one.
-        mode: "RGB", "BGR", "GRAY", or "UNCHANGED" for the channels and the depth that the files have.
-        apply_exif_orientation: Turn each image as `PIL.ImageOps.exif_transpose` does. By default only those of a
-            reader whose format asks for it are turned.
-        memory_format: Of batches of images: `torch.contiguous_format` or `torch.channels_last`.
-        batch_transform: Called last, with each whole batch.
-        memory_limit: Bytes that the batches on their way may take, on the device and again in pinned memory.
-        require_fast_path: Raise instead of warning if the dataset's images are not decoded on the device.
-        record: Whether to note what a dataset's own code does with PIL images, and do that on the device.
+        dataset: A reader, a torchvision dataset, or any other map-style or iterable dataset. `explain` says how the
+            loader runs it.
+        batch_size: The samples in a batch, or None for single samples.
+        shuffle, sampler, batch_sampler: As in the stock loader. They work with readers too, although those are
+            `IterableDataset`s. A sampler turns off the sharding of a reader.
+        num_workers, worker_init_fn, multiprocessing_context, prefetch_factor, persistent_workers: As in the stock
+            loader, but they matter only where the dataset's own code has to run. `TORCH_ROCAL_THREADS` sets the number
+            of the loader's own threads.
+        collate_fn: As in the stock loader. If the samples hold encoded images, as those of a reader or a translated
+            dataset do, it runs in the main process, on transformed tensors that are on the device.
+        pin_memory, pin_memory_device, in_order: They have no effect, since batches always arrive on the device and in
+            order.
+        drop_last, timeout, generator: As in the stock loader.
+        device: Where batches are made and delivered. By default it is the current GPU, or the CPU if there is none.
+        seed: The seed of the order and of our transforms' random values. By default a reader's is drawn once, when the
+            loader is made, from `generator` or torch's global one. Any other dataset by default draws from there in
+            each epoch, as in the stock loader.
+        rank, world_size: Which share of a reader to take. By default they are `torch.distributed`'s. Any other dataset
+            is sharded only by its sampler.
+        even_shards: Whether to repeat a few samples so that all ranks get equally many. With False, each sample comes
+            once, and the ranks' steps may differ by one. The default is True for a shuffled epoch. An unshuffled one by
+            default has each sample once in equally many steps, of which the last two may be short. Only if a rank would
+            have no sample for its last step do a few come twice, with a warning.
+        fill_last: Whether to repeat samples so that the last batch is full too.
+        on_error: What to do with a bad sample. "raise" raises its `DecodeError` when its batch is due, and the iterator
+            can go on with the next. "skip" gives a shorter batch, or none if no sample is left. "replace" puts a good
+            sample of the same batch in its place, with its own target and new random values.
+        mode: "RGB", "BGR", "GRAY", or "UNCHANGED" for the channels and the depth that the files have. A dataset that
+            opens its own images with Pillow takes neither this nor `apply_exif_orientation`.
+        apply_exif_orientation: Whether to turn each image upright, as `PIL.ImageOps.exif_transpose` does. By default
+            only the images of a reader whose format asks for it are turned, such as COCO's and Hugging Face's.
+        memory_format: That of batches of images: `torch.contiguous_format` or `torch.channels_last`.
+        batch_transform: A function that is called last, with each whole batch, on your stream.
+        memory_limit: The bytes that batches may take while they are prepared, once on the device and once in pinned
+            memory. The default is 2 GiB.
+        require_fast_path: Whether to raise, and not only warn, if the dataset decodes and transforms all of the first
+            batch's images itself.
+        record: Whether to record what a dataset's own code does with PIL images, and do that on the device.
+
+    **Order and random values.** With a reader or a `seed`, they are a function of the seed, the epoch and a sample's
+    position in the epoch. The threads, the batch size, the device and the world size make no difference, except that
+    the world size does for Parquet and for remote or compressed shards. With your own sampler, its `epoch` and the rank
+    count too. Our transforms draw in the same way when they are the `batch_transform`. Any other dataset has the stock
+    loader's order: each `iter` takes from `generator`, or from torch's, just what the stock loader takes, and the
+    random values follow from that. Each `iter` starts the next epoch, unless `set_epoch` or `load_state_dict` has
+    chosen another.
+
+    **Ranks.** A reader, also inside a `Subset`, is shuffled as a whole, and the ranks take its samples in turn. Parquet
+    and remote shards are divided by blocks instead. With no `seed`, the ranks agree on 0 for the order. Only
+    `set_epoch` divides the samples anew. An epoch without it reshuffles each rank's share, so that the ranks cover all
+    samples however often each has iterated over its loader. The loader issues no collective operation.
+
+    **Bad samples.** "skip" and "replace" warn once, and list each bad sample in `errors`. With "replace", and with
+    "skip" on several ranks that must keep in step, a batch with no good sample borrows one from the next batch or the
+    one before. An epoch without a good sample raises under any policy, and so do a hundred bad files in a row. The
+    policy also covers an `OSError`, `SyntaxError` or `DecompressionBombError` from a dataset's own `__getitem__`, but
+    nothing that an iterable dataset raises. Storage that is out of reach always raises `StorageError`.
+
+    **Memory.** One batch's share of `memory_limit` is a sixth on a GPU, and half on the CPU. A batch that needs more is
+    decoded in parts. Arrays, masks and the files that Pillow decodes are then loaded in parts too, and sounds of very
+    different lengths are transformed separately. The limit is exceeded only for one sample, one output batch, or one
+    batch's encoded files, video frames or sounds that are larger by themselves. The batch that a step of your own is
+    given counts as an output, so resize before such a step.
+
+    **Your own steps.** Built-in transforms run on the loader's own threads. A step of your own runs inside `next()`, on
+    your stream. With workers, a lambda must be a step of a `Compose` that was made before they forked.
+
+    **Changes during an epoch.** The loader reads ahead only where a program cannot tell. You may replace a
+    `batch_sampler`, or its `sampler` or `batch_size`, at any time. With `num_workers=0`, a sampler is asked when the
+    stock loader would ask it, and a change to the dataset or its transform holds from the next batch. An iterator that
+    Ctrl-C has interrupted, or that a forked child has inherited, raises an error that says how to go on.
     """
 
     def __init__(
@@ -157,7 +211,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     @property
     def device(self) -> torch.device:
-        """With none given it follows the current GPU, which a launcher may choose after the loader is made."""
+        """Where batches arrive. If none was given it follows the current GPU, which may be chosen later."""
         return resolve_device(vars(self)["device"])
 
     @device.setter
@@ -166,7 +220,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     @property
     def errors(self) -> list[DecodeError]:
-        """The samples that were skipped or replaced: one entry for each, up to 1,000."""
+        """A `DecodeError` for each sample that was skipped or replaced, up to 1,000."""
         return self._history.log.errors
 
     def __len__(self) -> int:
@@ -194,14 +248,23 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next `iter` that epoch. A sampler or a stream with a `set_epoch` of its own is told too."""
+        """Chooses the epoch that the next `iter` gives. Call it on all ranks.
+
+        A sampler or an iterable dataset with a `set_epoch` of its own is told too.
+
+        Args:
+            epoch: The epoch's number.
+        """
         order = self._order()
         (self._schedule if order is None else order).set_epoch(operator.index(epoch))
         if order is None and hasattr(self.dataset, "set_epoch"):
             self.dataset.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the latest epoch stands, counting only the batches handed over."""
+        """Returns the position in the latest epoch, counting only the batches that were handed over.
+
+        The state is small, and safe for `torch.load(weights_only=True)`.
+        """
         state = self._schedule.save(self._fingerprint or fingerprint(self.dataset), self._order_name())
         if isinstance(order := self._order(), SamplerOrder):
             state["sampler"] = order.to_save(state)
@@ -210,7 +273,25 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next `iter` go on from there, with the state's seed. A state that is refused changes nothing."""
+        """Makes the next `iter` give the rest of a saved epoch, with the state's seed.
+
+        `len(iterator)` then counts the batches that are left, and `len(loader)` stays that of a whole epoch.
+
+        - The loader's own order resumes at once, also with another world size or batch size. If all ranks load rank 0's
+          state, pass `seed` to the loader to get the random values of an unbroken run.
+        - A sampler resumes by its own `state_dict`, or else its indices are replayed. A replay is exact if the sampler
+          is deterministic, has a `generator`, or draws from torch's at its start. The world size cannot change in
+          mid-epoch. A state that was saved on the last batch of a `batch_sampler`, or of a sampler without a length,
+          resumes with no batch left in that epoch.
+        - An iterable dataset resumes only between epochs.
+
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            ValueError: If the state is from another kind of order, or from another dataset. A dataset is recognised by
+                its length and by the names and labels of 256 samples. A state that is refused changes nothing.
+        """
         state = migrated(state, self.dataset)
         self._schedule.check(state)
         progress, dataset, name = progress_of(state), fingerprint(self.dataset), self._order_name()
@@ -234,7 +315,11 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             order.restore(progress)
 
     def explain(self) -> str:
-        """What runs where, and why."""
+        """Returns a text that says what runs where, and why.
+
+        After the first batches it also names the kinds of file that went to Pillow, the lines of a recorded dataset
+        that needed pixels, and the steps that are not exact.
+        """
         rank, world_size = orders.current_rank(self._given_rank())
         order = self._order_name()
         if self._schedule.draw_seed is None and order == "shuffled":
@@ -247,7 +332,19 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return explain(self._settings(), self._history, order, self._index(), worker_count(self), self._deferred)
 
     def stats(self) -> dict[str, float]:
-        """Counts, and seconds in each stage, since the loader was made."""
+        """Returns counts, and the seconds spent in each stage, since the loader was made.
+
+        - `batches`: the batches that were handed over.
+        - `decoded_on_device`: the images that our own decoders took, on the CPU too.
+        - `decoded_on_host`: the images that Pillow took, the clips of videos, and the sounds.
+        - `raw_samples`: the samples that needed no decoder.
+        - `fetched_bytes`, `requests`, `retries`, `cache_hits`: the traffic with object stores.
+        - `dataset_seconds`: your loop's time in finding samples or waiting for workers.
+        - `host_wait_seconds`: its wait for reading, and for decoding on the host.
+        - `launch_seconds`: its time in starting batches, and in finishing them with any steps of your own.
+        - `device_wait_seconds`: its wait for the device.
+        - `read_seconds`: the time in reading and parsing, summed over the threads.
+        """
         counts = self._history.account.counts
         return dataclasses.asdict(self._history.stats) | {name: counts[name] for name in COUNTS}
 

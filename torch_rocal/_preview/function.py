@@ -18,19 +18,26 @@ def preview(
     std: Sequence[float] | None = None,
     size: int = 224,
 ) -> Image.Image:
-    """A contact sheet of samples, with their labels, boxes, masks and keypoints. A notebook shows it.
+    """Draws a grid of samples with their labels, boxes, masks and keypoints.
 
-    A sample with several views, or a clip, takes a row.
+    A sample with several views takes a row. So does a clip, of which up to eight evenly spaced frames are shown. Boxes,
+    masks and keypoints may be `tv_tensors`, or plain tensors under the keys "boxes" (XYXY), "masks" and "keypoints". In
+    a map of labels, 0 and 255 stay unpainted. Captions use Pillow's built-in font, which has only Latin letters.
 
     Args:
-        source: A batch, in any nesting. Or a dataset or a loader, of which random samples are loaded; a loader's own
+        source: A batch in any nesting, or a dataset or a loader of which random samples are loaded. A loader's
+            `collate_fn` and `batch_transform` run, so MixUp shows, with its weights. Its sampler is not used, and its
             epoch and state stay as they are.
         count: The most samples to show.
-        seed: Chooses the samples of a dataset or a loader, and their draws. By default it is 0.
-        classes: The name of each label. By default those of the dataset.
-        mean: With `std`, the normalisation to undo. By default that of the dataset's `Normalize`, and failing that a
-            guess from the range of the values.
-        size: Of each picture's longer side, in pixels.
+        seed: Chooses the samples of a dataset or a loader, and their random values. By default it is 0.
+        classes: The name of each label. By default they are the dataset's.
+        mean, std: The normalisation to undo. By default it is that of the dataset's `Normalize`. Failing that, floats
+            are taken for the first of these that fits: 0 to 1, -1 to 1, ImageNet's normalisation, or 0 to 255. Any
+            other range is stretched.
+        size: The length of each picture's longer side, in pixels.
+
+    Returns:
+        A Pillow image, which a notebook shows.
     """
     from torch_rocal._preview import colors, sheet, sources
     from torch_rocal._preview.samples import split_batch

@@ -32,9 +32,13 @@ COPY_ARRAYS = "Stored arrays are copied to the device, with no decoder"
 
 
 class Reader(IterableDataset[Any]):
-    """An index of samples, each an `EncodedImage` and its target.
+    """The base of all readers: an index of samples, each an image, a clip or a sound with its target.
 
-    `torch_rocal.DataLoader` reads it a batch at a time. In the stock DataLoader it splits itself among the workers.
+    `len(reader)` counts the samples, and `reader[i]` gives one. An image comes as an `EncodedImage`, and a clip or a
+    sound is decoded at once. `classes` and `class_to_idx` name the labels, where the data has names.
+
+    `torch_rocal.DataLoader` reads it a batch at a time. In the stock DataLoader it splits itself among the workers, and
+    `shuffle`, `shard` and `set_epoch` choose its order.
     """
 
     _seed: int | None = None
@@ -46,14 +50,17 @@ class Reader(IterableDataset[Any]):
     _is_stream = False  # Then it has no index, and `_stream` gives its samples.
 
     def shuffle(self: Self, seed: int = 0) -> Self:
-        """A copy that is read in a random order, another for each epoch that `set_epoch` names."""
+        """Returns a copy that is read in a random order, which depends on `seed` and on `set_epoch`."""
         twin = copy.copy(self)
         twin._seed = operator.index(seed)
         twin._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()  # Persistent workers see it.
         return twin
 
     def shard(self: Self, rank: int, world_size: int) -> Self:
-        """A copy that gives this rank its share of each epoch. Shares are disjoint, and may differ by a sample."""
+        """Returns a copy that gives one `rank` of `world_size` its share of each epoch.
+
+        The shares are disjoint, and may differ by a sample.
+        """
         twin = copy.copy(self)
         twin._shard = check_shard(rank, world_size)
         return twin
@@ -97,6 +104,24 @@ class Reader(IterableDataset[Any]):
         return self._sample(index % count)
 
     def __add__(self, other: Any) -> Any:
+        """`a + b` has the samples of both readers, each with its own transform.
+
+        Images, clips and sounds cannot be mixed. Classes are merged by name, and the result has `classes`,
+        `class_to_idx` and `targets` to match. `a` and `b` themselves keep their labels, and a transform that takes
+        targets sees its own reader's. `torch.utils.data.ConcatDataset` joins readers without changing any label.
+
+        - If the readers have the same classes, or one has the first few of another's, no label changes.
+        - If their classes are in sorted order, as those of folders are, all names are numbered in sorted order. So cat
+          and dog, plus dog and fox, get the labels 0, 1, 1 and 2.
+        - If they are in another order, as from `classes=` or Parquet, the first reader's come first, and then the new
+          names.
+        - With COCO's `categories`, the first reader's labels stay. A new name keeps its id if all the new ids are free,
+          and otherwise takes the next number. The result has `categories`.
+        - Labels without names do not change. They are refused beside readers whose labels must change, or whose classes
+          are named by other numbers.
+
+        Names that differ only in case, spacing or a final full stop are refused, unless one reader has both.
+        """
         from torch_rocal.readers._joined import Joined  # Which is a reader itself.
 
         return Joined(self, other) if isinstance(other, Reader) else NotImplemented

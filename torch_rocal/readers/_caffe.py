@@ -131,7 +131,8 @@ class CaffeLMDB(_Database):
     """The records of a Caffe database, in key order: each a `Datum`, or each an `AnnotatedDatum` of Caffe-SSD.
 
     The target of a `Datum` is its label. That of an `AnnotatedDatum` is a dict of "boxes", as corners in pixels,
-    "labels" and "difficult". Images are encoded, or raw pixels, whose BGR is delivered in the loader's mode.
+    "labels" and "difficult". Images are encoded, or raw pixels, whose BGR is delivered in the loader's mode. A
+    `Datum` with `float_data` is a bad sample. The database's lock is not taken, so a read-only folder works.
 
     Args:
         path: A folder with a `data.mdb`, a database in a single file, a pattern, or a list of those.
@@ -153,7 +154,8 @@ class Caffe2LMDB(_Database):
 
     The target is a label, or a tensor if records have several. If a third tensor has boxes in its `dims`, as rocAL
     stores them, the target is a dict of "boxes", as corners in pixels, and "labels". Images are encoded, or raw pixels
-    in (H, W, C), whose BGR is delivered in the loader's mode.
+    in (H, W, C), whose BGR is delivered in the loader's mode. The database's lock is not taken, so a read-only folder
+    works.
 
     Args:
         path: A folder with a `data.mdb`, a database in a single file, a pattern, or a list of those.

@@ -24,7 +24,11 @@ _ADVICE = "this reader takes what unpacks from cifar-10-binary.tar.gz, and not t
 
 
 class Cifar10(Stored):
-    """The images and labels of CIFAR-10's binary release, which it holds in memory. Batches are dense tensors.
+    """The images and labels of CIFAR-10's binary release, which it holds in memory.
+
+    They need no decoder, and take the same transforms as other images. A batch is a tensor. It is uploaded whole,
+    whatever `memory_limit` says, and the loader's `mode` applies to it. A file that is cut short, or that ends in a
+    record of zeros, is refused.
 
     Args:
         path: The folder `cifar-10-batches-bin`, the one above it, or some of its files.

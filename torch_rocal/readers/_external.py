@@ -30,6 +30,7 @@ class External(Stored):
 
     Args:
         source: A sequence, a map-style dataset, an iterable, or a function that returns an iterable for each epoch.
+            An iterator lasts for only one epoch, so pass such a function for several.
         transform: Applied to each batch of images.
     """
 
@@ -52,11 +53,12 @@ class External(Stored):
             self._is_spent = torch.zeros((), dtype=torch.bool, device="cpu").share_memory_()
 
     def shuffle(self, seed: int = 0) -> "External":
+        """Returns a copy that is read in a random order. A stream cannot be shuffled, and raises `TypeError`."""
         self._count()
         return super().shuffle(seed)
 
     def set_epoch(self, epoch: int) -> None:
-        """A stream with a `set_epoch` of its own is told too."""
+        """Chooses the order in the stock DataLoader. A stream with a `set_epoch` of its own is told too."""
         super().set_epoch(epoch)
         if self._is_stream and hasattr(self.source, "set_epoch"):
             self.source.set_epoch(epoch)

@@ -31,7 +31,7 @@ class FileList(Stored):
         root: The folder that relative paths start from; by default, each list's own.
         transform: Applied to each batch of images.
         classes: The names in the order of their labels, such as the training list's `classes`.
-        captions: Whether the labels are texts, which stay as they are. By default they are if a header says so.
+        captions: Whether the targets are texts, of which a batch has a list. By default they are if a header says so.
         columns: Where the path and the label are: names in the header or numbers from 0, and None for no label.
         header: Whether the first row names the columns.
         delimiter: The character between columns. A space stands for any run of spaces and tabs.

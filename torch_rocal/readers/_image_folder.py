@@ -30,13 +30,21 @@ class ImageFolder(Stored):
     """The images under `root/<class>/`, with the classes, order and labels of torchvision's `ImageFolder`.
 
     A folder without subfolders is a single class. Several roots are read one after the other, and their classes are
-    matched by name.
+    matched by name. An animation gives its first frame.
+
+    Links are followed, but not in loops. `._*`, `.DS_Store`, `__MACOSX` and `.ipynb_checkpoints` are left out. A link
+    that leads nowhere raises, since it may be a folder of samples. If it is named like an image, it is a bad sample
+    instead. Images beside the class folders have no class, and are left out with a warning. If they are at least as
+    many as the others, the folder is refused. The folders of `Audio`, `Video` and `FrameSequence` follow the same
+    rules.
 
     Args:
         root: A folder, or a list of them.
         transform: Applied to each batch of images.
-        extensions: The endings of the files to take, in any letter case. By default they are torchvision's, and those
-            of the other usual formats that Pillow opens. Formats are told by content.
+        extensions: The endings of the files to take, in any letter case. A file's format is told by its contents. The
+            default is torchvision's .jpg, .jpeg, .png, .ppm, .bmp, .pgm, .tif, .tiff and .webp, and also .jpe, .jfif,
+            .gif, .avif, .jp2, .pbm, .pnm and .tga. Pillow opens HEIC only with a plug-in, so register one and name
+            ".heic" to take those.
 
     Attributes:
         classes: The names of the classes, sorted.

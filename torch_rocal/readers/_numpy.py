@@ -22,9 +22,13 @@ _LAYOUTS = ("HWC", "CHW", "HW")
 
 
 class Numpy(Stored):
-    """The array in each .npy file, with the file's number as its target. All must have one dtype.
+    """The array in each .npy file, with the file's number in `files` as its target. All must have one dtype.
 
-    If all have one shape, a batch is a tensor. Otherwise it is a list of tensors or, for images, an `ImageBatch`.
+    If all have one shape, a batch is a tensor. Otherwise it is a list of tensors or, for images, an `ImageBatch`. A
+    batch is uploaded whole, whatever `memory_limit` says. The loader's `mode` converts uint8 images of one or three
+    channels, unless it is "UNCHANGED".
+
+    Pickles are never loaded. A file whose shape or dtype has changed since the reader was made is a bad sample.
 
     Args:
         path: A folder, a file, a pattern with braces or wildcards, or a list of those.

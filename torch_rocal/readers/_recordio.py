@@ -38,7 +38,8 @@ class RecordIO(Shards):
 
     With one label a record, targets are int64 if all are whole numbers, and otherwise float32. With several, a target
     is a float32 vector, and a batch has a list of those unless all records have equally many. In InsightFace's files,
-    the header and the identities are no samples, and an image's target is its identity.
+    the header and the identity records are not samples, and an image's target is its identity. Any other record
+    without an image is a bad sample.
 
     Args:
         path: A .rec file, a folder of them, a pattern, or a list of those.
