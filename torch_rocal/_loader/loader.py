@@ -110,8 +110,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     batch's encoded files, video frames or sounds that are larger by themselves. The batch that a step of your own is
     given counts as an output, so resize before such a step.
 
-    **Your own steps.** Built-in transforms run on the loader's own threads. A step of your own runs inside `next()`, on
-    your stream. With workers, a lambda must be a step of a `Compose` that was made before they forked.
+    **Your own steps.** Most built-in transforms run on the loader's own threads, without the GIL. A step of your own
+    runs inside `next()`, on your stream. With workers, a lambda must be a step of a `Compose` that was made before they
+    forked.
 
     **Changes during an epoch.** The loader reads ahead only where a program cannot tell. You may replace a
     `batch_sampler`, or its `sampler` or `batch_size`, at any time. With `num_workers=0`, a sampler is asked when the

@@ -94,8 +94,8 @@ def video(
         shard_id, num_shards: Which share of the clips to take. rocAL has no `shard_id` here, and without one all clips
             are read.
         pad_last_batch, pad_last_batch_repeated: They have no effect, since the last clip always fills a batch.
-        decoder_mode, decoder_type, enable_frame_num, enable_timestamps, file_list_include_preceding_frame,
-            skip_vfr_check: They have no effect.
+        decoder_mode, decoder_type: They have no effect, since the loader chooses the decoder.
+        enable_frame_num, enable_timestamps, file_list_include_preceding_frame, skip_vfr_check: They have no effect.
     """
     return _normalized(_open_videos(**locals()), normalized)
 
@@ -139,8 +139,8 @@ def video_resize(
         file_root, file_list, file_list_frame_num: As for `video`.
         resize_width, resize_height, resize_shorter, resize_longer, max_size, scaling_mode, interpolation_type: As for
             `fn.resize`.
-        decoder_mode, decoder_type, enable_frame_num, enable_timestamps, file_list_include_preceding_frame,
-            skip_vfr_check: They have no effect.
+        decoder_mode, decoder_type: They have no effect, since the loader chooses the decoder.
+        enable_frame_num, enable_timestamps, file_list_include_preceding_frame, skip_vfr_check: They have no effect.
     """
     clips = _open_videos(**locals())
     clips = resize(

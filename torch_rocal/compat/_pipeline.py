@@ -42,8 +42,8 @@ class Pipeline(Getters):
         tensor_layout, reverse_channels, mean, std, tensor_dtype: Kept for a script to pass to `copyToExternalTensor`.
             As in rocAL, they change no output.
         enable_checkpointing: Whether `checkpoint` and `restore_checkpoint` may be called.
-        num_threads, exec_pipelined, prefetch_queue_depth, exec_async, bytes_per_sample, max_streams,
-            default_cuda_stream_priority: They tune rocAL's engine, and only give a warning here.
+        num_threads, prefetch_queue_depth, exec_pipelined, exec_async: They tune rocAL's engine, and only warn here.
+        bytes_per_sample, max_streams, default_cuda_stream_priority: The same holds for these.
     """
 
     def __init__(

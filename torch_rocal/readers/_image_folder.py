@@ -44,7 +44,8 @@ class ImageFolder(Stored):
         extensions: The endings of the files to take, in any letter case. A file's format is told by its contents. The
             default is torchvision's .jpg, .jpeg, .png, .ppm, .bmp, .pgm, .tif, .tiff and .webp, and also .jpe, .jfif,
             .gif, .avif, .jp2, .pbm, .pnm and .tga. Pillow opens HEIC only with a plug-in, so register one and name
-            ".heic" to take those.
+            ".heic" to take those. `FrameSequence` by default takes only torchvision's endings, since a GIF among frames
+            is usually a preview of them.
 
     Attributes:
         classes: The names of the classes, sorted.
