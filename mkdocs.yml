@@ -75,6 +75,7 @@ plugins:
             docstring_section_style: list
             # An entry may name several arguments, as `mean, std:` does. The tests compare the names with the signature.
             docstring_options: {warn_unknown_params: false, warn_missing_types: false, returns_multiple_items: false}
+            extensions: [scripts/site_signatures.py]
             filters: ["!^_"]
             line_length: 100
             members_order: source

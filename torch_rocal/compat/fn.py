@@ -3,11 +3,10 @@
 Most numeric arguments of the image functions also take a parameter from `uniform`, `random.coin_flip`,
 `Pipeline.create_int_param` or `Pipeline.create_float_param`. Levels run from 0 to 255 in every dtype.
 
-The functions share the arguments below. A function whose images appear as `node` and `other` in its source takes them
-by position, and also takes `device`, `output_layout` and `output_dtype`.
+The functions share these arguments.
 
 Args:
-    *inputs: What a decoder or another function returned.
+    *inputs: What a decoder or another function returned. A function of two images, such as `blend`, takes two.
     device: It has no effect, since all steps run on the pipeline's device. Naming another one gives a warning.
     output_layout: The order of the result's axes. For images it is by default `NHWC`.
     output_dtype, output_datatype: The type of the result. For images it is `UINT8` by default, or `FLOAT` or `FLOAT16`.
