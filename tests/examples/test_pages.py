@@ -1,4 +1,4 @@
-"""Runs the code blocks of the README and the docs, among the files of `workspace.py`."""
+"""Runs the code blocks of the README, the docs and the docstrings, among the files of `workspace.py`."""
 
 import ast
 import mmap
@@ -17,7 +17,7 @@ import torch_rocal
 from torch_rocal._cli.main import main, make_parser
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("torch_rocal/**/*.py"))]
 # What a page may take for granted: the README's imports, and a few values whose meaning is plain.
 PRELUDE = """
 import torch, torch_rocal

@@ -82,8 +82,14 @@ class Compose(AudioTransform):
     It must pass on the lengths, rates and channels, as this one does:
 
     ```python
+    from torch_rocal.audio import AudioBatch, Compose
+
+
     def louder(sounds):
         return AudioBatch(sounds.data * 2, sounds.lengths, sounds.sample_rates, sounds.channels)
+
+
+    loader = torch_rocal.DataLoader(readers.Audio("speech", Compose([louder])), batch_size=2)
     ```
 
     Args:

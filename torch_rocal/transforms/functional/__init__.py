@@ -10,7 +10,10 @@ or tensor with one value for each image or clip. If the value is itself several 
 image. Keep such tensors on the CPU, since one on the GPU makes the call wait for it.
 
 ```python
-F.crop(batch, tops, lefts, 224, 224)
+from torch_rocal.transforms import functional as F
+
+batch = torch_rocal.decode(["a.jpg", "b.png"])
+F.crop(batch, top=[0, 4], left=[8, 2], height=16, width=16)
 F.horizontal_flip(batch, where=torch.rand(len(batch)) < 0.5)
 ```
 
