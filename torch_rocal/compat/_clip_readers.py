@@ -136,7 +136,7 @@ def video_resize(
 
     Args:
         sequence_length, step, stride, image_type, normalized, shard_id, num_shards: As for `video`.
-        file_root, file_list, file_list_frame_num: As for `video`.
+        file_root, file_list, file_list_frame_num, pad_last_batch, pad_last_batch_repeated: As for `video`.
         resize_width, resize_height, resize_shorter, resize_longer, max_size, scaling_mode, interpolation_type: As for
             `fn.resize`.
         decoder_mode, decoder_type: They have no effect, since the loader chooses the decoder.
@@ -177,6 +177,7 @@ def sequence_reader(
 
     Args:
         file_root: The folder that holds those folders.
+        shard_id, num_shards, pad_last_batch, pad_last_batch_repeated: As for `video`.
         sequence_length: The frames in a clip.
         step: The frames from the start of one clip to that of the next.
         stride: The distance between a clip's frames.
