@@ -41,7 +41,6 @@ nav:
       - docs/reference/compilers.md
   - Speed:
       - docs/performance.md
-      - docs/operations.md
       - benchmarks/README.md
   - More:
       - docs/examples.md

@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
+from typing import Any
 
 from benchmarks.arguments import rows_of
 from benchmarks.isolation import run_in_turn
@@ -32,7 +33,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seconds", type=positive_float, default=0.005, help=f"{window} (default: %(default)s)")
     add("--timeout", type=positive_float, default=60.0, help="seconds allowed a measurement (default: %(default)s)")
     add("--json", type=Path, help="write the results here, again after each row")
-    add("--markdown", type=Path, metavar="JSON", help="time nothing, and print these saved results as Markdown")
+    add("--chart", type=Path, metavar="SVG", help="draw our times and the strongest peers' here")
+    add("--saved", type=Path, metavar="JSON", help="time nothing, and draw the chart from these results")
     return parser
 
 
@@ -44,6 +46,12 @@ def contenders(operation: Operation, ours_only: bool) -> list[tuple[str, str]]:
     if operation.kornia and not ours_only:
         found.append(("kornia", "float32"))
     return found
+
+
+def draw(results: dict[str, Any], path: Path) -> None:
+    from benchmarks.operations import chart  # Only this needs matplotlib.
+
+    chart.write(results, path)
 
 
 def measure(arguments: argparse.Namespace) -> int:
@@ -66,22 +74,29 @@ def measure(arguments: argparse.Namespace) -> int:
             if arguments.json:
                 arguments.json.write_text(json.dumps(results) + "\n")
     print(table.format_text(results))
+    if arguments.chart:
+        draw(results, arguments.chart)
     return int(bool(table.failures(rows)))
 
 
 def main() -> int:
     parser = make_parser()
     arguments = parser.parse_args()
-    if arguments.markdown:
+    for name in ("json", "chart"):
+        if (path := getattr(arguments, name)) and not path.parent.is_dir():
+            parser.error(f"argument --{name}: {path.parent} is not a folder")
+    if arguments.chart and arguments.chart.suffix != ".svg":
+        parser.error(f"argument --chart: {arguments.chart} does not end in .svg")
+    if arguments.saved:
+        if not arguments.chart:
+            parser.error("argument --saved: needs --chart")
         try:
-            print(table.format_markdown(json.loads(arguments.markdown.read_text())))
+            draw(json.loads(arguments.saved.read_text()), arguments.chart)
         except (OSError, ValueError, KeyError, TypeError) as error:
-            parser.error(f"cannot read results from {arguments.markdown}: {error!r}")
+            parser.error(f"cannot draw the results in {arguments.saved}: {error!r}")
         return 0
     if arguments.size < LEAST_SIZE:
         parser.error(f"argument --size: must be at least {LEAST_SIZE}")
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"argument --json: {arguments.json.parent} is not a folder")
     return measure(arguments)
 
 

@@ -1,4 +1,4 @@
-"""Judges each operation against its peers, and lays the results out as text or Markdown."""
+"""Judges each operation against its peers, and lays the results out as text."""
 
 from typing import Any
 
@@ -26,6 +26,12 @@ def speed_up(row: RowReport, peer: str) -> float | None:
     return None
 
 
+def strongest_peer(row: RowReport) -> str | None:
+    """The one that we lead by the least."""
+    ratios = {peer: times for peer in PEERS if (times := speed_up(row, peer)) is not None}
+    return min(ratios, key=ratios.__getitem__, default=None)
+
+
 def faster_peers(row: RowReport) -> list[str]:
     return [peer for peer in PEERS if (times := speed_up(row, peer)) is not None and times <= 1]
 
@@ -48,26 +54,17 @@ def format_text(results: dict[str, Any]) -> str:
         "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True)).rstrip()
         for line in lines
     ]
-    return "\n".join([_caption(results), "", *table, "", _verdict(results["rows"]), *failures(results["rows"])])
+    caption = f"{title(results)}, where a copy moves {results['machine']['copy_bytes_per_second'] / 1e9:,.0f} GB/s."
+    return "\n".join([caption, "", *table, "", _verdict(results["rows"]), *failures(results["rows"])])
 
 
-def format_markdown(results: dict[str, Any]) -> str:
-    rule = ("---", *["---:"] * (len(HEADINGS) - 2), "---")
-    lines = [HEADINGS, rule, *(_cells(f"`{name}`", row) for name, row in results["rows"].items())]
-    table = [f"| {' | '.join(line)} |" for line in lines]
-    return "\n".join([_caption(results), "", *table, "", _verdict(results["rows"])])
-
-
-def _caption(results: dict[str, Any]) -> str:
-    machine, size = results["machine"], results["size"]
-    return (
-        f"Milliseconds a batch of {results['batch']} x 3 x {size} x {size} on {machine['gpu'] or 'the CPU'}, "
-        f"where a copy moves {machine['copy_bytes_per_second'] / 1e9:,.0f} GB/s."
-    )
+def title(results: dict[str, Any]) -> str:
+    size, device = results["size"], results["machine"]["gpu"] or "the CPU"
+    return f"Milliseconds a batch of {results['batch']} x 3 x {size} x {size} on {device}"
 
 
 def _verdict(rows: dict[str, RowReport]) -> str:
-    compared = [name for name, row in rows.items() if any(speed_up(row, peer) is not None for peer in PEERS)]
+    compared = [name for name, row in rows.items() if strongest_peer(row)]
     if not compared:
         return "No operation was compared with a peer."
     lost = [name for name in compared if faster_peers(rows[name])]

@@ -3,11 +3,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 import torch
 
-from benchmarks.operations import table, timing
+from benchmarks.operations import chart, table, timing
 from benchmarks.operations.catalogue import OPERATIONS
 
 CHECKOUT = Path(__file__).parents[2]
@@ -24,9 +25,13 @@ def run(*arguments, first_on_path=None):
     return subprocess.run(command, cwd=CHECKOUT, env=environment, capture_output=True, text=True)
 
 
-def test_every_row_runs_on_the_cpu_and_prints_as_markdown(tmp_path):
-    saved = tmp_path / "results.json"
-    process = run("--json", saved)
+def texts_in(svg):
+    return {text.text for text in ElementTree.parse(svg).iterfind(".//{*}text")}
+
+
+def test_every_row_runs_on_the_cpu_and_is_drawn(tmp_path):
+    saved, drawn, again = (tmp_path / name for name in ("results.json", "drawn.svg", "again.svg"))
+    process = run("--json", saved, "--chart", drawn)
     assert process.returncode == 0, process.stdout + process.stderr
     rows = json.loads(saved.read_text())["rows"]
     assert list(rows) == list(OPERATIONS)
@@ -36,9 +41,9 @@ def test_every_row_runs_on_the_cpu_and_prints_as_markdown(tmp_path):
     moved = {name: row["ours"]["float32"]["bytes"] / values for name, row in rows.items()}
     assert [moved[name] for name in ("chain8", "ToDtype", "CenterCrop", "Blend", "FiveCrop")] == [8, 6, 2, 12, 9]
 
-    lines = [line for line in run("--markdown", saved).stdout.splitlines() if line.startswith("|")]
-    assert [line.split()[1] for line in lines[2:]] == [f"`{name}`" for name in OPERATIONS]
-    assert {line.count("|") for line in lines} == {len(table.HEADINGS) + 1}
+    assert texts_in(drawn) >= set(OPERATIONS)
+    assert run("--saved", saved, "--chart", again).returncode == 0
+    assert again.read_text() == drawn.read_text()
 
 
 def test_a_missing_peer_is_reported_and_the_rest_still_run(tmp_path):
@@ -57,6 +62,24 @@ def test_a_peer_is_judged_against_ours_at_its_dtype(kornia, faster):
     assert table.faster_peers(row) == faster
     results = {"machine": {"gpu": None, "copy_bytes_per_second": 1}, "batch": 1, "size": 1, "rows": {"Flip": row}}
     assert ("SLOWER than kornia" in table.format_text(results)) == bool(faster)
+
+
+def test_the_chart_shows_the_peer_that_we_lead_by_the_least(tmp_path):
+    def row(torchvision, kornia, note=""):
+        ours = {"uint8": {"value": 1}, "float32": {"value": 4}}
+        return {"note": note, "ours": ours, "torchvision": {"uint8": torchvision}, "kornia": {"float32": kornia}}
+
+    failed = {"error": "no memory"}
+    rows = {
+        "Blur": row({"value": 3}, {"value": 6}, "torchvision draws once a batch"),
+        "Mix": row({"value": 0.5}, failed, "torchvision draws once a batch"),
+        "Alone": row(failed, failed),
+        "Broken": {"note": "", "ours": {"uint8": failed}, "torchvision": {"uint8": {"value": 1}}},
+    }
+    shown = [{"ours": 4000, "kornia": 6000}, {"ours": 1000, "torchvision": 500}, {"ours": 1000}, {}]
+    assert list(map(chart.milliseconds, rows.values())) == shown
+    chart.write({"machine": {"gpu": None}, "batch": 1, "size": 1, "rows": rows}, tmp_path / "chart.svg")
+    assert texts_in(tmp_path / "chart.svg") >= {*rows, "1.50 x", "0.50 x *"}
 
 
 @pytest.mark.parametrize(
