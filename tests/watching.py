@@ -3,6 +3,7 @@
 import ctypes
 import re
 import threading
+import time
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -37,6 +38,14 @@ class Launches:
             self.after(name, arguments)
 
         return _Kernel(launch)
+
+
+def soon(condition):
+    """Whether it comes true. A thread drops a task's arguments only after it has handed over the result."""
+    deadline = time.monotonic() + 60
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return holds
 
 
 def on_lanes(monkeypatch, context):

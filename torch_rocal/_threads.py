@@ -47,19 +47,19 @@ def _container_cores(cgroup: Path) -> float:
 
 @functools.cache
 def pillow_threads() -> ThreadPoolExecutor:
-    return _executor("torch_rocal-pillow", thread_count())
+    return new_executor("torch_rocal-pillow", thread_count())
 
 
 @functools.cache
 def reading_threads() -> ThreadPoolExecutor:
     """For the formats that a library reads."""
-    return _executor("torch_rocal-reading", thread_count())
+    return new_executor("torch_rocal-reading", thread_count())
 
 
 @functools.cache
 def fetching_threads() -> ThreadPoolExecutor:
     """They mostly wait for a store."""
-    return _executor("torch_rocal-fetching", _FETCHING_THREADS)
+    return new_executor("torch_rocal-fetching", _FETCHING_THREADS)
 
 
 class Ranked:
@@ -108,7 +108,7 @@ class _Executor(ThreadPoolExecutor):
         return super().submit(contextvars.copy_context().run, function, *arguments, **options)
 
 
-def _executor(name: str, threads: int) -> ThreadPoolExecutor:
+def new_executor(name: str, threads: int) -> ThreadPoolExecutor:
     executor = _Executor(threads, thread_name_prefix=name)
     # At exit an executor works through its whole queue, before any `atexit` function could stop it.
     threading._register_atexit(executor.shutdown, wait=False, cancel_futures=True)  # type: ignore[attr-defined]

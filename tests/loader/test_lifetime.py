@@ -14,6 +14,7 @@ import torch
 from loading import Files, assert_equal, augment, folder_loader, images_of, numbered_folder, order_of
 from pictures import encode, jpeg, picture, write_folder
 from torch.utils import data
+from watching import soon
 
 import torch_rocal
 from torch_rocal import readers
@@ -98,7 +99,7 @@ def test_an_abandoned_epoch_is_freed_at_once(tmp_path, hardware, how):
     del epoch
     assert reference() is None
     assert set(multiprocessing.active_children()) <= children
-    assert count_batches() == batches
+    assert soon(lambda: count_batches() <= batches)
 
 
 def count_batches():

@@ -1,12 +1,11 @@
 """A decoder goes on from seek to seek and from video to video, and never gives other frames for it."""
 
-import threading
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import av
 import pytest
 from videos import assert_within_a_level, decode_all, remux, write_video
+from watching import soon
 
 from torch_rocal import DataLoader, DecodeError, readers
 from torch_rocal._video import cursor, decoders
@@ -111,11 +110,8 @@ def test_the_pool_goes_with_the_last_cursor(tmp_path, monkeypatch):
     loader = DataLoader(readers.Video(write_video(tmp_path / "a.mp4"), 2, random_clip=True), sampler=[0] * 30)
     batches = iter(loader)
     next(batches)
-    [pool], is_gone = decoders._shared.values(), threading.Event()
-    weakref.finalize(pool, is_gone.set)
-    del pool
-    assert len(list(batches)) == 29
-    assert is_gone.wait(60)  # A reading thread drops its cursor only after it has handed over the result.
+    assert len(decoders._shared) == 1
+    assert len(list(batches)) == 29 and soon(lambda: not decoders._shared)
 
 
 @pytest.mark.parametrize("threads", ["1", "4"])

@@ -75,6 +75,7 @@ class Codec:
     needs_measuring = True  # Otherwise only if the native staging leaves something open.
     batches_ahead = 0  # How many like it must be read at once to keep the threads busy, if the usual few will not.
     staged_bytes = 0
+    reserved_bytes = 0  # Of the device, for what it and all like it hold before a lane asks.
     record_bytes = 0
     pillow_bytes = 0
     read_seconds = 0.0
@@ -128,6 +129,10 @@ class Codec:
 
     def tally(self) -> Tally:
         return Tally(on_host=len(self.samples) - len(self.errors), read_seconds=self.read_seconds)
+
+    def decoders_of_clips(self) -> Sequence[str]:
+        """For each clip of a video, what has decoded it and why."""
+        return ()
 
     def stop(self) -> None:
         """Drops the work that has not begun, and ends any wait for the rest."""

@@ -34,12 +34,19 @@ def explain(
         stats = history.stats
         if stats.raw_samples:
             lines.append(f"Images: {stats.raw_samples} so far were arrays, which go to the device with no decoder.")
-        if not stats.raw_samples or stats.decoded_on_device or stats.decoded_on_host:
+        if history.clip_decoders:
+            lines.append(
+                "Clips: it returns them from torch_rocal.read_video, so the loader decodes and transforms them."
+            )
+        elif not stats.raw_samples or stats.decoded_on_device or stats.decoded_on_host:
             lines.append(_RECORDED if history.has_recordings else _IMAGES[deferred])
         lines += _describe_recording(history)
     if history.host_reasons:
         reasons = ", ".join(f"{count} ({reason})" for reason, count in history.host_reasons.most_common())
         lines.append(f"Decoded by Pillow on the host so far: {reasons}")
+    if history.clip_decoders:
+        counts = "; ".join(f"{count} by {decoder}" for decoder, count in history.clip_decoders.most_common())
+        lines.append(f"Clips decoded so far: {counts}")
     lines.append(f"Bad samples: on_error={settings.policy!r}, {len(history.log.errors)} logged")
     return "\n".join(lines)
 

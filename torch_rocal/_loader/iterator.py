@@ -173,7 +173,8 @@ class Epoch(Iterator[Any]):
         if count == 1 or count > history.depth or history.batch_bytes is None:
             return count == 1
         outputs, working = history.batch_bytes
-        return count * outputs + min(count, lane_count(settings.device)) * working <= settings.memory_limit
+        needed = count * outputs + min(count, lane_count(settings.device)) * working
+        return needed + history.reserved_bytes <= settings.memory_limit
 
     def _read_ahead(self) -> None:
         while len(self._reading) < self._ahead and not (self._reading and isinstance(self._reading[-1], Exception)):

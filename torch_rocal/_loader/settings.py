@@ -57,11 +57,13 @@ class History:
     account: Account = dataclasses.field(default_factory=Account)
     log: ErrorLog = dataclasses.field(default_factory=ErrorLog)
     host_reasons: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    clip_decoders: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     reusable: dict[torch.device, Reusable] = dataclasses.field(default_factory=dict)
     record_bytes: int | None = None  # A guess at what an image's record takes.
     pillow_bytes: int | None = None  # As in `Limits`.
     # Of the device, for a batch of late: its outputs, and what a lane needs beside those.
     batch_bytes: tuple[int, int] | None = None
+    reserved_bytes: int = 0  # As in `Codec`.
     # Batches on the device at once. It grows only while the consumer has to wait, so a slow one pays for few.
     depth: int = START_DEPTH
     recorded: Report = dataclasses.field(default_factory=Report)
@@ -90,6 +92,9 @@ class History:
             stats.decoded_on_host += on_host
             stats.raw_samples += raw
             stats.read_seconds += seconds
+            self.reserved_bytes = max(self.reserved_bytes, codec.reserved_bytes)
+            if decoders := codec.decoders_of_clips():
+                self.clip_decoders.update(decoders)
             if codec.host_reasons:
                 self.host_reasons.update(codec.host_reasons.values())
                 self.pillow_bytes = max(codec.pillow_bytes // len(codec.table), self.pillow_bytes or 0)

@@ -68,6 +68,12 @@ _HOST_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "torch_rocal_video_decoders_made": (c_int64, [c_void_p]),
     "torch_rocal_video_close": (None, [c_void_p]),
     "torch_rocal_video_free": (None, [c_void_p]),
+    "torch_rocal_nvdec_gpu": (c_char_p, [c_void_p, c_void_p, c_int, c_void_p, c_void_p]),
+    "torch_rocal_nvdec_new": (c_void_p, [c_void_p, c_void_p]),
+    "torch_rocal_nvdec_open": (c_char_p, [c_void_p, c_char_p, c_void_p, c_void_p]),
+    "torch_rocal_nvdec_read": (c_char_p, [c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_void_p]),
+    "torch_rocal_nvdec_close": (None, [c_void_p]),
+    "torch_rocal_nvdec_free": (None, [c_void_p]),
 }
 
 _lock = threading.RLock()

@@ -26,7 +26,7 @@ from torch_rocal._video.decoders import Decoders, shared_decoders
 from torch_rocal._video.ffmpeg import ffmpeg
 from torch_rocal._video.formats import Picture
 
-FRAME, CLIP = 0, 2  # Columns of `Want` in csrc/host/video/cursor.h.
+FRAME, CLIP, DESTINATION = 0, 2, 3  # Columns of `Want` in csrc/host/video/cursor.h.
 _MOST_DECODER_THREADS = 16  # FFmpeg's own limit.
 _CHANGED = "the file was changed, replaced or removed after it was indexed; make the reader, or read the video, again"
 
@@ -72,22 +72,35 @@ def threads_for_each(videos: int) -> int:
 class Cursor:
     def __init__(self, track: Track, threads: int) -> None:
         self.track, self._native, self._threads = track, ffmpeg(), threads
-        self._handle, self._path = 0, track.path
+        self._handle = 0
         self._decoders = shared_decoders()
         self._copy: Copy | None = None
-        self._lock, self._turns = threading.Lock(), itertools.count()
+        self._lock, self._turns = threading.RLock(), itertools.count()
         self._has_turn: threading.Event | None = None  # Of the latest task. It is also set if that never runs.
         self._latest: futures.Future[Report] | None = None
 
+    @property
+    def is_new(self) -> bool:
+        return self._latest is None
+
+    def local_path(self) -> str:
+        """The first call fetches a video that lies in a store."""
+        track = self.track
+        with self._lock:
+            if self._copy is None and (track.contents is not None or is_url(track.path)):
+                self._copy = copy_of(track.path) if track.contents is None else in_memory(track.contents)
+        return track.path if self._copy is None else self._copy.path
+
+    def has_changed(self) -> bool:
+        """Since the file was indexed. It is asked after reading."""
+        return self._copy is None and version_of(self.track.path) != self.track.version
+
     def _open(self) -> None:
         track, picture, threads = self.track, self.track.picture, self._threads
-        if track.contents is not None or is_url(track.path):
-            self._copy = copy_of(track.path) if track.contents is None else in_memory(track.contents)
-            self._path = self._copy.path
         traits = np.array([track.is_numbered, track.is_regular], np.int64)
         keyframes, planes = np.ascontiguousarray(track.keyframes), np.array(picture.planes, np.int64)
         self._handle = self._native.torch_rocal_video_open(
-            os.fsencode(self._path),
+            os.fsencode(self.local_path()),
             traits.ctypes.data,
             keyframes.ctypes.data,
             len(keyframes),
@@ -149,11 +162,11 @@ class Cursor:
         lines = [line.split(" ", 1) for line in faults.decode(errors="replace").splitlines()]
         causes = {int(clip): cause for clip, cause in lines}
         if any(map(sounds_passing, causes.values())):
-            fault = fault_in_reading(self._path)
+            fault = fault_in_reading(self.local_path())
             causes = {
                 clip: fault or f'"{cause}"' for clip, cause in causes.items()
             }  # Only an outage ends in its words.
-        if self._copy is None and version_of(self.track.path) != self.track.version:
+        if self.has_changed():
             causes = dict.fromkeys(wants[wants[:, CLIP] >= 0, CLIP].tolist(), _CHANGED)
         return {clip: decode_error(names[clip], cause) for clip, cause in causes.items()}, seconds.value
 

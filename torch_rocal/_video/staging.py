@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from torch_rocal._batch import ImageBatch
-from torch_rocal._codecs.codec import Codec, Limits, Report, new_table
+from torch_rocal._codecs.codec import Codec, Limits, Report, Tally, new_table
 from torch_rocal._codecs.errors import decode_error
 from torch_rocal._codecs.inputs import Options
 from torch_rocal._ops import ops
@@ -22,7 +22,9 @@ from torch_rocal._threads import thread_count
 from torch_rocal._video.clips import Clips
 from torch_rocal._video.colours import Tags, colours_of, fault_of_matrix
 from torch_rocal._video.cursor import FRAME, Cursor
+from torch_rocal._video.dealing import Offer, Work, objection_to, separate
 from torch_rocal._video.ffmpeg import new_stop_flag
+from torch_rocal._video.nvdec import driver_for
 
 Numbers = NDArray[np.int64]
 
@@ -90,9 +92,17 @@ class VideoCodec(Codec):
         if not limits.pins(self.staged_bytes):
             _in_huge_pages(self.buffer)
         self.tags = np.zeros(inputs.frames.shape, np.int64)  # Each frame's, packed.
+        # A single call would spend longer on making the GPU's decoders than they could save.
+        driver = None if limits.total is None else driver_for(limits.device)
+        self._pool = driver and driver.pool()
+        if self._pool is not None:
+            self.reserved_bytes = self._pool.memory.limit = (limits.total or 0) // 2
         if not inputs.is_in_order:
-            self.batches_ahead = -(-_CLIPS_A_THREAD * thread_count() // len(inputs))
+            threads = thread_count() + (driver.sessions if driver else 0)
+            self.batches_ahead = -(-_CLIPS_A_THREAD * threads // len(inputs))
         self._stop = new_stop_flag()
+        self._offers: list[Offer] = []
+        self._objections: dict[int, str] = {}  # By row.
         self._tasks = [self._submit(each) for each in inputs.passes]
 
     def measure(self) -> None:
@@ -105,16 +115,27 @@ class VideoCodec(Codec):
     def stop(self) -> None:
         self._stop[0] = 1
         super().stop()
+        for offer in self._offers:
+            offer.stop()
+
+    def tally(self) -> Tally:
+        on_device = sum(len(offer.work.rows) for offer in self._offers if offer.frames is not None)
+        return Tally(on_device, len(self.samples) - len(self.errors) - on_device, read_seconds=self.read_seconds)
+
+    def decoders_of_clips(self) -> list[str]:
+        reasons = self._objections | {row: offer.reason for offer in self._offers for row in offer.work.rows}
+        on_device = self._on_device()
+        return [
+            "NVDEC" if row in on_device else f"FFmpeg, since {reasons[row]}" if row in reasons else "FFmpeg"
+            for row in range(len(self.samples))
+            if row not in self.errors
+        ]
 
     def load(self, images: Numbers, regions: Numbers) -> ImageBatch:
         """It loops in Python, since for a batch of a few frames NumPy's many small calls would bound the rate."""
         device, length, is_bgr = self.limits.device, self.samples.length, self.options.mode == "BGR"
         rows = images[::length] // length
-        planes, starts, frame_bytes = self.buffer, self.starts[rows], self.frame_bytes[rows]
-        if device.type != "cpu":
-            lengths = frame_bytes * length
-            planes = torch.empty(int(lengths.sum()), dtype=torch.uint8, device=device)
-            starts = _upload(self.buffer, starts, lengths, planes)
+        (planes, starts), frame_bytes = self._planes(rows), self.frame_bytes[rows]
         stored, places, area = [], [], 0
         clips = zip(rows.tolist(), starts.tolist(), frame_bytes.tolist(), regions[::length].tolist(), strict=True)
         for row, start, step, (top, left, height, width) in clips:  # A clip's frames have one region.
@@ -131,6 +152,26 @@ class VideoCodec(Codec):
         ops(device).convert_yuv(planes, *arguments, pixels, layout)
         return ImageBatch(pixels[:, : self.options.form.channels], layout)
 
+    def _on_device(self) -> dict[int, torch.Tensor]:
+        """By row, the frames of each clip that the hardware has decoded."""
+        taken = [(offer.work.rows, offer.frames) for offer in self._offers if offer.frames is not None]
+        return {row: clip for rows, frames in taken for row, clip in zip(rows, frames.chunk(len(rows)), strict=True)}
+
+    def _planes(self, rows: Numbers) -> tuple[torch.Tensor, Numbers]:
+        """Those of these clips on the device, and where each clip starts in them."""
+        device, starts, on_device = self.limits.device, self.starts[rows], self._on_device()
+        if device.type == "cpu" and not on_device:
+            return self.buffer, starts
+        lengths = self.frame_bytes[rows] * self.samples.length
+        places, planes = lengths.cumsum() - lengths, torch.empty(int(lengths.sum()), dtype=torch.uint8, device=device)
+        are_staged = np.array([row not in on_device for row in rows.tolist()])
+        _upload(self.buffer, starts[are_staged], lengths[are_staged], planes, places[are_staged])
+        for row, place in zip(rows[~are_staged].tolist(), places[~are_staged].tolist(), strict=True):
+            if (frames := on_device[row]).is_cuda:
+                frames.record_stream(torch.cuda.current_stream(device))
+            separate(frames, self.pictures[row], planes.narrow(0, place, frames.numel()).view_as(frames))
+        return planes, places
+
     def _submit(self, work: Pass) -> Future[Report]:
         """Each row of `wants` is a `Want` of csrc/host/video/cursor.h."""
         inputs, pixels, tags, wants = self.samples, self.buffer.data_ptr(), self.tags.ctypes.data, []
@@ -142,7 +183,15 @@ class VideoCodec(Codec):
         if work.shared is not None:
             wants += [(frame, stamp, -1, 0, 0, 1) for frame, stamp in work.shared.tolist()]
         wants.sort(key=operator.itemgetter(FRAME))
-        return work.cursor.submit(np.array(wants), work.goes_on, self._stop, (self.buffer, self.tags), inputs.names)
+        places = self.starts, int(self.frame_bytes[work.rows[0]]), self.buffer, self.tags
+        job = Work(work.cursor, np.array(wants), work.rows, *places, inputs.names, self._stop)
+        if self._pool is None:
+            return job.on_a_core(work.goes_on)
+        if objection := objection_to(work.cursor, work.goes_on):
+            self._objections |= dict.fromkeys(work.rows, objection)
+            return job.on_a_core(work.goes_on)
+        self._offers.append(Offer(job, self._pool))
+        return self._offers[-1].result
 
 
 def _in_huge_pages(memory: torch.Tensor) -> torch.Tensor:
@@ -154,11 +203,13 @@ def _in_huge_pages(memory: torch.Tensor) -> torch.Tensor:
     return memory
 
 
-def _upload(buffer: torch.Tensor, starts: Numbers, lengths: Numbers, target: torch.Tensor) -> Numbers:
-    """Spans that follow each other go in one copy. Returns where each is then."""
-    places = lengths.cumsum() - lengths
-    firsts = [0, *(np.flatnonzero(np.diff(starts - places)) + 1).tolist()]
-    for first, end in zip(firsts, [*firsts[1:], len(starts)], strict=True):
-        size = int(lengths[first:end].sum())
-        target.narrow(0, int(places[first]), size).copy_(buffer.narrow(0, int(starts[first]), size), non_blocking=True)
-    return places
+def _upload(buffer: torch.Tensor, starts: Numbers, lengths: Numbers, target: torch.Tensor, places: Numbers) -> None:
+    """Spans that follow each other on both sides go in one copy."""
+    spans: list[list[int]] = []
+    for start, place, size in zip(starts.tolist(), places.tolist(), lengths.tolist(), strict=True):
+        if spans and start - spans[-1][0] == place - spans[-1][1] == spans[-1][2]:
+            spans[-1][2] += size
+        else:
+            spans.append([start, place, size])
+    for start, place, size in spans:
+        target.narrow(0, place, size).copy_(buffer.narrow(0, start, size), non_blocking=True)

@@ -29,8 +29,7 @@ const Picture& Cursor::find(const Want& want) {
     return Fault{"frame " + std::to_string(want.frame) + " is " + state};
   };
   if (want.frame != frame_) {
-    const auto is_before = [](int64_t frame, const Keyframe& key) { return frame < key.frame; };
-    size_t key = std::upper_bound(keyframes_.begin(), keyframes_.end(), want.frame, is_before) - keyframes_.begin() - 1;
+    size_t key = keyframe_for(want.frame, keyframes_);
     const bool goes_on = frame_ < want.frame && keyframes_[key].packet <= next_packet_;
     frame_ = INT64_MAX;
     Outcome outcome = goes_on ? decode_until(want) : Outcome::kFalseStart;
@@ -71,8 +70,8 @@ void Cursor::restart(size_t number) {
     demuxer_.emplace(path_.c_str(), !video_.is_regular);
   };
   if (!demuxer_ || number == 0) reopen();
-  if (number != 0 && !seek(key)) {  // Counting packets from the start is always right.
-    reopen();
+  if (number != 0 && (unsent_ = demuxer_->find(key, video_.is_numbered, stop_)) == nullptr) {
+    reopen();  // Counting packets from the start is always right.
     for (int64_t packet = 0; packet <= key.packet; ++packet) {
       if ((unsent_ = demuxer_->read(stop_)) == nullptr) break;
     }
@@ -83,19 +82,6 @@ void Cursor::restart(size_t number) {
   first_stamp_ = number == 0 || video_.is_numbered ? INT64_MIN : key.pts;
   has_ended_ = false;
   sent_.clear(), decoded_.clear(), damage_.clear(), tagged_.reset();
-}
-
-bool Cursor::seek(const Keyframe& key) {
-  if (!demuxer_->seek(key.pts, key.dts)) return false;
-  while ((unsent_ = demuxer_->read(stop_)) != nullptr) {
-    const Packet& packet = *unsent_;
-    const bool is_same = video_.is_numbered ? key.position >= 0 && packet.position == key.position &&
-                                                  (packet.dts == key.dts || !demuxer_->is_mp4())
-                                            : packet.pts == key.pts;
-    if (is_same && (packet.flags & (kKeyPacket | kDiscardedPacket)) == kKeyPacket) return true;
-    if (packet.position > key.position) break;
-  }
-  return false;
 }
 
 Cursor::Outcome Cursor::decode_until(const Want& want) {

@@ -17,10 +17,6 @@
 namespace torch_rocal::video {
 
 // Python fills in these structs, as rows of int64.
-struct Keyframe {
-  int64_t frame, packet, pts, dts, position;
-};
-
 struct Video {
   int64_t is_numbered;  // Whether stamps are the packets' numbers.
   int64_t is_regular;   // Whether its index was made without decoding it all.
@@ -70,7 +66,6 @@ class Cursor {
 
   int64_t stamp_of(const Keyframe& key) const { return video_.is_numbered ? key.packet : key.pts; }
   void restart(size_t key);
-  bool seek(const Keyframe& key);
   Outcome decode_until(const Want& want);
   Outcome check_references(const Decoded& found);
   bool decode_one();

@@ -59,10 +59,17 @@ Packet* Demuxer::read(StopFlag stop) {
   return packet_.get();
 }
 
-bool Demuxer::seek(int64_t pts, int64_t dts) {
+Packet* Demuxer::find(const Keyframe& key, bool is_numbered, StopFlag stop) {
   const bool goes_by_pts = is_mp4() || container_name().substr(0, 8) == "matroska";
-  const int64_t time = (goes_by_pts && pts != kNoTime) || dts == kNoTime ? pts : dts;
-  return time != kNoTime && ff.av_seek_frame(container_.get(), track_->index, time, kSeekBackward) >= 0;
+  const int64_t time = (goes_by_pts && key.pts != kNoTime) || key.dts == kNoTime ? key.pts : key.dts;
+  if (time == kNoTime || ff.av_seek_frame(container_.get(), track_->index, time, kSeekBackward) < 0) return nullptr;
+  while (Packet* packet = read(stop)) {
+    const bool is_there = key.position >= 0 && packet->position == key.position;
+    const bool is_same = is_numbered ? is_there && (packet->dts == key.dts || !is_mp4()) : packet->pts == key.pts;
+    if (is_same && (packet->flags & (kKeyPacket | kDiscardedPacket)) == kKeyPacket) return packet;
+    if (packet->position > key.position) break;
+  }
+  return nullptr;
 }
 
 Owned<CodecContext> Demuxer::new_context() const {

@@ -1,6 +1,8 @@
 // The packets of a local file's first video track.
 #pragma once
 
+#include <algorithm>
+#include <span>
 #include <string_view>
 
 #include "host/video/ffmpeg.h"
@@ -10,6 +12,16 @@ namespace torch_rocal::video {
 // Python sets it from another thread, to have a call return soon.
 using StopFlag = const volatile int32_t*;
 
+// Python fills it in, as a row of int64.
+struct Keyframe {
+  int64_t frame, packet, pts, dts, position;
+};
+
+// The number of the last one up to that frame. They are in order, and the first has frame zero.
+inline size_t keyframe_for(int64_t frame, std::span<const Keyframe> keyframes) {
+  return std::ranges::upper_bound(keyframes, frame, {}, &Keyframe::frame) - keyframes.begin() - 1;
+}
+
 class Demuxer {
  public:
   // An MP4's header says all that a regular file needs, and reading on would decode frames. `probes` does so anyway.
@@ -17,8 +29,8 @@ class Demuxer {
 
   // Null at the end. The packet is valid until the next call.
   Packet* read(StopFlag stop);
-  // To a keyframe at or before that time, if the container can. Returns whether it tried.
-  bool seek(int64_t pts, int64_t dts);
+  // Seeks to that keyframe and reads it; null if the container cannot. If it `is_numbered`, its pts tells nothing.
+  Packet* find(const Keyframe& key, bool is_numbered, StopFlag stop);
 
   // For the track's codec and with its parameters, but not yet open.
   Owned<CodecContext> new_context() const;

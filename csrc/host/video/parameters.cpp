@@ -3,42 +3,12 @@
 #include <algorithm>
 #include <charconv>
 
+#include "host/video/units.h"
+
 namespace torch_rocal::video {
 namespace {
 
 using Text = std::string_view;
-
-// The kinds of NAL unit, by table 7-1 of H.264 and of H.265.
-enum class Unit { kSlice, kSequenceSet, kPictureSet, kMessages, kPadding, kOther };
-
-Unit kind_of(Text unit, bool is_hevc) {
-  const int type = is_hevc ? uint8_t(unit[0]) >> 1 & 63 : unit[0] & 31, sequence = is_hevc ? 33 : 7;
-  if (type == sequence || type == sequence + 1) return type == sequence ? Unit::kSequenceSet : Unit::kPictureSet;
-  if (is_hevc ? type == 39 || type == 40 : type == 6) return Unit::kMessages;
-  if (is_hevc ? type == 35 || type == 38 : type == 9 || type == 12) return Unit::kPadding;  // Delimiters and filler.
-  return type <= (is_hevc ? 31 : 5) ? Unit::kSlice : Unit::kOther;
-}
-
-size_t length_bytes_in(Text header, bool is_hevc) {
-  const size_t at = is_hevc ? 21 : 4;  // Of lengthSizeMinusOne, in ISO 14496-15's configuration records.
-  return header.size() > at && header[0] == 1 ? (header[at] & 3) + 1 : 0;
-}
-
-// Units follow their lengths, or with a `length_bytes` of zero, start codes. Empty at the end.
-Text next_unit(Text& rest, size_t length_bytes) {
-  constexpr Text kStartCode("\0\0\1", 3);
-  size_t start = length_bytes, size = 0;
-  if (length_bytes == 0) {
-    if ((start = rest.find(kStartCode)) == Text::npos) return {};
-    start += kStartCode.size();
-    size = lesser(rest.find(kStartCode, start), rest.size()) - start;
-  }
-  if (start > rest.size()) return {};
-  for (size_t i = 0; i < length_bytes; ++i) size = size << 8 | uint8_t(rest[i]);
-  const Text unit = rest.substr(start, size);
-  rest.remove_prefix(start + unit.size());
-  return unit.substr(0, unit.find_last_not_of('\0') + 1);
-}
 
 Text side_data(const Packet& packet, int type) {
   size_t size = 0;
@@ -87,35 +57,22 @@ bool has_passing_messages(Text unit, bool is_hevc) {
 
 bool leaves_a_trace(const Packet& packet, Text codec, Text header) {
   if (has_new_header(packet, header)) return true;
-  const bool is_hevc = codec == "hevc";
-  if (!is_hevc && codec != "h264") return false;
-  Text rest(reinterpret_cast<const char*>(packet.data), size_t(packet.size));
-  for (Text unit; !(unit = next_unit(rest, length_bytes_in(header, is_hevc))).empty();) {
-    const Unit kind = kind_of(unit, is_hevc);
-    if (kind == Unit::kSlice || kind == Unit::kPadding) continue;
-    if (kind == Unit::kMessages ? !has_passing_messages(unit, is_hevc) : header.find(unit) == Text::npos) return true;
-  }
-  return false;
+  if (codec != "hevc" && codec != "h264") return false;
+  const Syntax syntax(codec == "hevc", header);
+  return std::ranges::any_of(syntax.in(packet).all, [&](Text unit) {
+    const Unit kind = syntax.kind_of(unit);
+    if (kind == Unit::kSlice || kind == Unit::kPadding) return false;
+    return kind == Unit::kMessages ? !has_passing_messages(unit, syntax.is_hevc()) : header.find(unit) == Text::npos;
+  });
 }
 
 bool has_lasting_messages(Text header) {
-  const auto lasts = [](Text unit) {
-    return kind_of(unit, true) == Unit::kMessages && !has_passing_messages(unit, true);
+  const Syntax syntax(true, header);
+  const auto lasts = [&](Text unit) {
+    return syntax.kind_of(unit) == Unit::kMessages && !has_passing_messages(unit, true);
   };
-  if (length_bytes_in(header, true) == 0) {
-    for (Text unit; !(unit = next_unit(header, 0)).empty();) {
-      if (lasts(unit)) return true;
-    }
-    return false;
-  }
-  constexpr size_t kFirstArray = 23;  // Each has a type, a count of two bytes, and its units.
-  for (header.remove_prefix(lesser(kFirstArray, header.size())); header.size() >= 3;) {
-    int count = uint8_t(header[1]) << 8 | uint8_t(header[2]);
-    for (header.remove_prefix(3); count > 0; --count) {
-      if (const Text unit = next_unit(header, 2); unit.empty() || lasts(unit)) return true;
-    }
-  }
-  return false;
+  const Syntax::Units units = syntax.in_header();
+  return !units.is_whole || std::ranges::any_of(units.all, lasts);
 }
 
 int64_t parameters_in(const Packet& packet, const Demuxer& demuxer) {
@@ -124,10 +81,9 @@ int64_t parameters_in(const Packet& packet, const Demuxer& demuxer) {
   bool has_sequence_set = false, has_picture_set = false;
   const bool is_hevc = demuxer.codec_name() == "hevc";
   if (is_hevc || demuxer.codec_name() == "h264") {
-    const size_t length_bytes = length_bytes_in(header, is_hevc);
-    Text rest(reinterpret_cast<const char*>(packet.data), size_t(packet.size));
-    for (Text unit; !(unit = next_unit(rest, length_bytes)).empty();) {
-      const Unit kind = kind_of(unit, is_hevc);
+    const Syntax syntax(is_hevc, header);
+    for (const Text unit : syntax.in(packet).all) {
+      const Unit kind = syntax.kind_of(unit);
       if (kind == Unit::kSlice) break;
       has_sequence_set |= kind == Unit::kSequenceSet, has_picture_set |= kind == Unit::kPictureSet;
       changes |= (kind == Unit::kSequenceSet || kind == Unit::kPictureSet) && header.find(unit) == Text::npos;

@@ -1,0 +1,231 @@
+"""A clip's bytes and errors do not depend on whether a core or the GPU's decoder takes it."""
+
+import os
+import re
+
+import av
+import pytest
+import torch
+from videos import remux, write_video
+from watching import soon
+
+from torch_rocal import DataLoader, DecodeError, read_video, readers
+from torch_rocal import transforms as T
+from torch_rocal._video import nvdec
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*listed in loader.errors")
+
+SIZE = (150, 180)  # NVDEC takes no HEVC under 144 pixels.
+X265 = "log-level=none:pools=none:frame-threads=1:keyint=12:min-keyint=12:scenecut=0"
+HEVC = {"codec": "libx265", "options": {"x265-params": X265, "preset": "ultrafast"}}
+TAKEN = {
+    "H.264.mp4": {},
+    "H.264.mkv": {},
+    "H.264.ts": {},
+    "BT.709 in full range, turned.mp4": {"colorspace": 1, "color_range": 2, "turn": 90},
+    "HEVC in open GOPs.mp4": HEVC,
+    "HEVC.ts": HEVC,
+    "HEVC with PQ.mp4": HEVC | {"format": "yuv420p10le", "color_trc": 16, "colorspace": 9, "color_primaries": 9},
+}
+LEFT = {
+    "reports damage only in H.264 and HEVC": ("a.webm", {"codec": "libvpx-vp9", "options": {"cpu-used": "8"}}),
+    "not progressive 4:2:0": ("a.mp4", {"format": "yuv444p"}),
+    "its packets do not tell its frames": ("a.avi", {}),
+    "its frames have to be scaled": ("a.mp4", {"aspect": "4/3"}),
+}
+
+
+def load(dataset, device, samples=8, **options):
+    sampler = [number % len(dataset) for number in range(samples)]
+    return DataLoader(dataset, 4, sampler=sampler, device=device, seed=0, **options)
+
+
+def clips_of(loader):
+    return [clip.cpu() for clips, *_ in loader for clip in clips]
+
+
+def compare(make, monkeypatch, epochs=2):
+    """The first epoch has the trials. Returns the loader that had the hardware."""
+    with monkeypatch.context() as patch:
+        patch.setenv(nvdec.SWITCH, "0")
+        plain = make()
+        expected = [(clips_of(plain), list(map(str, plain.errors))) for _ in range(epochs)]
+    loader = make()
+    for clips, errors in expected:
+        assert clips and all(ours.equal(theirs) for ours, theirs in zip(clips_of(loader), clips, strict=True))
+        assert list(map(str, loader.errors)) == errors
+    assert plain.stats()["decoded_on_device"] == 0
+    return loader
+
+
+def by_nvdec(loader):
+    [line] = [line for line in loader.explain().splitlines() if line.startswith("Clips decoded")]
+    found = re.search(r"(\d+) by NVDEC", line)
+    assert int(found[1] if found else 0) == loader.stats()["decoded_on_device"]
+    return loader.stats()["decoded_on_device"]
+
+
+def random_clips(paths, device, samples=8, **options):
+    return lambda: load(readers.Video(paths, 4, stride=2, random_clip=True), device, samples, **options)
+
+
+@pytest.mark.parametrize("name", TAKEN)
+def test_the_hardware_gives_the_cpus_bytes(tmp_path, hardware, busy_cores, monkeypatch, name):
+    path = write_video(tmp_path / name, 40, SIZE, **TAKEN[name])
+    loader = compare(random_clips(path, hardware), monkeypatch)
+    assert by_nvdec(loader) >= 8, loader.explain()
+    assert by_nvdec(loader) + loader.stats()["decoded_on_host"] == 16
+
+
+@pytest.mark.parametrize("name", ["H.264.mp4", "HEVC in open GOPs.mp4"])
+@pytest.mark.parametrize("options", [{"clip_length": 3, "spread": True}, {"clip_length": 64, "random_clip": True}])
+def test_frames_far_apart_and_repeated_ones(tmp_path, hardware, busy_cores, monkeypatch, name, options):
+    path = write_video(tmp_path / name, 59, SIZE, **TAKEN[name])
+    assert by_nvdec(compare(lambda: load(readers.Video(path, **options), hardware, 2), monkeypatch)) >= 2
+
+
+def test_clips_that_a_dataset_chooses_may_share_a_pass(tmp_path, hardware, busy_cores, monkeypatch):
+    video, crop = read_video(write_video(tmp_path / "a.mp4", 40, SIZE)), T.RandomResizedCrop(32)
+    dataset = [(crop(video[frames]), 0) for frames in ([9, 2, 30], [3, 4, 5], [39, 39, 0], [13, 14, 15])]
+    loader = compare(lambda: load(dataset, hardware), monkeypatch)
+    assert by_nvdec(loader) >= 8 and "read_video" in loader.explain() and "read_image" not in loader.explain()
+
+
+def test_videos_of_many_forms_in_a_race_with_the_cores(tmp_path, hardware, monkeypatch):
+    forms = [(SIZE, {}), (SIZE[::-1], {}), ((160, 320), {}), (SIZE, HEVC), (SIZE, {"format": "yuv444p"})]
+    paths = [write_video(tmp_path / f"{at}.mp4", 24, size, **more) for at, (size, more) in enumerate(forms)]
+    compare(random_clips(paths, hardware, 40), monkeypatch, epochs=3)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_real_files(data, hardware, busy_cores, monkeypatch, shuffle):
+    files = sorted((data / "video").glob("*/*.m*"))
+    reader = readers.Video(files, 3, 1000 if hardware.type == "cpu" else 7, transform=T.Resize((64, 64)))
+    assert by_nvdec(compare(lambda: DataLoader(reader, 16, shuffle, device=hardware, seed=0), monkeypatch)) >= 4
+
+
+@pytest.mark.parametrize("reason", LEFT)
+def test_what_the_hardware_cannot_take_goes_to_the_cpu_and_says_why(
+    tmp_path, hardware, busy_cores, monkeypatch, reason
+):
+    name, options = LEFT[reason]
+    loader = compare(random_clips(write_video(tmp_path / name, 24, SIZE, **options), hardware), monkeypatch)
+    assert by_nvdec(loader) == 0 and re.search(f"16 by FFmpeg, since .*{reason}", loader.explain())
+
+
+def test_an_open_group_of_h264_is_started_by_the_cpu(tmp_path, hardware, busy_cores, monkeypatch):
+    path = write_video(tmp_path / "a.mp4", 60, SIZE, options={"x264-params": "open-gop=1"})
+    assert "its groups of pictures are open" in compare(random_clips(path, hardware), monkeypatch).explain()
+
+
+def with_packet(whole, target, spoil):
+    """It changes the first P-frame of the second group."""
+
+    def change(packets):
+        old = packets[13]
+        new = packets[13] = av.Packet(spoil(bytes(old)))
+        new.pts, new.dts, new.duration, new.time_base = old.pts, old.dts, old.duration, old.time_base
+        return packets
+
+    return remux(whole, target, change)
+
+
+DAMAGE = {
+    "a slice that is cut short": lambda data: (len(data) // 2 - 4).to_bytes(4, "big") + data[4 : len(data) // 2],
+    "a length that is too great": lambda data: len(data).to_bytes(4, "big") + data[4:],
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_is_judged_by_the_cpu(tmp_path, hardware, busy_cores, monkeypatch, kind):
+    whole = write_video(tmp_path / "whole.mp4", 40, SIZE)
+    compare(random_clips(whole, hardware), monkeypatch, epochs=1)
+    path = with_packet(whole, tmp_path / "a.mp4", DAMAGE[kind])
+    loader = compare(random_clips(path, hardware, 24, on_error="skip"), monkeypatch, epochs=1)
+    assert loader.errors and 0 < by_nvdec(loader) < 24
+
+
+def test_a_lost_frame_is_made_up_alike(tmp_path, hardware, busy_cores, monkeypatch):
+    for name in ("H.264.mkv", "HEVC in open GOPs.mp4"):
+        whole = write_video(tmp_path / name, 40, SIZE, **TAKEN[name])
+        compare(random_clips(whole, hardware), monkeypatch, epochs=1)
+        path = remux(whole, tmp_path / f"lost {name}", lambda packets: packets[:17] + packets[18:])
+        assert by_nvdec(compare(random_clips(path, hardware, 24, on_error="skip"), monkeypatch, epochs=1))
+
+
+def test_a_file_that_is_swapped_for_its_like_is_noticed(tmp_path, hardware, busy_cores):
+    first, second = (write_video(tmp_path / f"{name}.mp4", 24, SIZE) for name in "ab")
+    loader = random_clips(first, hardware)()
+    list(loader)
+    os.utime(second, (0, 0))
+    os.replace(second, first)
+    with pytest.raises(DecodeError, match="changed, replaced or removed"):
+        list(loader)
+
+
+def test_hardware_that_gives_other_pixels_is_not_trusted(tmp_path, driver, busy_cores, monkeypatch):
+    driver.spoil = lambda luma: luma.__setitem__((-1, -1), luma[-1, -1] ^ 1)
+    loader = compare(random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu"), monkeypatch)
+    assert by_nvdec(loader) == 0 and "NVDEC has given other pixels" in loader.explain()
+
+
+@pytest.mark.parametrize("call", ["create", "decode", "map", "status", "a lost picture", "a further picture"])
+@pytest.mark.parametrize("is_trusted", [False, True])
+def test_a_driver_that_fails_loses_nothing(tmp_path, driver, busy_cores, monkeypatch, call, is_trusted):
+    make = random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu")
+    if is_trusted:
+        compare(make, monkeypatch, epochs=1)
+        assert soon(lambda: driver.calls["create"] == driver.calls["destroy"])
+    driver.fails = {call}
+    driver.pictures_in = lambda number: {"a lost picture": 0, "a further picture": 2}.get(call, 1) if number == 1 else 1
+    loader = compare(make, monkeypatch)
+    assert by_nvdec(loader) == 0 and re.search("the driver could not|one frame in each", loader.explain())
+    before = driver.calls.total()
+    list(loader)
+    assert is_trusted or driver.calls.total() - before <= 2  # It is not tried again; idle decoders may yet be freed.
+
+
+def test_a_decoder_is_reconfigured_for_another_size_and_freed_with_the_epoch(tmp_path, driver, busy_cores, monkeypatch):
+    paths = [write_video(tmp_path / f"{at}.mp4", 12, size) for at, size in enumerate([SIZE, SIZE[::-1], (64, 64)])]
+    assert by_nvdec(compare(random_clips(paths, "cpu", 120), monkeypatch, epochs=1)) >= 60
+    assert driver.calls["create"] <= 2 * 3 and driver.calls["reconfigure"] > 10  # Each of two grows twice at most.
+    assert soon(lambda: driver.calls["create"] == driver.calls["destroy"])
+
+
+def test_frames_that_nothing_refers_to_are_left_out(tmp_path, driver, busy_cores):
+    path = write_video(tmp_path / "a.mp4", 24, SIZE, options={"g": "24", "b-pyramid": "none"})
+    list(load([(read_video(path)[[20]], 0)], "cpu", 1))
+    assert driver.calls["decode"] == 6
+
+
+@pytest.mark.parametrize(("limit", "has_room"), [(1 << 20, False), (4 << 20, True)])
+def test_surfaces_and_frames_count_toward_the_limit(tmp_path, driver, busy_cores, monkeypatch, limit, has_room):
+    held, add = [], nvdec.Memory.add
+    monkeypatch.setattr(nvdec.Memory, "add", lambda self, size: (add(self, size), held.append(self.held))[0])
+    path = write_video(tmp_path / "a.mp4", 24, SIZE)
+    loader = compare(random_clips(path, "cpu", 24, memory_limit=limit), monkeypatch)
+    assert bool(by_nvdec(loader)) == has_room and "memory_limit has no room" in loader.explain()
+    assert 0 < max(held) <= limit // 2 and soon(lambda: held[-1] == 0)
+
+
+def test_an_abandoned_epoch_frees_its_decoders(tmp_path, driver, busy_cores):
+    batches = iter(random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu", 400)())
+    next(batches)
+    assert driver.calls["create"] > driver.calls["destroy"]
+    del batches
+    assert soon(lambda: driver.calls["create"] == driver.calls["destroy"])
+
+
+def test_without_a_driver_it_says_so_once_and_the_cpu_decodes(tmp_path, driver, monkeypatch):
+    monkeypatch.setattr(nvdec, "LIBRARIES", (str(tmp_path / "absent.so"),) * 2)
+    with pytest.warns(UserWarning, match="decoded on the CPU: .*absent.so") as caught:
+        loader = compare(random_clips(write_video(tmp_path / "a.mp4"), "cpu"), monkeypatch)
+    assert len(caught) == 1 and "Clips decoded so far: 16 by FFmpeg\n" in loader.explain()
+
+
+def test_the_switch_is_off_by_default_and_takes_only_0_or_1(driver, monkeypatch):
+    monkeypatch.delenv(nvdec.SWITCH)
+    assert nvdec.driver_for(torch.device("cpu")) is None
+    monkeypatch.setenv(nvdec.SWITCH, "yes")
+    with pytest.raises(ValueError, match="must be 0 or 1"):
+        nvdec.driver_for(torch.device("cpu"))
