@@ -1,27 +1,32 @@
-"""Times random 16-frame clips, cropped to 224, and a long file read in order, beside PyAV."""
+"""Times random 16-frame clips, cropped to 224, and a long file read in order, beside PyAV and PyNvVideoCodec."""
 
 import argparse
 import functools
 import json
+import multiprocessing
+import os
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import torch
 
 from benchmarks.arguments import rows_of
 from benchmarks.trial import REPEATS, default_device
-from benchmarks.video import peers
+from benchmarks.video import peers, pynvvideocodec
 from benchmarks.video.footage import write_videos
 from torch_rocal import DataLoader, readers
 from torch_rocal._cli.pipeline import training_transform
 from torch_rocal._cli.timing import endless_images, images_per_second, read_clock, usable_cores
+from torch_rocal._video.nvdec import SWITCH
 
 Rates = dict[str, float]
+FEW_CORES = 4
 
 
 class Row(NamedTuple):
@@ -59,26 +64,48 @@ def rate_of(batches: Iterator[torch.Tensor], seconds: float, multiple_of: int) -
         return median(lambda: window(seconds))
 
 
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """In a new process, whose threads and libraries are its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def our_clips(folder: Path, batch_size: int, seconds: float) -> float:
+    reader = readers.Video(folder, peers.CLIP_LENGTH, transform=training_transform(torch.float32), random_clip=True)
+    loader = DataLoader(reader, batch_size, sampler=peers.endless(reader), device=default_device(), seed=0)
+    with closing(loader):
+        rate = rate_of(endless_images(loader), seconds, 2 * usable_cores())
+        if os.environ.get(SWITCH) == "1":
+            print(*(f"  {line}" for line in loader.explain().splitlines() if line.startswith("Clips")), flush=True)
+    return rate
+
+
+def with_nvdec(cores: int, folder: Path, batch_size: int, seconds: float) -> float:
+    """For a new process."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    os.environ[SWITCH] = "1"
+    return our_clips(folder, batch_size, seconds)
+
+
 def random_clips(folder: Path, batch_size: int, seconds: float, more_peers: bool) -> Rates:
     """Both have one long epoch. A window is whole rounds of the stock loader's workers, and twice that for ours."""
-    device, transform = default_device(), training_transform(torch.float32)
-    reader = readers.Video(folder, peers.CLIP_LENGTH, transform=transform, random_clip=True)
+    device, files = default_device(), readers.Video(folder, peers.CLIP_LENGTH).files
 
     def stock(normalizes_on_device: bool) -> float:
-        batches = peers.stock_batches(reader.files, batch_size, device, normalizes_on_device=normalizes_on_device)
+        batches = peers.stock_batches(files, batch_size, device, normalizes_on_device=normalizes_on_device)
         return rate_of(batches, seconds, usable_cores())
 
-    def threads(on_hardware: bool) -> float:
-        return median(lambda: peers.clips_on_threads(reader.files, seconds, on_hardware=on_hardware))
-
-    with closing(DataLoader(reader, batch_size, sampler=peers.endless(reader), device=device, seed=0)) as loader:
-        rates = {"torch_rocal": rate_of(endless_images(loader), seconds, 2 * usable_cores())}
+    rates = {"torch_rocal": our_clips(folder, batch_size, seconds)}
+    if device.type == "cuda" and not torch.version.hip:
+        for cores in sorted({usable_cores(), min(FEW_CORES, usable_cores())}, reverse=True):
+            rates[f"the same with NVDEC, on {cores} cores"] = apart(with_nvdec, cores, folder, batch_size, seconds)
+        if pynvvideocodec.is_installed():
+            windows = apart(pynvvideocodec.clips_a_second, files, seconds)
+            rates["PyNvVideoCodec, decoding only"] = statistics.median(windows)
     rates["PyAV + torchvision"] = stock(False)
     if more_peers:
         rates["the same, normalising on the device"] = stock(True)
-        rates["PyAV on threads, decoding only"] = threads(False)
-    if more_peers and device.type == "cuda":
-        rates["the same with NVDEC"] = threads(True)
+        rates["PyAV on threads, decoding only"] = median(lambda: peers.clips_on_threads(files, seconds))
     return rates
 
 
@@ -109,7 +136,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     source.add_argument("--folder", type=Path, help="time random clips of these MP4 files instead of generated ones")
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--seconds", type=float, default=1, help="the least time in each window")
-    parser.add_argument("--more-peers", action="store_true", help="also time other ways to use PyAV, such as NVDEC")
+    parser.add_argument("--more-peers", action="store_true", help="also time other ways to use PyAV")
     parser.add_argument("--work", type=Path, help="keep the generated files here, for the next run")
     parser.add_argument("--json", type=Path, help="write the results here")
     args = parser.parse_args(arguments)

@@ -9,7 +9,6 @@ from typing import Any
 import av
 import numpy as np
 import torch
-from av.codec.hwaccel import HWAccel
 from torchvision.transforms import v2
 
 from torch_rocal._cli.pipeline import CROP_SIZE, MEAN, STD
@@ -18,9 +17,9 @@ from torch_rocal._cli.timing import usable_cores
 CLIP_LENGTH = 16
 
 
-def random_clip(path: str, hardware: HWAccel | None = None) -> list[av.VideoFrame]:
+def random_clip(path: str) -> list[av.VideoFrame]:
     """Seeks to the keyframe before a random frame, and decodes on one thread. It takes the rate to be constant."""
-    with av.open(path, hwaccel=hardware) as container:
+    with av.open(path) as container:
         stream = container.streams.video[0]
         stream.codec_context.thread_count = 1
         first = random.randrange(stream.frames - CLIP_LENGTH + 1)
@@ -66,22 +65,18 @@ def stock_batches(
         yield v2.Compose(floats)(clips) if normalizes_on_device else clips
 
 
-def clips_on_threads(paths: Sequence[str], seconds: float, *, on_hardware: bool) -> float:
+def clips_on_threads(paths: Sequence[str], seconds: float) -> float:
     """Clips a second, decoded only."""
 
     def work(_: int) -> int:
         count = 0
         while not count or time.perf_counter() - start < seconds:
-            random_clip(random.choice(paths), HWAccel("cuda", options={"current_ctx": "1"}) if on_hardware else None)
+            random_clip(random.choice(paths))
             count += 1
         return count
 
-    def enter_context() -> None:
-        if on_hardware:
-            torch.cuda.synchronize()
-
     start = time.perf_counter()
-    with ThreadPoolExecutor(usable_cores(), initializer=enter_context) as pool:
+    with ThreadPoolExecutor(usable_cores()) as pool:
         return sum(pool.map(work, range(usable_cores()))) / (time.perf_counter() - start)
 
 
