@@ -1,5 +1,6 @@
 """Well-known pipelines as their users write them, under torch_rocal's loader and the stock one, with equal workers."""
 
+import functools
 import gc
 import io
 import itertools
@@ -246,6 +247,8 @@ def training(trial: Trial, *, pipeline: Pipeline) -> Result:
         loop = steps(batches)
         for _ in itertools.islice(loop, 4 * usable_cores()):  # Until the batches that were made meanwhile are used up.
             pass
-        return median_of([images_per_second(loop, device, trial.seconds) for _ in range(REPEATS)])
+        # Workers deliver in rounds and keep two in stock, so a window of only a few would give any rate at all.
+        window = functools.partial(images_per_second, loop, device, trial.seconds, multiple_of=8 * usable_cores())
+        return median_of([window() for _ in range(REPEATS)])
 
     return _beside_stock(trial, pipeline, measure)
