@@ -4,12 +4,14 @@ import pytest
 import torch
 from loading import MEAN, STD
 from pictures import assert_same, jpeg, pillow_image
+from PIL import Image
 from torchvision import models
 from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 import torch_rocal
 from torch_rocal import transforms as T
+from torch_rocal._plan import pending
 
 FILES = [jpeg(41, 67, 1), jpeg(58, 30, 2), jpeg(19, 23, 3)]
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated", "ignore:.*[Aa]nti-?alias")
@@ -79,6 +81,26 @@ def test_after_the_conversion_a_resize_follows_the_tensor_rules(version, options
 @pytest.mark.parametrize("weights", [models.ResNet50_Weights.IMAGENET1K_V2, models.EfficientNet_B0_Weights.DEFAULT])
 def test_a_models_preset_is_exact(weights):
     assert_same(*both(weights.transforms()))
+
+
+@pytest.mark.parametrize("manner", ["installed", "Pillow 12.2", "across first"])
+def test_resizes_take_their_passes_in_the_installed_pillows_order(manner, device, monkeypatch):
+    """An older Pillow is played by the installed one, with a call for each pass."""
+    resize = Image.Image.resize
+
+    def in_two_passes(image, size, resample):
+        is_down_first = manner == "Pillow 12.2" and image.height > max(100 * image.width, size[1])
+        between = (image.width, size[1]) if is_down_first else (size[0], image.height)
+        return resize(resize(image, between, resample), size, resample)
+
+    if manner != "installed":
+        monkeypatch.setattr(pending, "PILLOWS_MANNER", manner)
+        monkeypatch.setattr(Image.Image, "resize", in_two_passes)
+    preset = models.ResNet18_Weights.DEFAULT.transforms(resize_size=5, crop_size=5)
+    files = [jpeg(90, 20), jpeg(700, 7), jpeg(701, 7), jpeg(20, 90)]
+    for transform in (preset, v2.Compose([v2.Resize((40, 3), InterpolationMode.BICUBIC), v2.PILToTensor()])):
+        ours = T.from_torchvision(transform)(torch_rocal.decode(files, device=device))
+        assert_same(list(ours.cpu()), [transform(pillow_image(file)) for file in files])
 
 
 def test_random_parameters_carry_over():

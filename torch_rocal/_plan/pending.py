@@ -26,8 +26,9 @@ FILTERS = (
     *("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos", "magic 2013", "magic 2021", "gaussian"),
     *("plain nearest", "plain nearest-exact", "plain bilinear", "plain bicubic", "catmull-rom"),
 )
-MANNERS = ("Pillow 13", "across first", "torch")
-PILLOWS_MANNER = MANNERS[int(PIL.__version__.partition(".")[0]) < 13]
+MANNERS = ("Pillow 13", "Pillow 12.2", "across first", "torch")
+_PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
+PILLOWS_MANNER = MANNERS[(_PILLOW < (13, 0)) + (_PILLOW < (12, 2))]
 PADDINGS = ("constant", "edge", "reflect", "symmetric")
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 AS_PILLOW = {name: len(_INTERPOLATIONS) + number for number, name in enumerate(_INTERPOLATIONS)}

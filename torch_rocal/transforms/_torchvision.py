@@ -209,12 +209,10 @@ class Translation:
         if self.gives_tensors:
             raise TypeError("a model's preset is translated only where it is given PIL images")
         self.gives_tensors, self._types = True, _TENSOR
-        return [
-            geometry.Resize(preset.resize_size, preset.interpolation),
-            geometry.CenterCrop(preset.crop_size),
-            values.ToTensor(),
-            values.Normalize(preset.mean, preset.std),
-        ]
+        resize = geometry.Resize(preset.resize_size, preset.interpolation)
+        resize._as_pillow = True
+        crop = geometry.CenterCrop(preset.crop_size)
+        return [resize, crop, values.ToTensor(), values.Normalize(preset.mean, preset.std)]
 
     def _video_preset(self, preset: Any) -> list[Transform]:
         self.gives_tensors, self._types = True, _TENSOR

@@ -50,6 +50,7 @@ struct Axis {
 // Rounding between a resize's two passes makes their order matter, and libraries choose it differently.
 enum class Manner : int32_t {
   kPillow13,
+  kPillow12,     // From 12.2: across first, unless a very narrow image is shortened.
   kAcrossFirst,  // As Pillow did before.
   kTorch,        // Likewise, and each axis's 8-bit weights fit 16 bits.
 };

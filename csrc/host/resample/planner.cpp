@@ -11,14 +11,13 @@ constexpr int kPackedBytes = 4;
 
 int32_t length_of(const ImageJob& image, int axis) { return image.axes[axis].axis.output.length; }
 
-// Pillow 13 starts with the pass that leaves the other less to do, by this measure.
 int32_t first_axis(const View& view, Filter filter) {
-  const int64_t fewer_rows = view.axes[kDown].input.length - view.axes[kDown].resized;
-  const int64_t fewer_columns = view.axes[kAcross].input.length - view.axes[kAcross].resized;
-  return view.manner == Manner::kPillow13 && filter <= Filter::kMagic2021 && fewer_rows > 0 &&
-                 fewer_rows > 2 * fewer_columns
-             ? kDown
-             : kAcross;
+  const int64_t height = view.axes[kDown].input.length, width = view.axes[kAcross].input.length;
+  const int64_t fewer_rows = height - view.axes[kDown].resized, fewer_columns = width - view.axes[kAcross].resized;
+  if (filter > Filter::kMagic2021 || fewer_rows <= 0) return kAcross;
+  if (view.manner == Manner::kPillow12) return height > 100 * width ? kDown : kAcross;
+  // Pillow 13 starts with the pass that leaves the other less to do, by this measure.
+  return view.manner == Manner::kPillow13 && fewer_rows > 2 * fewer_columns ? kDown : kAcross;
 }
 
 // The most with which the axis's largest weight fits 16 bits.
