@@ -35,6 +35,7 @@ nav:
       - docs/reference/recording.md
       - docs/reference/images.md
       - docs/reference/files.md
+      - docs/reference/video.md
       - docs/reference/rocal.md
       - docs/reference/commands.md
       - docs/reference/environment.md

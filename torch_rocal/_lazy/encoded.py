@@ -233,6 +233,10 @@ class EncodedClip(_Transformed):
 
     Return it from a dataset, after any of torch_rocal's transforms. `decode` gives its pixels now: (T, C, H, W), or
     (C, H, W) for a frame that was taken by itself.
+
+    A batch is a tensor if a transform fixes the size, and otherwise an `ImageBatch`. Clips of different lengths need a
+    `collate_fn`, which gets each as a tensor. The stock loader takes clips with `collate_fn=torch_rocal.collate`, and
+    `torch_rocal.decode` on each batch.
     """
 
     @property

@@ -55,7 +55,7 @@ class Driver:
 
     def pool(self) -> "Pool":
         """It lasts as long as some clip is on its way."""
-        if (pool := self._pool and self._pool()) is None:
+        if (pool := None if self._pool is None else self._pool()) is None:
             self._pool = weakref.ref(pool := Pool(self))
         return pool
 

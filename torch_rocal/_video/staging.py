@@ -94,7 +94,7 @@ class VideoCodec(Codec):
         self.tags = np.zeros(inputs.frames.shape, np.int64)  # Each frame's, packed.
         # A single call would spend longer on making the GPU's decoders than they could save.
         driver = None if limits.total is None else driver_for(limits.device)
-        self._pool = driver and driver.pool()
+        self._pool = None if driver is None else driver.pool()
         if self._pool is not None:
             self.reserved_bytes = self._pool.memory.limit = (limits.total or 0) // 2
         if not inputs.is_in_order:

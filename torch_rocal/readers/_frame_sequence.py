@@ -29,8 +29,15 @@ Numbers = NDArray[np.int64]
 class FrameSequence(ClipReader):
     """Clips of images, as `(clip, label)`. Each folder that has images is a video, in the natural order of their names.
 
-    The label is that of the folder directly under `root`, as in `ImageFolder`. The arguments and attributes are those
-    of `Video`, but `metadata` has no "timestamps", and `files` are the folders.
+    So `2.jpg` comes before `10.jpg`. The label is that of the folder directly under `root`, as in `ImageFolder`. Frames
+    are decoded as other images are. One that is bad, or whose size is not that of its folder's first, makes its clips
+    bad samples. The attributes are those of `Video`, but `files` are the folders.
+
+    Args:
+        root: The folder that holds the videos' folders, or a list of such.
+        clip_length, step, stride, transform, random_clip, on_short: As in `Video`.
+        metadata: As in `Video`, but without "timestamps".
+        extensions: The endings of the frames, in any letter case.
     """
 
     def __init__(

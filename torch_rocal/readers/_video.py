@@ -36,27 +36,37 @@ _BEYOND_ANY_VIDEO = 1 << 61  # In frames.
 class Video(ClipReader):
     """Clips of videos, as `(clip, label)`. A batch of clips is (N, T, C, H, W).
 
+    The clips of a video start at frames 0, `step`, 2 `step` and so on, for as long as they fit. A batch is a tensor if
+    the transform fixes the size, or if all videos have one size. Otherwise it is an `ImageBatch` of (T, C, H, W) items.
+
     Args:
         path: A video, a pattern, a folder, a folder of class folders, or a text file of `path label [start [end]]`
-            lines; or a list of one of those kinds.
+            lines; or a list of one of those kinds. The text file may also be a table or JSON Lines, and ends in .txt,
+            .csv, .tsv, .lst, .list, .json, .jsonl or .ndjson. Its labels are numbers or names. A video that is in
+            neither such a file nor a class folder has the label -1.
         clip_length: Frames in a clip.
         step: Frames from one clip's start to the next. By default clips are back to back.
         stride: Frames from one of a clip's to the next.
-        transform: Applied to each batch, with one draw for each clip.
+        transform: Applied to each batch, with one draw for each clip. Only noise and `Jitter` are new in each frame.
         fps: Takes each video as if it had this rate, by the frame that shows at each moment. `step` and `stride` then
             count such frames.
-        spread: Each video is one sample, whose frames lie evenly from its first to its last. With `fps`, that gives
-            the video at that rate, thinned out to `clip_length` frames if it has more.
-        random_clip: Each video is one sample, whose start is drawn: any frame, or any multiple of a given `step`.
+        spread: Each video is one sample, whose frames lie evenly from its first to its last, rounded down. With `fps`,
+            that gives the video at that rate, thinned out to `clip_length` frames if it has more. It takes no `step`,
+            `stride` or `random_clip`.
+        random_clip: Each video is one sample, whose start is drawn anew each epoch: any frame, or any multiple of a
+            given `step`.
         on_short: For a video that is shorter than a clip: "pad" it by repeating its last frame, which is the default;
             "skip" it with a warning; or "raise".
-        metadata: Makes each target a dict of "label", "video" (its number in `files`), "frames" and "timestamps".
-            With `spread` it has "length" too: how many of the frames are no padding.
+        metadata: Makes each target a dict of "label", "video" (its number in `files`), "frames" and "timestamps"
+            (the file's own, in seconds). With `spread` it has "length" too: how many of the frames are no padding.
         root: The folder that a text file's relative paths start from; by default, its own.
-        list_unit: That of a text file's starts and ends: "seconds" or "frames".
+        list_unit: That of a text file's starts and ends. "seconds" count from the first frame, and choose the frames
+            that lie whole between them. With "frames" the end is left out. An end of 0 is the video's own.
         classes, columns, header, delimiter, encoding: How to read a text file, as in `FileList`. `columns` may go on
             with those of the start and the end.
         extensions: The endings of the files to take from a folder, in any letter case. Formats are told by content.
+            By default they are .mp4, .m4v, .mov, .mkv, .webm, .avi, .mpg, .mpeg, .vob, .ts, .mts, .m2ts, .flv, .wmv,
+            .ogv, .mxf, .3gp, .ivf and .y4m.
 
     Attributes:
         files: The path of each video, or of each line of a list.

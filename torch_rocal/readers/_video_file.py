@@ -42,7 +42,8 @@ class EncodedVideo:
     """A video whose frames are counted but not decoded; `read_video` makes one.
 
     `len(video)` is its count of frames. `video[10:42:2]` and `video[[0, 7, 7]]` are clips, and `video[5]` is a frame.
-    Times are the file's own, in seconds, so the first frame need not be at zero.
+    Times are the file's own, in seconds, so the first frame need not be at zero. A frame is shown from its timestamp
+    until the next one's, and a time outside the video is an error.
     """
 
     def __init__(self, index: _Index, mode: str | None) -> None:
@@ -88,7 +89,11 @@ class EncodedVideo:
         return self._clip(numbers.astype(np.int64) % len(self))
 
     def at(self, seconds: float | Sequence[float] | NDArray[Any] | torch.Tensor) -> EncodedClip:
-        """The frame that is shown at that time, or a clip of those at several. Each shows until the next does."""
+        """The frame that is shown at that time, or a clip of those at several. Each shows until the next does.
+
+        Args:
+            seconds: One time, or a list, array or tensor of them.
+        """
         times = self._array(seconds, "iuf", "times are numbers of seconds")
         if (outside := times[~((times >= self._index.seconds[0]) & (times < self._index.seconds[-1]))]).size:
             raise IndexError(f"{self._extent()}, so it shows nothing at {outside[0]} s")
@@ -97,7 +102,10 @@ class EncodedVideo:
     def between(self, start: float | None = None, end: float | None = None, *, fps: float | None = None) -> EncodedClip:
         """The frames that are shown from `start` until before `end`, which are by default the video's own.
 
-        With `fps`, it has the one that is shown at `start`, and one for each `1 / fps` seconds after that.
+        Args:
+            start, end: In seconds.
+            fps: Takes the frame that is shown at `start`, and one for each `1 / fps` seconds after that. This allows
+                for timestamps that are rounded by up to a millisecond.
         """
         start, end = self.start if start is None else float(start), self.end if end is None else float(end)
         if not self.start <= start < end <= self.end:
@@ -142,7 +150,13 @@ def read_video(
 ) -> EncodedVideo:
     """Counts a video's frames, for a dataset to choose from. The loader decodes those that it returns.
 
-    The arguments are those of `read_image`.
+    It reads the whole file, and fetches a URL whole, so give the loader workers. Each process remembers its last 256
+    videos, and nothing is stored. For files that have to be decoded whole to be counted, `readers.Video` is far faster.
+
+    Args:
+        path_or_bytes: A path, a URL, the file's bytes or a file object, as for `read_image`.
+        mode: "RGB", "BGR" or "GRAY". By default, the loader's.
+        name: What messages call the video. By default, its path.
 
     Raises:
         DecodeError: For a file that cannot be read, or is no video.
