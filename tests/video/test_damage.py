@@ -212,6 +212,22 @@ def test_no_frame_is_given_that_concealed_damage_has_reached(tmp_path, monkeypat
     assert {*range(13), *range(24, 40)} == set(given)
 
 
+def test_a_damaged_video_has_the_same_frames_on_any_number_of_threads(tmp_path, monkeypatch):
+    """Or ranks on different machines would count different samples."""
+    whole = write_video(tmp_path / "whole.webm", 40, (64, 80), "libvpx-vp9", {"g": "12", "cpu-used": "8"})
+
+    def change(packets):
+        old, new = packets[1], av.Packet(bytes(packets[1])[:5] + b"\xff" * 200)
+        new.pts, new.dts, new.duration, new.time_base = old.pts, old.dts, old.duration, old.time_base
+        return [packets[0], new, *packets[2:]]
+
+    path, counts = remux(whole, tmp_path / "a.webm", change), []
+    for threads in ("1", "4", "16"):
+        monkeypatch.setenv("TORCH_ROCAL_THREADS", threads)
+        counts.append(len(readers.Video(path, 1)))
+    assert counts == [39] * 3
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_video_with_over_a_hundred_bad_clips_in_a_row_is_skipped(tmp_path, shuffle):
     path = write_video(tmp_path / "a.mp4", 250)

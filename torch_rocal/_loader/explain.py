@@ -24,7 +24,7 @@ def explain(
     if isinstance(index, Index):
         ways = [way.format(threads=thread_count()) for way in sorted(index.ways, reverse=True)]
         lines.append(f"Samples: fast path. {'. '.join(ways)}; no worker process is used.")
-        for transform in index.transforms.values():
+        for transform in (each for each in index.transforms.values() if each is not None):
             lines.append(f"Transform, on the device:\n{textwrap.indent(_describe_transform(transform), '    ')}")
             inexact = transform._inexact_steps() if isinstance(transform, Transform) else []
             lines += [f"Not exactly torchvision's pixels: {step}" for step in inexact]

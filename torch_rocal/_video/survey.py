@@ -58,6 +58,8 @@ def survey(path: str, threads: int, stop: Any) -> Survey:
     is_regular = _is_regular(facts, packets, frames, decoded)
     if not is_regular:
         facts, packets, frames = _read(path, _ALL_FRAMES, threads, stop)
+        if facts["error"] and threads > 1:  # Threads lose good frames around a bad one, and more the more they are.
+            facts, packets, frames = _read(path, _ALL_FRAMES, 1, stop)
         frames = frames[frames >= 0]  # A decoder may end with a repeat that came of no packet.
     if not len(frames):
         raise BadVideoError(f"none of its frames can be decoded: {facts['error'] or 'it has none'}")
