@@ -1,5 +1,7 @@
 """A restored pipeline goes on as the one that was saved."""
 
+from pathlib import Path
+
 import pytest
 from rocal import build, decoded, samples
 
@@ -32,6 +34,15 @@ def test_it_gives_the_same_batches_from_any_place_whatever_its_own_seed_and_plac
     assert second.get_remaining_images() == first.get_remaining_images()
     wanted = take(first, 11)
     assert take(second, 11) == wanted == take(third, 11)
+
+
+def test_a_stored_checkpoint_of_version_1_resumes(root):
+    """It was saved after seven steps, with the seed 5."""
+    first, second = make(root), make(root, seed=6)
+    take(first, 7)
+    second.restore_checkpoint(filename=Path(__file__).with_name("checkpoint_v1.bin"))
+    batches = take(second, 7)
+    assert batches == take(first, 7) and [batch and batch[1][0] for batch in batches] == [3, 0, None, 0, 2, 3, 1]
 
 
 def test_a_reset_after_restoring_goes_to_the_next_epoch(root, tmp_path):

@@ -242,3 +242,6 @@ def test_mistakes_are_named(coco, root, tmp_path):
         ran(lambda: read(coco)).get_encoded_boxes_and_lables(3, 1)
     with pytest.warns(UserWarning, match=r"random_bbox_crop has no effect without decoders"):
         build(lambda: (fn.random_bbox_crop()[0], read(coco)))
+    with pytest.warns(UserWarning) as caught:
+        build(lambda: (fn.random_bbox_crop(labels=[1, 2])[0], read(coco)))
+    assert "labels=[1, 2] has no effect" in str(caught[0].message)

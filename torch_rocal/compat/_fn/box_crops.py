@@ -153,7 +153,8 @@ def random_bbox_crop(
     if threshold_type not in ("iou", "overlap") or shape_layout not in ("", "WH", "HW"):
         raise ValueError('threshold_type must be "iou" or "overlap", and shape_layout "WH" or "HW"')
     without_effect(
-        "the boxes' form and the images' sizes are the reader's",
+        "the boxes' form, the labels and the images' sizes are the reader's",
+        labels=(None if isinstance(labels, Placeholder) else labels, None),
         bbox_layout=(bbox_layout or "xyXY", "xyXY"),
         ltrb=(ltrb, True),
         input_shape=(input_shape or None, None),
