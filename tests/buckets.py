@@ -98,7 +98,10 @@ class Server:
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """For requests without a body. `fault_share` of them fail, stall or are cut, and all do while it `is_down`."""
+    """For requests without a body. `fault_share` of them fail, stall or are cut, and all do while it `is_down`.
+
+    Requests wait while its `gate` is cleared. It notes only those whose first line `is_watched`.
+    """
 
     daemon_threads, request_queue_size = True, 1024
 
@@ -108,6 +111,8 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.fault_share, self.is_down = 0, False
         self.random, self.lock = random.Random(0), threading.Lock()
         self.requests, self.bytes, self.faults = [], 0, collections.Counter()
+        self.gate, self.is_watched = threading.Event(), lambda line: True
+        self.gate.set()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self):
@@ -124,11 +129,14 @@ class _Relay(socketserver.BaseRequestHandler):
                     pass
 
     def _relay(self, head, upstream, answered):
-        proxy = self.server
-        with proxy.lock:
-            proxy.requests.append(head.partition(b" HTTP/")[0].decode())
-            fault = proxy.random.choice(["fail", "stall", "cut"]) if proxy.random.random() < proxy.fault_share else None
-            proxy.faults[fault] += 1
+        proxy, asked, fault = self.server, head.partition(b" HTTP/")[0].decode(), None
+        if is_watched := proxy.is_watched(asked):
+            with proxy.lock:
+                proxy.requests.append(asked)
+                if proxy.random.random() < proxy.fault_share:
+                    fault = proxy.random.choice(["fail", "stall", "cut"])
+                proxy.faults[fault] += 1
+        proxy.gate.wait()
         time.sleep(proxy.delay)
         if fault == "stall":
             self.request.recv(1)  # Until the client gives up.
@@ -149,7 +157,7 @@ class _Relay(socketserver.BaseRequestHandler):
         buffer = memoryview(bytearray(min(left, 1 << 20)))
         while left and (count := answered.readinto(buffer[:left])):
             with proxy.lock:
-                proxy.bytes += count
+                proxy.bytes += count * is_watched
             self.request.sendall(buffer[:count])
             left -= count
         return fault is None

@@ -1,5 +1,7 @@
 """The readers and decoders of images and arrays."""
 
+import gzip
+
 import numpy as np
 import pytest
 import torch
@@ -63,6 +65,14 @@ def test_each_format_gives_its_images_labels_and_names(names, tmp_path, files, p
     assert_near(samples(pipe.run()[0]), photos)
     assert pipe.get_image_labels().tolist() == LABELS
     assert names_of(pipe).startswith(names)
+
+
+def test_urls_and_compressed_shards_are_refused_with_advice(tmp_path, files):
+    with pytest.raises(ValueError, match=r"^http://127\.0\.0\.1/set is a URL; .* torch_rocal\.readers take URLs$"):
+        build(lambda: fn.decoders.image(fn.readers.file(file_root="http://127.0.0.1/set?sig=hidden")[0]))
+    (tmp_path / "0.tar.gz").write_bytes(gzip.compress(tar_bytes([("0.jpg", files[0]), ("0.cls", b"1")])))
+    with pytest.raises(ValueError, match=r"is compressed; unpack it, or read it with torch_rocal\.readers"):
+        build(lambda: fn.decoders.image(fn.readers.webdataset(tmp_path)))
 
 
 def test_webdatasets_other_parts_come_as_bytes(tmp_path, files):

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import re
 
 import pytest
 from buckets import Proxy, Server, find_weed, settings
@@ -27,11 +28,14 @@ def _proxy(server):
 @pytest.fixture
 def proxy(_proxy, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", settings(_proxy.port)["AWS_ENDPOINT_URL"])
+    first = next(_numbers)  # The loaders of earlier tests may still be fetching ahead.
+    _proxy.is_watched = lambda line: not (found := re.search(r"[/=]set(\d+)", line)) or int(found[1]) > first
     _proxy.fault_share, _proxy.is_down, _proxy.bytes = 0, False, 0
     _proxy.requests.clear()
     _proxy.faults.clear()
     yield _proxy
     _proxy.fault_share, _proxy.is_down = 0, False
+    _proxy.gate.set()
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ def put(name, size):
     with contextlib.closing(Draft(Cache(), name, name)) as draft:
         draft.grow(size)
         draft.keep()
+        Cache().settle(name, draft.descriptor)
 
 
 def test_those_used_longest_ago_go_first_but_none_that_is_in_use(cache, monkeypatch):
@@ -57,24 +58,37 @@ def test_a_dataset_over_the_limit_is_read_and_the_limit_holds(tmp_path, upload, 
     assert (cache / "data").stat().st_mode & 0o077 == 0
 
 
-FETCH = "import sys; from torch_rocal._io import files; print(len(files.open(sys.argv[1], 'rb').read()))"
+FETCH = """
+import sys
+from torch_rocal._io import files
+[url] = files.found(sys.argv[1:])
+print(flush=True)
+input()
+print(len(files.open(url, "rb").read()))
+"""
 
 
 def test_processes_fetch_an_object_once_between_them(server, proxy, cache, monkeypatch):
-    server.put("shared.bin", os.urandom(20 << 20))
+    server.put("shared.bin", os.urandom(25 << 20))
     monkeypatch.setattr(proxy, "delay", 1)
-    processes = [start_python("-c", FETCH, "s3://data/shared.bin", stdout=subprocess.PIPE) for _ in range(2)]
-    assert [int(each.communicate()[0]) for each in processes] == [20 << 20] * 2
-    assert proxy.bytes == 20 << 20 and proxy.requests.count("GET /data/shared.bin") == 3
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    processes = [start_python("-c", FETCH, "s3://data/shared.bin", **pipes) for _ in range(2)]
+    for each in processes:  # So that they ask together, however long each takes to start.
+        each.stdout.readline()
+    for each in processes:
+        print(file=each.stdin, flush=True)
+    assert [int(each.communicate()[0]) for each in processes] == [25 << 20] * 2
+    assert proxy.bytes == 25 << 20 and proxy.requests.count("GET /data/shared.bin") == 3
 
 
 def test_a_killed_download_leaves_no_entry_and_its_room_is_reclaimed(server, proxy, cache, monkeypatch):
     contents = os.urandom(1 << 20)
     server.put("killed.bin", contents)
     monkeypatch.setenv(LIMIT, str(3 << 19))
-    monkeypatch.setattr(proxy, "delay", 1)
+    url = files.found(["s3://data/killed.bin"])[0]
+    proxy.gate.clear()
     with ThreadPoolExecutor() as pool:
-        copy = pool.submit(files.copy_of, "s3://data/killed.bin")
+        copy = pool.submit(files.copy_of, url)
         while "GET /data/killed.bin" not in proxy.requests:
             time.sleep(0.01)
         files.client._fetchers[-1].process.kill()
@@ -82,10 +96,44 @@ def test_a_killed_download_leaves_no_entry_and_its_room_is_reclaimed(server, pro
     assert all(name.endswith((".draft", ".lock")) for name in held(cache))
     for path in cache.glob("data/*/*"):
         os.utime(path, (0, 0))
-    monkeypatch.setattr(proxy, "delay", 0)
+    proxy.gate.set()
     with files.open("s3://data/killed.bin", "rb") as file:
         assert file.read() == contents
     assert sum(held(cache).values()) == len(contents)
+
+
+def test_an_entry_outlasts_a_boot_only_once_it_is_on_the_disk(cache, monkeypatch):
+    def has(name):
+        return (descriptor := Cache().open(name)) is not None and os.close(descriptor) is None
+
+    def failing(descriptor):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    put("settled", PAGE)
+    with contextlib.closing(Draft(Cache(), "unsettled", "")) as draft:
+        draft.keep()
+    monkeypatch.setattr(os, "fdatasync", failing)
+    put("unwritten", PAGE)
+    assert [has("settled"), has("unsettled"), has("unwritten")] == [True, True, False]
+    monkeypatch.setattr(caching, "_boot", lambda: "another")
+    assert [has("settled"), has("unsettled")] == [True, False]
+
+
+def test_what_a_program_has_fetched_is_on_the_disk_when_it_has_ended(tmp_path, site, cache, monkeypatch):
+    (tmp_path / "object").write_bytes(contents := os.urandom(50_000))
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)  # The fetcher holds the last too.
+    start_python("-c", FETCH, f"{site.url}/object", **pipes).communicate("\n")
+    monkeypatch.setattr(caching, "_boot", lambda: "another")
+    [name] = held(cache)
+    with open(Cache().open(name.partition(".")[0]), "rb") as file:
+        assert file.read() == contents
+
+
+def test_the_room_that_a_batch_of_objects_has_not_used_is_given_back(tmp_path, upload, cache):
+    write_folder(tmp_path, [FILES[0] + bytes(40_000 * (n % 2)) for n in range(12)])
+    list(DataLoader(readers.ImageFolder(upload(tmp_path)), 12, device="cpu"))
+    used, _ = caching._USAGE.unpack((cache / "data/usage").read_bytes())
+    assert used == sum(map(caching.in_pages, held(cache).values())) and len(held(cache)) == 12
 
 
 @pytest.mark.parametrize("call", ["posix_fallocate", "pwrite"])
@@ -100,7 +148,7 @@ def test_on_a_full_disk_it_goes_on_in_memory(tmp_path, site, cache, monkeypatch,
 
     monkeypatch.setattr(os, call, failing)
     # The fetcher's code runs here, to meet the patch. No worker of a later test uses obstore itself.
-    own = fetcher.Call(Cache(), lambda kind, value, descriptor: sent.append(os.pread(descriptor, 1 << 20, 0)))
+    own = fetcher.Call(Cache(), lambda *answer: sent.append(os.pread(answer[2], 1 << 20, 0)), fetcher.Settler(1))
     own.part(url, url.info, 0, len(contents), True)
     assert sent == [contents] and held(cache) == {}
     assert files.contents_of(own.objects([url], 0)[0]) == contents

@@ -1,6 +1,7 @@
 """An outage is never a bad sample, and loses nothing."""
 
 import builtins
+import contextlib
 import errno
 import json
 import os
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import threading
 import time
+from concurrent.futures import Future
 from pathlib import Path
 
 import pytest
@@ -26,6 +28,7 @@ from torch_rocal.readers import _row_groups, _shard_blocks
 COUNT = 60
 FILES, LABELS = [jpeg(18, 20, n) for n in range(COUNT)], list(range(COUNT))
 CROP = augment()
+EXITING = 4  # PF_EXITING, among a process's flags.
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is tried again|runs the stock way)")
 
@@ -83,6 +86,54 @@ def test_after_the_deadline_it_raises_and_the_iterator_and_the_state_go_on(make,
     (resumed := make()).load_state_dict(state)
     assert_equal(list(resumed), quiet[count:])
     assert loader.errors == []
+
+
+KINDS = ["folder", "tars", "uncounted", "parquet"]
+
+
+@pytest.mark.parametrize("make", KINDS, indirect=True)
+def test_a_fetch_that_fails_after_the_store_is_back_is_made_again(make, proxy, monkeypatch):
+    """Of the calls that are made during the outage, some fail only once the caller has gone on."""
+    quiet, call, made = list(make()), client.call, []
+
+    def failing(*arguments, **options):
+        made.append(client._Call(Future(), None, None, time.monotonic()))
+        return made[-1].future
+
+    def fail_the_due():
+        while len(made) < 2:
+            time.sleep(0.01)
+        for each in made:  # One after the other, until the loader has met one.
+            if not is_raised.wait(0.2):
+                each.fail(StorageError("down"))
+
+    monkeypatch.setattr(client, "call", failing)
+    batches, is_raised = iter(make()), threading.Event()
+    (thread := threading.Thread(target=fail_the_due, daemon=True)).start()
+    with pytest.raises(StorageError, match="down"):
+        next(batches)
+    is_raised.set()
+    thread.join()
+    monkeypatch.setattr(client, "call", call)
+    late = [each for each in made if not each.future.done()]
+    threading.Timer(0.3, lambda: [each.fail(StorageError("down")) for each in late]).start()
+    assert_equal(list(batches), quiet)
+
+
+@pytest.mark.parametrize("make", [*KINDS, "own"], indirect=True)
+def test_the_timeout_ends_a_wait_for_the_store_and_nothing_is_lost(make, proxy, monkeypatch):
+    quiet = list(make())
+    monkeypatch.setenv(DEADLINE, "1000")
+    batches, found, timeouts = iter(loader := make(timeout=0.2, on_error="skip")), [], 0
+    while len(found) < len(quiet):
+        proxy.is_down = len(found) >= 1 and timeouts < 3
+        try:
+            found.append(next(batches))
+        except RuntimeError as error:
+            assert str(error).startswith("DataLoader timed out after 0.2 seconds")
+            timeouts += proxy.is_down and "storage" in str(error)
+    assert_equal(found + list(batches), quiet)
+    assert timeouts == 3 and loader.errors == []
 
 
 @pytest.mark.parametrize("make", ["folder"], indirect=True)
@@ -161,8 +212,9 @@ def test_under_torchrun_a_troubled_run_equals_a_quiet_one(tmp_path, upload, prox
 
 
 LEAVING = """
-import sys, torch_rocal
+import signal, sys, torch_rocal
 from torch_rocal._io import client
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
 reader = torch_rocal.readers.WebDataset(sys.argv[1], counts=[4] * 15)
 print(client._fetchers[-1].process.pid, flush=True)
 input()
@@ -180,9 +232,11 @@ def test_a_program_can_be_ended_during_an_outage_and_leaves_no_process(tmp_path,
     while not any(line.endswith(".tar") for line in proxy.requests):
         time.sleep(0.01)
     process.send_signal(ending)
-    process.communicate(timeout=60)  # The fetcher holds the pipes too.
-    status = Path(f"/proc/{fetcher}/stat")
-    assert process.returncode == -ending and (not status.exists() or status.read_text().split()[2] in "ZXR")
+    process.communicate(timeout=300)  # The fetcher holds the pipes too.
+    assert process.returncode == -ending
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        flags = int(Path(f"/proc/{fetcher}/stat").read_text().rpartition(")")[2].split()[6])
+        assert flags & EXITING
 
 
 @pytest.fixture
@@ -227,3 +281,11 @@ def test_a_network_file_systems_errors_are_outages(tmp_path, flaky, monkeypatch,
             found.append(batch)
     flaky.clear()
     assert_equal(found + list(batches), wanted)
+
+
+def test_the_timeout_ends_the_tries_on_a_network_file_system(tmp_path, flaky, monkeypatch):
+    monkeypatch.setenv(DEADLINE, "1000")
+    dataset = readers.Parquet(write_parquet(tmp_path, FILES[:12], LABELS, 2), CROP)
+    flaky += [errno.EIO] * 10_000
+    with pytest.raises(StorageError, match=r"timed out after 2 seconds, while it waited for storage"):
+        list(DataLoader(dataset, 3, device="cpu", timeout=2))

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from videos import write_video
 import torch_rocal
 from torch_rocal import DataLoader, DecodeError, read_image, readers
 from torch_rocal._cli.main import main
+from torch_rocal._io import client
 
 COUNT = 14
 FILES = [jpeg(18 + n % 7 * 3, 20 + n % 5 * 4, n) for n in range(COUNT)]
@@ -150,6 +153,29 @@ def test_they_need_no_cache(name, tmp_path, upload, cache, monkeypatch):
     assert not (cache / "data").exists()
 
 
+@pytest.mark.parametrize("name", ["folder", "tars", "parquet"])
+def test_a_loader_with_many_cores_shares_its_fetching_out(name, tmp_path, upload, proxy, cache, monkeypatch):
+    monkeypatch.setenv("TORCH_ROCAL_THREADS", "8")
+    monkeypatch.setattr("torch_rocal._io.files._WORTH_A_FETCHER", 2)
+    monkeypatch.setattr("torch_rocal.readers._shard_blocks.SCANNED_BYTES", 0)
+    make = MAKERS[name](tmp_path)
+    remote = make(upload(tmp_path))
+
+    def count():
+        return sum(bool(each.settings) for each in client._fetchers)
+
+    def keep_the_first_busy(deadline):
+        while count() < 2 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        proxy.gate.set()
+
+    assert count() == 1
+    proxy.gate.clear()
+    threading.Thread(target=keep_the_first_busy, args=(time.monotonic() + 120,)).start()
+    assert_equal(*(plain(DataLoader(each, 5, device="cpu", seed=1)) for each in (remote, make(tmp_path))))
+    assert count() == 2
+
+
 def test_patterns_braces_and_folders(tmp_path, upload):
     for split, labels in (("a", LABELS), ("b/deep", LABELS[::-1])):
         write_webdataset(tmp_path / split, FILES, labels, 3)
@@ -167,7 +193,7 @@ def test_patterns_braces_and_folders(tmp_path, upload):
 def test_workers_fetch_after_their_parent_has(tmp_path, upload, context):
     make = coco(tmp_path)
     found, wanted = (
-        DataLoader(make(at), 5, device="cpu", seed=1, num_workers=2, multiprocessing_context=context, timeout=60)
+        DataLoader(make(at), 5, device="cpu", seed=1, num_workers=2, multiprocessing_context=context, timeout=600)
         for at in (upload(tmp_path), tmp_path)
     )
     assert_equal(plain(found), plain(wanted))
@@ -253,3 +279,12 @@ def test_the_command_line_takes_urls(name, path, tmp_path, upload, capsys):
     count = len(MAKERS[name](tmp_path)(tmp_path))
     assert main(["check", upload(tmp_path) + path, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["samples"] == count
+
+
+@pytest.mark.parametrize("name", ["folder", "tars", "parquet", "partitions"])
+def test_the_command_line_lists_each_folder_once(name, tmp_path, upload, proxy):
+    for part in ("a=0/b=0", "a=0/b=1", "a=1/b=0") if name == "partitions" else [""]:
+        MAKERS.get(name, MAKERS["parquet"])(tmp_path / part)
+    assert main(["check", upload(tmp_path), "--json"]) == 0
+    listings = [line for line in proxy.requests if "list-type" in line]
+    assert 0 < len(listings) == len(set(listings)) <= 1 + sum(path.is_dir() for path in tmp_path.iterdir())

@@ -6,7 +6,9 @@ import json
 import lzma
 import random
 import tarfile
+import time
 
+import numpy as np
 import pytest
 import torch
 from archives import (
@@ -26,6 +28,7 @@ from tables import write_parquet
 import torch_rocal
 from torch_rocal import DataLoader, StorageError, readers
 from torch_rocal.readers import _shard_blocks
+from torch_rocal.readers._blocks import Blocks
 
 COUNT = 192
 FILES = [jpeg(12, 16, n % 7) + random.Random(n).randbytes(4000) for n in range(COUNT)]
@@ -268,6 +271,55 @@ def test_damage_is_named_by_its_shard(tmp_path, upload):
         list(load(readers.WebDataset(f"{url}/{NAMES[0]}")))
 
 
+WRITERS = {"WebDataset": write_webdataset, "TFRecord": write_tfrecord, "RecordIO": write_recordio}
+
+
+@pytest.mark.filterwarnings("ignore:.*listed in loader.errors")
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("counts", [None, [128, 32, 32]])
+@pytest.mark.parametrize("kind", [*WRITERS, "gzip"])
+def test_the_samples_of_a_damaged_shard_are_bad_ones(tmp_path, upload, large, kind, counts, shuffle):
+    """It has more of them than would look like an outage, were they separate files."""
+    (shards := tmp_path / "shards").mkdir()
+    for number, rows in enumerate([LABELS[:128], LABELS[128:160], LABELS[160:]]):
+        folder = WRITERS.get(kind, write_webdataset)(tmp_path / str(number), [FILES[n] for n in rows], rows, 1)
+        path = max(folder.iterdir())
+        name, contents = f"{number}{path.suffix}", path.read_bytes()
+        name, contents = (f"{name}.gz", gzip.compress(contents)) if kind == "gzip" else (name, contents)
+        (shards / name).write_bytes(contents if number else contents[: len(contents) // 2 + 7])
+    url = upload(shards)
+    reader = getattr(readers, kind, readers.WebDataset)(url, augment(), counts=counts, window_bytes=1 << 30)
+    with pytest.raises(torch_rocal.DecodeError, match=rf"^{url}/0\.\S+ \(sample number \d+\): {url}/0\..*cut short"):
+        list(load(reader, shuffle=shuffle))
+    skipping = load(reader, 10, shuffle=shuffle, on_error="skip")
+    assert sorted(order_of(skipping)) == LABELS[128:] and len(skipping.errors) == (128 if counts else 1)
+    replaced = order_of(load(reader, 10, shuffle=shuffle, on_error="replace"))
+    assert set(replaced) == set(LABELS[128:]) and len(replaced) == (COUNT if counts else 65)
+
+
+def test_a_sound_shard_that_does_not_fit_the_arguments_is_no_bad_sample(tmp_path, upload, large):
+    url = upload(write_tfrecord(write_webdataset(tmp_path, FILES[:4], LABELS, 2), FILES[:4], LABELS, 2))
+    for reader in (readers.WebDataset(url, target="txt"), readers.TFRecord(url, features={"image": "photo"})):
+        with pytest.raises(ValueError, match=r"has no (\.txt|feature photo)"):
+            list(load(reader, on_error="skip"))
+
+
+def test_the_next_window_but_one_starts_while_a_batch_waits_for_the_next():
+    started = set()
+
+    def fetch(number):
+        started.add(number)
+        deadline = time.monotonic() + 120
+        while number in (2, 3) and not {4, 5} <= started and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return set(started)
+
+    blocks = Blocks(np.arange(0, 17, 2), np.ones(8, np.int64), 4, fetch, "", fetches=True)
+    blocks.expect(order := np.arange(16).reshape(4, 2, 2).transpose(0, 2, 1).ravel())
+    blocks.get(order[:2])
+    assert blocks.get(order[2:6])[-1][0] == {0, 1, 2, 3, 4, 5}
+
+
 def test_joined_readers_subsets_and_samplers(tmp_path, upload, large):
     reader = readers.RecordIO(upload(indexed("RecordIO", tmp_path)), augment(), window_bytes=100_000)
     for dataset, wanted in ((reader + reader, LABELS * 2), (torch.utils.data.Subset(reader, LABELS[::3]), LABELS[::3])):
@@ -285,4 +337,4 @@ def test_an_outage_is_raised_once_however_far_ahead_the_loader_asks(uncounted, p
             labels += next(batches)[1].tolist()
         except StorageError:
             errors, proxy.is_down = errors + 1, False
-    assert labels == LABELS and errors in (1, 2)  # A block may fail just after the first is raised.
+    assert labels == LABELS and errors == 1

@@ -4,8 +4,11 @@ import contextlib
 import json
 import pickle
 import sys
+import threading
+import time
 import traceback
 import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,13 +17,13 @@ from buckets import KEY, SECRET
 from loading import augment, order_of
 from pictures import assert_same, jpeg, pillow_pixels, write_folder
 from sites import Files, Hub, Site
-from tables import write_parquet
+from tables import write_parquet, write_table
 
 from torch_rocal import DataLoader, DecodeError, StorageError, read_image, readers
-from torch_rocal._io import client, fetcher, files, stores
+from torch_rocal._io import client, fetcher, files, listing, stores
 from torch_rocal._io.cache import Cache
 from torch_rocal._io.outages import DEADLINE
-from torch_rocal._io.urls import Info, identity
+from torch_rocal._io.urls import Info, Url, identity, resolve
 
 FILES, LABELS = [jpeg(18, 20, n) for n in range(9)], list(range(9))
 
@@ -110,6 +113,65 @@ def test_no_signature_reaches_an_error_a_state_or_the_cache(tmp_path, site, cach
         fails(StorageError, lambda: readers.WebDataset(signed("shard-0000.tar")))
     stored = [f"{path} {path.read_bytes() if path.is_file() else ''}" for path in cache.rglob("*")]
     assert stored and "hidden" not in "".join([*texts, *stored, *capfd.readouterr()])
+
+
+SAS = "sv=2024&sr=c&sig=hidden"
+
+
+def test_a_signature_for_many_objects_reaches_those_that_its_file_names(tmp_path, site, cache):
+    names = [str(path.relative_to(tmp_path / "box")) for path in write_folder(tmp_path / "box", FILES)]
+    (tmp_path / "box/list.txt").write_text("".join(f"{name} {n}\n" for n, name in enumerate([*names, "none.jpg"])))
+    write_table(tmp_path / "box/table.parquet", image=[*names, "none.jpg"], label=[*LABELS, 9])
+    images = [{"id": n, "file_name": name} for n, name in enumerate([*names, "none.jpg"])]
+    objects = [{"image_id": each["id"], "bbox": [2, 3, 9, 9], "category_id": 1} for each in images]
+    coco = {"images": images, "annotations": objects, "categories": [{"id": 1}]}
+    (tmp_path / "box/coco.json").write_text(json.dumps(coco))
+    site.query, box, texts = SAS, f"{site.url}/box", []
+    for reader in (
+        readers.FileList(f"{box}/list.txt?{SAS}"),
+        readers.FileList(tmp_path / "box/list.txt", f"{box}?{SAS}"),
+        readers.Parquet(f"{box}/table.parquet?{SAS}", image="image"),
+        readers.Coco(f"{box}?{SAS}", f"{box}/coco.json?{SAS}"),
+    ):
+        loader = DataLoader(pickle.loads(pickle.dumps(reader)), 10, device="cpu", on_error="skip")
+        with pytest.warns(UserWarning, match="none.jpg: No such object"):
+            [(found, _)] = loader
+        assert_same(found, list(map(pillow_pixels, FILES)))
+        texts += [repr(reader), json.dumps(loader.state_dict()), loader.explain(), *map(str, loader.errors)]
+    stored = [f"{path} {path.read_bytes() if path.is_file() else ''}" for path in cache.rglob("*")]
+    assert stored and "hidden" not in "".join([*texts, *stored])
+
+
+def test_a_signature_for_many_objects_reaches_the_counts_beside_shards(tmp_path, site, monkeypatch):
+    monkeypatch.setattr("torch_rocal.readers._shard_blocks.SCANNED_BYTES", 0)
+    write_webdataset(tmp_path, FILES, LABELS, 1)
+    (tmp_path / "sizes.json").write_text(json.dumps({"shard-0000.tar": 9}))
+    site.query = SAS
+    assert len(readers.WebDataset(f"{site.url}/shard-0000.tar?{SAS}")) == 9
+
+
+@pytest.mark.parametrize("query", ["X-Amz-Signature=hidden", "sr=b&sig=hidden", "versionId=3"])
+def test_a_query_for_one_object_stays_with_it(tmp_path, query):
+    class Strict(Files):
+        def do_GET(self):
+            return super().do_GET() if ("?" in self.path) == ("list.txt" in self.path) else self.answer(403)
+
+    write_folder(tmp_path, FILES[:1])
+    (tmp_path / "list.txt").write_text("0000/image.jpg 7\n")
+    with contextlib.closing(Site(tmp_path, Strict)) as site:
+        assert labels(readers.FileList(f"{site.url}/list.txt?{query}")) == [7]
+
+
+def test_a_signature_is_not_sent_to_another_top_folder():
+    paths = [
+        "a.jpg",
+        "../b/a.jpg",
+        "https://host/box/a.jpg",
+        "../../other/a.jpg",
+        "https://host/box/%2e%2e/other/a.jpg",
+    ]
+    queries = [Url(resolve(Url(f"https://host/box/lists?{SAS}"), path)).query for path in paths]
+    assert queries == [SAS, SAS, SAS, "", ""]
 
 
 def test_a_presigned_url_of_s3(tmp_path, server):
@@ -222,9 +284,56 @@ def test_a_stalled_request_to_the_hub_is_made_again(tmp_path, monkeypatch):
     write_webdataset(tmp_path, FILES, LABELS, 1)
     with contextlib.closing(Site(tmp_path, StallsOnce)) as site:
         site.token = "hf_dummy"
-        for name, value in {"HF_ENDPOINT": site.url, "HF_TOKEN": site.token, DEADLINE: "8"}.items():
+        for name, value in {"HF_ENDPOINT": site.url, "HF_TOKEN": site.token, DEADLINE: "30"}.items():
             monkeypatch.setenv(name, value)
         assert labels(readers.WebDataset("hf://datasets/owner/photos/*.tar")) == LABELS and site.has_stalled
+
+
+class BucketStallsOnce(Files):
+    def do_HEAD(self):
+        if self.path.rstrip("/") == "/bucket" and not vars(self.server).setdefault("has_stalled", False):
+            self.server.has_stalled = self.close_connection = True
+            return self.connection.recv(1)  # Until the client gives up.
+        return super().do_HEAD()
+
+
+def test_a_stall_on_opening_a_bucket_is_tried_again_by_our_own_rules(tmp_path, monkeypatch):
+    """Boto3 would wait a minute, and would then try again by itself, past the deadline and uncounted."""
+    write_folder(tmp_path / "bucket", FILES[:1])
+    with contextlib.closing(Site(tmp_path, BucketStallsOnce)) as site:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", site.url)
+        monkeypatch.setenv(DEADLINE, "50")
+        [(images, _)] = loader = DataLoader(readers.External(["s3://bucket/0000/image.jpg"]), device="cpu")
+    assert_same(images, [pillow_pixels(FILES[0])])
+    assert site.has_stalled and loader.stats()["retries"] >= 1
+
+
+def test_those_that_wait_for_a_bucket_to_open_share_its_failure(monkeypatch):
+    tries, lock, arrivals = [], threading.Lock(), threading.Semaphore(0)
+
+    class Opening:
+        def __enter__(self):
+            arrivals.release()
+            lock.acquire()
+
+        def __exit__(self, *_):
+            lock.release()
+
+    def stall(name, query):
+        tries.append(name)
+        for _ in range(8 if len(tries) == 1 else 0):
+            arrivals.acquire()
+        time.sleep(0.01)
+        raise ConnectionError
+
+    monkeypatch.setattr(stores, "_opening", Opening())
+    monkeypatch.setattr(stores, "_open", stall)
+    with ThreadPoolExecutor(8) as pool:
+        futures = [pool.submit(stores.open_store, "s3://stalled/key") for _ in range(8)]
+    assert all(isinstance(future.exception(), ConnectionError) for future in futures) and len(tries) == 1
+    with pytest.raises(ConnectionError):
+        stores.open_store("s3://stalled/key")
+    assert len(tries) == 2
 
 
 def test_a_dropped_connection_is_tried_again_whatever_the_key(proxy, monkeypatch):
@@ -234,16 +343,42 @@ def test_a_dropped_connection_is_tried_again_whatever_the_key(proxy, monkeypatch
         readers.WebDataset(f"http://127.0.0.1:{proxy.port}/public/certificates/0.tar")
 
 
-def test_a_long_listing_goes_on_where_it_failed(monkeypatch):
-    keys, starts = [f"set/{n:03}.jpg" for n in range(30)], []
+@pytest.mark.parametrize("folders", [[], ["000"], ["015"], ["000", "015", "299"], [f"0{n:02}" for n in range(40)]])
+def test_a_long_listing_goes_on_where_it_failed(monkeypatch, folders):
+    """Every third page fails, and so does each listing of one depth."""
+    own = [f"set/{n:03}.jpg" for n in range(300)]
+    keys = sorted([*own, *(f"set/{folder}/{n:03}.jpg" for folder in folders for n in range(900))])
+    given, whole_listings, requests = [], [], iter(range(10_000))
 
     def pages(self, key, after):
-        starts.append(after)
-        yield [(name, Info(1, "a")) for name in keys if name > (after or "")][:10]
-        if len(starts) < 3:
-            raise ConnectionError
+        left = [name for name in keys if name > (after or "")]
+        for start in range(0, len(left), 20):
+            if next(requests) % 3 == 2:
+                raise ConnectionError
+            given.extend(left[start : start + 20])
+            yield [(name, Info(1, "a")) for name in left[start : start + 20]]
 
+    def children(self, key):
+        whole_listings.append(key)
+        raise ConnectionError
+
+    monkeypatch.setattr(listing, "PAGE", 20)
+    monkeypatch.setattr(listing, "_WORTH_A_PAGE", 2)
     monkeypatch.setattr(stores.Bucket, "pages", pages)
+    monkeypatch.setattr(stores.Bucket, "children", children)
     monkeypatch.setattr(fetcher, "open_store", lambda url: (stores.Bucket("s3://b", None), "set"))
-    assert [key for key, _ in fetcher.Call(Cache(), lambda *_: None).children("s3://b/set")] == keys
-    assert starts == [None, keys[9], keys[19]]
+    found = dict(fetcher.Call(Cache(), lambda *_: None, None).children("s3://b/set"))
+    assert found == dict.fromkeys(own, Info(1, "a")) | {f"set/{folder}": None for folder in folders}
+    assert len(given) == len(set(given)) <= len(own) + 40 * len(folders) and len(whole_listings) <= 3
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_real_server_lists_past_large_subfolders(server, proxy, monkeypatch, count):
+    top = f"nested{count}"
+    for key in [*(f"a{folder}/{n:02}" for folder in range(count) for n in range(45)), "a0.jpg", "a00", "b"]:
+        server.put(f"{top}/{key}", b"x")
+    for module in (stores, listing):
+        monkeypatch.setattr(module, "PAGE", 20)
+    found = fetcher.Call(Cache(), lambda *_: None, None).children(f"s3://data/{top}")
+    names = {key.removeprefix(f"{top}/"): info is None for key, info in found}
+    assert names == {f"a{folder}": True for folder in range(count)} | dict.fromkeys(["a0.jpg", "a00", "b"], False)

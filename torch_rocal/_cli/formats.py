@@ -17,7 +17,7 @@ from typing import Any
 from torch_rocal import readers
 from torch_rocal._cli.errors import CommandError
 from torch_rocal._io import files, unpacking
-from torch_rocal._io.urls import is_url, parent_of, under
+from torch_rocal._io.urls import folder_of, is_url, parent_of, under
 from torch_rocal.readers import _audio, _list_index, _tfrecord, _video
 from torch_rocal.readers._coco_images import locate
 from torch_rocal.readers._image_folder import EXTENSIONS
@@ -31,6 +31,7 @@ _MOST_RECORD_BYTES = 256 << 20
 KNOWN = "images, videos, sounds, a list, COCO's JSON, tars, TFRecords, .rec, LMDB, Parquet, CIFAR-10 or .npy"
 
 
+@files.listing_once()
 def open_path(path: str, root: str | None) -> Any:
     """`root` is the folder of the images that a list or COCO's file names."""
     path = absolute(path) if is_url(path) else path
@@ -190,7 +191,7 @@ def _coco(file: str, root: str | None) -> Any:
     if masks and not find_spec("pycocotools"):
         warnings.warn("the masks are left out, since pycocotools is not installed", stacklevel=1)
         masks = False
-    folder, name = os.path.split(file)
+    folder, name = folder_of(file), os.path.basename(file)
     reader = readers.Coco(root or folder, file, masks, keypoints)
     if root is not None:
         return reader

@@ -10,6 +10,7 @@ from torch_rocal._codecs.inputs import IS_PATH, Inputs, from_paths
 from torch_rocal._io import files
 from torch_rocal._io.cache import FRESH_SECONDS, memory_file, write_all
 from torch_rocal._io.client import Copy
+from torch_rocal._io.outages import wait_for
 from torch_rocal._io.urls import is_url
 
 
@@ -31,27 +32,30 @@ class _Fetched(Inputs):
 
 class Fetching:
     def __init__(self, inputs: Inputs) -> None:
-        paths = {row: inputs.path(row) for row in np.flatnonzero(inputs.lengths == IS_PATH).tolist()}
-        self._urls = {row: path for row, path in paths.items() if is_url(path) and row not in inputs.faults}
+        rows = np.flatnonzero(inputs.lengths == IS_PATH)
+        paths = zip(rows.tolist(), inputs.places(rows), strict=True)
+        self._urls = {row: path for row, path in paths if isinstance(path, str) and is_url(path)}
         self._start()
 
     def _start(self) -> None:
-        self._future, self._time = files.fetch(list(self._urls.values())) if self._urls else None, time.monotonic()
+        self._futures, self._time = files.fetch(list(self._urls.values())) if self._urls else [], time.monotonic()
 
     def is_done(self) -> bool:
-        return self._future is None or self._future.done()
+        return all(future.done() for future in self._futures)
 
     def result(self, inputs: Inputs, *, as_files: bool) -> Inputs:
         """It waits. After an error, the next call tries again."""
-        if self._urls and (self._future is None or (self.is_done() and time.monotonic() > self._time + FRESH_SECONDS)):
-            self._start()
-        future, self._future = self._future, None
-        if future is None:
+        if not self._urls:
             return inputs
+        if not self._futures or (self.is_done() and time.monotonic() > self._time + FRESH_SECONDS):
+            self._start()
+        for future in self._futures:
+            wait_for(future)
+        futures, self._futures = self._futures, []
         addresses, lengths, faults = inputs.addresses.copy(), inputs.lengths.copy(), dict(inputs.faults)
         paths: dict[int, str] = {}
         owners: list[object] = [inputs]
-        for row, found in zip(self._urls, future.result(), strict=True):
+        for row, found in zip(self._urls, (each for future in futures for each in future.result()), strict=True):
             if isinstance(found, OSError):
                 paths[row], faults[row] = "", found.strerror or str(found)
             elif isinstance(found, str):

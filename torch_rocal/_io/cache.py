@@ -3,11 +3,14 @@
 An entry is a file whose name is a hash. It is written under another name and then renamed, so it is whole or absent.
 Whoever reads one holds a shared lock on it. The file `usage` counts the bytes; a process that was killed leaves that
 too high, and the next eviction counts anew. What the cache has no room for is held in memory while it is in use.
+
+Until an entry is known to be on the disk, its name ends in the id of this boot. So none is found after a loss of power.
 """
 
 import contextlib
 import ctypes
 import fcntl
+import functools
 import hashlib
 import os
 import shutil
@@ -26,6 +29,7 @@ MOST_MEMORY_BYTES = 4 << 30  # Of one entry.
 _DEFAULT_LIMIT = 256 << 30
 _FREE_SHARE, _MOST_FREE_BYTES = 0.1, 32 << 30  # Of the disk, which it leaves to others.
 _PAGE = 4096
+_ROOM_FOR_MORE = 64
 _USAGE = struct.Struct("=qd")  # The bytes, and the time before which another eviction would be in vain.
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC.
 
@@ -44,6 +48,19 @@ def bytes_from(variable: str, default: int) -> int:
 
 def digest(*parts: object) -> str:
     return hashlib.blake2b(os.fsencode(repr(parts)), digest_size=16).hexdigest()
+
+
+def in_pages(size: int) -> int:
+    return size + -size % _PAGE
+
+
+@functools.cache
+def _boot() -> str:
+    """Where the system tells none, only this process finds its entries before they are on the disk."""
+    try:
+        return digest(Path("/proc/sys/kernel/random/boot_id").read_text())
+    except OSError:
+        return os.urandom(16).hex()
 
 
 def memory_file() -> int:
@@ -84,21 +101,36 @@ class Cache:
     def path(self, name: str) -> str:
         return f"{self.folder}/{name[:2]}/{name}"
 
+    def unsettled_path(self, name: str) -> str:
+        return f"{self.path(name)}.{_boot()}"
+
     def lock(self, name: str) -> contextlib.AbstractContextManager[None]:
         """So that of several processes which want an entry, one makes it."""
         return locked(f"{self.path(name)}.lock") if self.limit else contextlib.nullcontext()
 
     def open(self, name: str) -> int | None:
         """A descriptor, which keeps the entry."""
-        try:
-            descriptor = os.open(self.path(name), os.O_RDONLY)
-        except OSError:
+        for path in (self.unsettled_path(name), self.path(name)):  # In the order in which it has those names.
+            with contextlib.suppress(OSError):
+                descriptor = os.open(path, os.O_RDONLY)
+                break
+        else:
             return None
         with contextlib.suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_SH)
             # Its readers compare the time of the last write.
             os.utime(descriptor, ns=(time.time_ns(), os.fstat(descriptor).st_mtime_ns))
         return descriptor
+
+    def settle(self, name: str, descriptor: int) -> None:
+        """Waits until an entry is on the disk, and then gives it its lasting name. It deletes one that is not."""
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.stat(path := self.unsettled_path(name)), os.fstat(descriptor)):
+                try:
+                    os.fdatasync(descriptor)
+                except OSError:
+                    return os.unlink(path)
+                os.replace(path, self.path(name))
 
     def new_file(self, name: str) -> tuple[int, str]:
         """A descriptor and its path, to be renamed."""
@@ -109,22 +141,29 @@ class Cache:
             os.makedirs(os.path.dirname(draft), 0o700, exist_ok=True)
             return os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), draft
 
-    def reserve(self, size: int) -> bool:
-        """Whether so many more bytes may be written."""
-        size += -size % _PAGE
-        if size > self.limit:
-            return False
-        try:
-            with open(os.open(f"{self.folder}/usage", os.O_RDWR | os.O_CREAT, 0o600), "r+b", 0) as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                try:
-                    return self._reserve(file.fileno(), size)
-                finally:
-                    fcntl.flock(file, fcntl.LOCK_UN)
-        except OSError:
-            return False
+    def reserve(self, size: int, more: int = 0) -> int:
+        """How many further bytes may be written: none, or `size`, or `more` besides if no entry has to go for those."""
+        if (size := in_pages(size)) <= self.limit:
+            with contextlib.suppress(OSError), self._usage() as usage:
+                return self._reserve(usage, size, more)
+        return 0
 
-    def _reserve(self, usage: int, size: int) -> bool:
+    def release(self, size: int) -> None:
+        """Takes back bytes that were reserved and not written."""
+        with contextlib.suppress(OSError, struct.error), self._usage() as usage:
+            used, next_try = _USAGE.unpack(os.pread(usage, _USAGE.size, 0))
+            os.pwrite(usage, _USAGE.pack(max(used - size, 0), next_try), 0)
+
+    @contextlib.contextmanager
+    def _usage(self) -> Iterator[int]:
+        with open(os.open(f"{self.folder}/usage", os.O_RDWR | os.O_CREAT, 0o600), "r+b", 0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                yield file.fileno()
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+    def _reserve(self, usage: int, size: int, more: int) -> int:
         stored, disk = os.pread(usage, _USAGE.size, 0), shutil.disk_usage(self.folder)
         used, next_try = _USAGE.unpack(stored) if len(stored) == _USAGE.size else (self.limit, 0)
         spare = disk.free - int(min(disk.total * _FREE_SHARE, _MOST_FREE_BYTES))
@@ -134,9 +173,11 @@ class Cache:
             spare += freed
             # Walking a large cache takes long, so it is done only so often.
             next_try = 0 if size <= min(self.limit - used, spare) else time.time() + 1 + 10 * (time.time() - start)
-        fits = size <= min(self.limit - used, spare)
-        os.pwrite(usage, _USAGE.pack(used + size * fits, next_try), 0)
-        return fits
+        room = min(self.limit - used, spare)
+        # An eviction forgets what is reserved and not yet written, so a cache that is nearly full gives no `more`.
+        granted = size + more if size + more * _ROOM_FOR_MORE <= room else size if size <= room else 0
+        os.pwrite(usage, _USAGE.pack(used + granted, next_try), 0)
+        return granted
 
     def _evict(self, size: int, spare: int) -> tuple[int, int]:
         """Frees a tenth more than is needed, of what was used longest ago. Gives the bytes left and those freed."""
@@ -146,7 +187,7 @@ class Cache:
                 with contextlib.suppress(OSError):
                     if not os.path.islink(path):
                         status = os.stat(path)
-                        length = status.st_size + -status.st_size % _PAGE
+                        length = in_pages(status.st_size)
                         entries.append((max(status.st_atime, status.st_mtime), length, path))
                     elif not os.path.exists(path):
                         os.unlink(path)
@@ -203,11 +244,10 @@ class Draft:
             self._unlink()
 
     def keep(self) -> None:
-        """Makes it the entry, once it would outlast a loss of power."""
+        """Makes it the entry until the next boot. `Cache.settle` makes that last."""
         if self._path and self._cache is not None:
             with contextlib.suppress(OSError):
-                os.fdatasync(self.descriptor)
-                os.replace(self._path, self._cache.path(self._name))
+                os.replace(self._path, self._cache.unsettled_path(self._name))
                 self._path = ""
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Asks the fetcher, which it starts on first use."""
+"""Asks the fetchers, which it starts as they are needed."""
 
 import collections
 import concurrent.futures.thread  # noqa: F401  Its call at exit is then registered before ours, and made after it.
@@ -10,6 +10,7 @@ import itertools
 import os
 import shlex
 import socket
+import sys
 import threading
 import time
 import warnings
@@ -17,10 +18,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch_rocal._io import processes
-from torch_rocal._io.outages import StorageError, deadline_seconds
+from torch_rocal._io.outages import StorageError, deadline_seconds, wait_for
+from torch_rocal._threads import thread_count
 
 REQUIREMENTS = ["obstore>=0.12", "boto3", "huggingface_hub>=1"]  # Of the extra `stores`.
 COUNTS = ("fetched_bytes", "requests", "retries", "cache_hits")
@@ -28,6 +30,7 @@ COUNTS = ("fetched_bytes", "requests", "retries", "cache_hits")
 _SETTINGS = ("AWS_", "GOOGLE_", "AZURE_", "HF_", "TORCH_ROCAL_", "XDG_CACHE_HOME", "HOME")
 _MODULES = {"s3": "boto3", "s3a": "boto3", "hf": "huggingface_hub"}  # Beside obstore.
 _WARNING_SECONDS = 60
+_CORES_A_FETCHER, _MOST_FETCHERS = 4, 4
 
 
 @dataclasses.dataclass
@@ -58,21 +61,37 @@ class Copy:
         raise TypeError("a fetched file cannot leave its process")
 
 
+class _Call(NamedTuple):
+    future: Future[Any]
+    account: Account | None
+    progress: Callable[[int], object] | None
+    start: float
+
+    def fail(self, error: Exception) -> None:
+        if isinstance(error, StorageError):
+            error._time = self.start
+        self.future.set_exception(error)
+
+
 class _Fetcher:
     def __init__(self, settings: dict[str, str]) -> None:
         self.settings, self.is_over = settings, False
         self.process, self._socket = processes.start("torch_rocal._io.fetcher")
         self._connection = Connection(os.dup(self._socket.fileno()))
         self._numbers, self._sending, self._warned_at = itertools.count(), threading.Lock(), -float("inf")
-        self._calls: dict[int, tuple[Future[Any], Account | None, Callable[[int], object] | None]] = {}
+        self._calls: dict[int, _Call] = {}
         threading.Thread(target=self._listen, name="torch_rocal-fetcher", daemon=True).start()
 
-    def call(self, method: str, arguments: tuple[Any, ...], progress: Callable[[int], object] | None) -> Future[Any]:
+    @property
+    def load(self) -> int:
+        return len(self._calls)
+
+    def call(self, message: tuple[Any, ...], progress: Callable[[int], object] | None) -> Future[Any]:
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
-        self._calls[number := next(self._numbers)] = future, account.get(), progress
+        self._calls[number := next(self._numbers)] = _Call(future, account.get(), progress, time.monotonic())
         with contextlib.suppress(OSError), self._sending:
-            self._connection.send((number, method, arguments))
+            self._connection.send((number, *message))
         if self.is_over:
             self._fail()
         return future
@@ -105,16 +124,17 @@ class _Fetcher:
                 self.close()
 
     def _take(self, number: int, kind: str, value: Any) -> None:
-        future, own, progress = self._calls[number]
+        own = self._calls[number]
         if kind == "progress":
-            return progress and progress(value)  # type: ignore[return-value]
+            return own.progress and own.progress(value)  # type: ignore[return-value]
         if kind == "outage":
             return self._warn(value)
         result, counts = (self._received(), value) if kind == "descriptor" else value
         del self._calls[number]
-        if own is not None:
-            own.counts.update(counts)
-        future.set_exception(result) if isinstance(result, Exception) else future.set_result(result)
+        if own.account is not None:
+            with _counting:
+                own.account.counts.update(counts)
+        own.fail(result) if isinstance(result, Exception) else own.future.set_result(result)
 
     def _received(self) -> Copy | StorageError:
         try:
@@ -133,12 +153,28 @@ class _Fetcher:
     def _fail(self) -> None:
         while self._calls:
             with contextlib.suppress(KeyError):
-                self._calls.popitem()[1][0].set_exception(StorageError("the process that fetches objects has ended"))
+                self._calls.popitem()[1].fail(StorageError("the process that fetches objects has ended"))
 
 
-_lock = threading.Lock()
-_fetchers: list[_Fetcher] = []  # The last is the current one.
+_lock, _counting = threading.Lock(), threading.Lock()
+_fetchers: list[_Fetcher] = []
 _is_exiting = False
+
+
+def fetcher_count(url: str) -> int:
+    """One process cannot fill a fast link, because of its GIL. So a loader that has the cores for it takes several.
+
+    A loader's workers have one each. Hugging Face's hub would be asked for a file's commit by each.
+    """
+    data = sys.modules.get("torch.utils.data")
+    if account.get() is None or url.startswith("hf://") or (data and data.get_worker_info()):
+        return 1
+    return min(max(thread_count() // _CORES_A_FETCHER, 1), _MOST_FETCHERS)
+
+
+def ask(method: str, url: str, *arguments: Any, progress: Callable[[int], object] | None = None) -> Any:
+    wait_for(future := call(method, url, *arguments, progress=progress))
+    return future.result()
 
 
 def call(method: str, url: str, *arguments: Any, progress: Callable[[int], object] | None = None) -> Future[Any]:
@@ -151,12 +187,16 @@ def call(method: str, url: str, *arguments: Any, progress: Callable[[int], objec
         if _is_exiting:
             raise StorageError("nothing is fetched while the program exits")
         _fetchers[:] = [each for each in _fetchers if not each.is_over]
-        if not _fetchers or _fetchers[-1].settings != settings:
-            deadline_seconds()
-            for each in _fetchers:
+        for each in _fetchers:
+            if each.settings != settings:
                 each.retire()
-            _fetchers.append(_Fetcher(settings))
-        return _fetchers[-1].call(method, arguments, progress)
+        count = fetcher_count(url)
+        current = [each for each in _fetchers if each.settings][:count]
+        if len(current) < count and all(each.load for each in current):
+            deadline_seconds()
+            current.append(_Fetcher(settings))
+            _fetchers.append(current[-1])
+        return min(current, key=lambda each: each.load).call((method, arguments, count), progress)
 
 
 _found: set[str] = set()
@@ -179,8 +219,8 @@ def _at_exit() -> None:
 
 def _after_fork() -> None:
     """A fetcher ends when the last copy of its parent's socket is closed."""
-    global _lock, _is_exiting
-    _lock, _is_exiting = threading.Lock(), False
+    global _lock, _counting, _is_exiting
+    _lock, _counting, _is_exiting = threading.Lock(), threading.Lock(), False
     while _fetchers:
         (fetcher := _fetchers.pop()).process.poll()  # It is no child of this process, and so counts as ended.
         fetcher.close()

@@ -1,4 +1,4 @@
-"""The program of the fetcher: the one process beside a loader's that talks to stores.
+"""The program of a fetcher: a process beside a loader's that talks to stores.
 
 Obstore hangs in a forked child once the parent has used it, and its requests would compete with the training thread for
 the GIL. So it lives here, and its bytes reach the parent as files.
@@ -6,12 +6,13 @@ the GIL. So it lives here, and its bytes reach the parent as files.
 
 import collections
 import contextlib
-import itertools
+import functools
 import os
+import queue
+import resource
 import socket
 import threading
 import time
-import urllib.parse
 from collections.abc import Callable, Iterable, Sized
 from concurrent.futures import ThreadPoolExecutor, wait
 from multiprocessing import reduction
@@ -19,26 +20,64 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from torch_rocal._io.cache import Cache, Draft, digest, write_all
+from torch_rocal._io.listing import Children, Listing
 from torch_rocal._io.outages import Patience, StorageError
+from torch_rocal._io.samples import Samples
 from torch_rocal._io.stores import NO_VERSION, Bucket, Listed, NoRanges, Passing, Unchanged, open_store, translated
-from torch_rocal._io.urls import Info, Url, identity
+from torch_rocal._io.urls import Info, Url, identity, split
 
 Result = TypeVar("Result")
 
-PART_BYTES = 8 << 20
+PART_BYTES = 8 << 20  # A request takes from this to twice as much.
 MOST_OBJECT_BYTES = 1 << 30  # Of one that is a sample.
-_REQUESTS, _PARTS, _CALLS = 256, 48, 256  # At once.
+_REQUESTS, _PARTS, _CALLS = 256, 64, 256  # At once. The fetchers of one loader share the first two out.
+_PIECE_BYTES = 256 << 10  # Obstore copies each under the GIL, and larger ones into memory that it must first fault in.
 _QUIET_SECONDS = 10  # Of an outage, before the user is told.
+_SETTLING_SECONDS, _MOST_UNSETTLED = 30, 1024  # Linux starts to write a file back after that long by itself.
 
-_requests, _parts = ThreadPoolExecutor(_REQUESTS), ThreadPoolExecutor(_PARTS)
-_unkept: set[Draft] = set()  # Those that are whole, and wait for the disk.
+
+@functools.cache
+def _pool(purpose: str, threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, purpose)
+
+
+class Settler:
+    """Settles entries one at a time, and late. While the disk is being waited for, making other files is slow too."""
+
+    def __init__(self, most: int) -> None:
+        """It keeps up to `most` files open, so that no fault in writing one back is missed."""
+        self._waiting: queue.Queue[tuple[float, Cache, str, int]] = queue.Queue(most)
+        self._is_ending = False
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def add(self, cache: Cache, name: str, descriptor: int) -> None:
+        if os.path.exists(cache.unsettled_path(name)):
+            self._waiting.put((time.monotonic() + _SETTLING_SECONDS, cache, name, os.dup(descriptor)))
+
+    def finish(self) -> None:
+        self._is_ending = True
+        self._waiting.join()
+
+    def _is_pressed(self) -> bool:
+        return self._is_ending or self._waiting.qsize() >= self._waiting.maxsize / 2
+
+    def _work(self) -> None:
+        while True:
+            due, cache, name, descriptor = self._waiting.get()
+            while time.monotonic() < due and not self._is_pressed() and os.path.exists(cache.unsettled_path(name)):
+                time.sleep(0.05)
+            cache.settle(name, descriptor)
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+            self._waiting.task_done()
 
 
 class Call:
     """One of the parent's. Its public methods are what the parent can ask for."""
 
-    def __init__(self, cache: Cache, send: Callable[..., None]) -> None:
-        self._cache, self._send = cache, send
+    def __init__(self, cache: Cache, send: Callable[..., None], settler: Settler, fetchers: int = 1) -> None:
+        """`fetchers` is how many processes take calls like this one."""
+        self._cache, self._send, self._settler, self._fetchers = cache, send, settler, fetchers
         self.counts: collections.Counter[str] = collections.Counter()
         self._counting, self._has_failed = threading.Lock(), False
 
@@ -51,63 +90,42 @@ class Call:
                 return Info(found.size, f"@{os.urandom(8).hex()}") if found and found.version == NO_VERSION else found
             return None
 
-        return self._each(_requests, info, urls)
+        return self._each(_pool("names", _REQUESTS), info, urls)
 
     def children(self, url: str) -> list[Listed]:
-        """Only a listing of all depths can go on after a fault, so that is used until a subfolder shows."""
-        found: dict[str, Info | None] = {}
+        return self._list(Children, url)
 
-        def go_on(store: Bucket, key: str) -> list[Listed]:
-            if type(store) is not Bucket:
-                return store.children(key)
-            for page in store.pages(key, next(reversed(found), None)):
-                if any("/" in name[len(key) + 1 :] for name, _ in page):
-                    return store.children(key)
-                found.update(page)
-                self._send("progress", len(page))
-            return list(found.items())
-
-        return self._ask(url, go_on, found)
-
-    def descendants(self, url: str) -> list[Listed]:
-        """A listing's pages come one after the other, so each folder gets its own."""
-
-        def under(folder: str) -> list[Listed]:
-            found: dict[str, Info | None] = {}
-
-            def go_on(store: Bucket, _: str) -> None:
-                for page in store.pages(folder, next(reversed(found), None)):
-                    found.update(page)
-                    self._send("progress", len(page))
-
-            self._ask(url, go_on, found)
-            return list(found.items())
-
-        top = self.children(url)
-        folders = [key for key, info in top if info is None]
-        return [*top, *itertools.chain(*self._each(_requests, under, folders))]
+    def trees(self, urls: list[str]) -> list[list[Listed]]:
+        """The objects at any depth of each folder. A listing's pages come one after the other, so each has its own."""
+        return self._each(_pool("names", _REQUESTS), functools.partial(self._list, Listing), urls)
 
     def objects(self, urls: list[str], since: float) -> list[str | bytes | OSError]:
         """For each a path in the cache, or else its bytes. It trusts what the store has confirmed `since`."""
-        links = [self._cache.path(digest(url)) for url in urls]
-        found: list[Any] = [link if _is_confirmed(link, since) else None for link in links]
-        missing = {urls[row]: links[row] for row, each in enumerate(found) if each is None}
-        self._count(cache_hits=len(urls) - found.count(None))
-        fetched = dict(zip(missing, self._each(_requests, self._object, missing, missing.values()), strict=True))
-        return [fetched[url] if each is None else each for url, each in zip(urls, found, strict=True)]
+        with contextlib.closing(Samples(self._cache)) as samples:
+            links = list(map(samples.link_of, urls))
+            unconfirmed = samples.unconfirmed(links, since)
+            missing = {link: url for link, url in zip(links, urls, strict=True) if link in unconfirmed}
+            self._count(cache_hits=len(urls) - len(missing))
+            pool, fetch = _pool("objects", _REQUESTS // self._fetchers), functools.partial(self._object, samples)
+            fetched = dict(zip(missing, self._each(pool, fetch, missing.values(), missing), strict=True))
+        return [fetched.get(link, link) for link in links]
 
     def part(self, url: str, info: Info, start: int, end: int, is_kept: bool) -> None:
-        """Answers with a descriptor, and only then waits for the disk."""
+        """Answers with a descriptor."""
         name = digest(identity(url), tuple(info), start, end)
-        with contextlib.ExitStack() as stack:
-            if (descriptor := self._cache.open(name)) is None and is_kept:
-                stack.enter_context(self._cache.lock(name))
-                descriptor = self._cache.open(name)
-            if descriptor is not None:
-                stack.callback(os.close, descriptor)
-                self._count(cache_hits=1)
-                return self._send("descriptor", self.counts, descriptor)
-            draft = stack.enter_context(contextlib.closing(Draft(self._cache if is_kept else None, name, Url(url))))
+        descriptor, hits = self._cache.open(name), 1
+        if descriptor is None:
+            with self._cache.lock(name) if is_kept else contextlib.nullcontext():
+                if (descriptor := self._cache.open(name)) is None:
+                    descriptor, hits = self._download(name, url, info, start, end, is_kept), 0
+        try:
+            self._count(cache_hits=hits)
+            self._send("descriptor", self.counts, descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _download(self, name: str, url: str, info: Info, start: int, end: int, is_kept: bool) -> int:
+        with contextlib.closing(Draft(self._cache if is_kept else None, name, Url(url))) as draft:
             draft.grow(end - start)
             try:
                 self._fill(draft, url, info, start, end)
@@ -115,10 +133,13 @@ class Call:
                 draft.move_to_memory()
                 self._has_failed = False
                 self._fill(draft, url, info, start, end)
-            _unkept.add(draft)
-            stack.callback(_unkept.remove, draft)
-            self._send("descriptor", self.counts, draft.descriptor)
             draft.keep()
+            self._settler.add(self._cache, name, draft.descriptor)
+            return os.dup(draft.descriptor)
+
+    def _list(self, kind: type[Listing], url: str) -> list[Listed]:
+        listing = kind(split(url)[1], functools.partial(self._send, "progress"))
+        return self._ask(url, lambda store, _: listing.go_on(store), listing)
 
     def _fill(self, draft: Draft, url: str, info: Info, start: int, end: int) -> None:
         def fetch(first: int, last: int) -> None:
@@ -129,7 +150,7 @@ class Call:
                 if found not in (info, (info.size, NO_VERSION)):
                     raise _changed(url)
                 at = first
-                for piece in response.stream(1 << 20):
+                for piece in response.stream(_PIECE_BYTES):
                     data = memoryview(piece)
                     self._count(fetched_bytes=len(data))
                     try:
@@ -143,21 +164,18 @@ class Call:
             except FileNotFoundError:
                 raise _changed(url) from None
 
-        firsts = range(start, end, PART_BYTES)
+        count = max((end - start) // PART_BYTES, min(end - start, 1))
+        bounds = [start + (end - start) * number // count for number in range(count)] + [end]
         try:
-            self._each(_parts, fetch, firsts, [*firsts[1:], end])
+            self._each(_pool("parts", _PARTS // self._fetchers), fetch, bounds, bounds[1:])
         except NoRanges:
             if end - start != info.size:
                 raise
             self._has_failed = False
             fetch(start, end)
 
-    def _object(self, url: str, link: str) -> str | bytes | OSError:
-        """The link leads to a file whose name ends in the object's size and ETag. Its own time is of the last check."""
-        held = ""
-        with contextlib.suppress(OSError, ValueError):
-            _, size, version = os.readlink(link).split(".", 2)
-            held = urllib.parse.unquote(version) if os.stat(link).st_size == int(size) else ""
+    def _object(self, samples: Samples, url: str, link: str) -> str | bytes | OSError:
+        held = samples.version(link)
 
         def get(store: Bucket, key: str) -> tuple[Info, Any]:
             info, response = store.get(key, if_none_match=f'"{held}"') if held[:1] not in "@" else store.get(key)
@@ -166,8 +184,7 @@ class Call:
         try:
             info, data = self._ask(url, get)
         except Unchanged:
-            with contextlib.suppress(OSError):
-                os.utime(link, (now := time.time(), now), follow_symlinks=False)
+            samples.confirm(link)
             self._count(cache_hits=1)
             return link
         except FileNotFoundError as error:
@@ -177,26 +194,7 @@ class Call:
         if data is None:
             return OSError(f"its {info.size:,} bytes are over the limit of {MOST_OBJECT_BYTES:,}")
         self._count(fetched_bytes=info.size)
-        return link if self._cache.reserve(info.size) and self._store(link, info, data) else bytes(data)
-
-    def _store(self, link: str, info: Info, data: Any) -> bool:
-        name, draft = os.path.basename(link), None
-        target = f"{name}.{info.size}.{urllib.parse.quote(info.version, safe='')}"
-        try:
-            descriptor, draft = self._cache.new_file(name)
-            try:
-                write_all(descriptor, memoryview(data), 0)
-            finally:
-                os.close(descriptor)
-            os.replace(draft, self._cache.path(target))
-            os.symlink(target, draft)
-            os.utime(draft, (now := time.time(), now), follow_symlinks=False)
-            os.replace(draft, link)
-        except OSError:
-            with contextlib.suppress(OSError):
-                os.unlink(draft or "")
-            return False
-        return True
+        return link if samples.store(link, info, memoryview(data)) else bytes(data)
 
     def _ask(self, url: str, request: Callable[[Bucket, str], Result], got: Sized = ()) -> Result:
         """The deadline starts anew after a try that has added to `got`."""
@@ -240,7 +238,8 @@ class Call:
 
     def _count(self, **counts: int) -> None:
         with self._counting:
-            self.counts.update(counts)
+            for name, count in counts.items():
+                self.counts[name] += count
 
 
 class _DiskFault(Exception):
@@ -254,19 +253,14 @@ def _changed(url: str) -> StorageError:
     )
 
 
-def _is_confirmed(link: str, since: float) -> bool:
-    try:
-        return os.lstat(link).st_mtime >= since and os.utime(link) is None  # type: ignore[func-returns-value]
-    except OSError:
-        return False
-
-
 def serve(descriptor: int) -> None:
     """Until the parent has gone."""
     channel, connection = socket.socket(fileno=os.dup(descriptor)), Connection(descriptor)
-    sending, calls = threading.Lock(), ThreadPoolExecutor(_CALLS)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    sending, settler = threading.Lock(), Settler(min(_MOST_UNSETTLED, most_files // 8))
 
-    def answer(number: int, method: str, arguments: tuple[Any, ...]) -> None:
+    def answer(number: int, method: str, arguments: tuple[Any, ...], fetchers: int) -> None:
         def send(kind: str, value: Any, passed: int | None = None) -> None:
             with sending:
                 connection.send((number, kind, value))
@@ -274,7 +268,7 @@ def serve(descriptor: int) -> None:
                     reduction.sendfds(channel, [passed])
 
         try:
-            call = Call(Cache(), send)
+            call = Call(Cache(), send, settler, fetchers)
         except ValueError as error:
             return send("error", (error, {}))
         try:
@@ -285,7 +279,6 @@ def serve(descriptor: int) -> None:
 
     with contextlib.suppress(EOFError, OSError):
         while True:
-            calls.submit(answer, *connection.recv())
-    while _unkept:
-        time.sleep(0.01)
+            _pool("calls", _CALLS).submit(answer, *connection.recv())
+    settler.finish()
     os._exit(0)

@@ -1,6 +1,10 @@
 """What readers ask of a path, whether that names a file here or an object in a store."""
 
+import bisect
 import builtins
+import contextlib
+import contextvars
+import dataclasses
 import errno
 import io
 import os
@@ -13,6 +17,7 @@ from tqdm import tqdm
 
 from torch_rocal._io import client
 from torch_rocal._io.client import Copy
+from torch_rocal._io.outages import wait_for
 from torch_rocal._io.urls import Info, Url, is_url, is_web, split, whole
 from torch_rocal._threads import fetching_threads
 
@@ -20,12 +25,60 @@ QUIET_SECONDS = 2.0  # Before a progress bar is shown.
 
 Fetched = str | bytes | OSError  # A path in the cache, an object's bytes, or why it has none.
 
+_WORTH_A_FETCHER = 32  # Objects of one batch.
+
+
+@dataclasses.dataclass
+class _Listings:
+    """By the folders' names, which end in no slash."""
+
+    children: dict[str, list[Url]] = dataclasses.field(default_factory=dict)
+    trees: dict[str, list[Url]] = dataclasses.field(default_factory=dict)  # The objects at any depth.
+
+    def under(self, folder: str) -> list[Url] | None:
+        top = folder
+        while top and top not in self.trees:
+            top = top.rpartition("/")[0]
+        if not top:
+            return None
+        tree = self.trees[top]
+        return tree[bisect.bisect_left(tree, f"{folder}/") : bisect.bisect_left(tree, f"{folder}0")]  # "0" follows "/".
+
+    def look_up(self, url: str) -> Url | None:
+        """With its info, if it names an object. None if no listing tells."""
+        name = _name_of(url)
+        if (siblings := self.children.get(name.rpartition("/")[0])) is None:
+            return Url(url) if self.children.get(name) else None
+        alike = siblings[bisect.bisect_left(siblings, name) : bisect.bisect_right(siblings, name)]
+        return Url(url, next((each.info for each in alike if each.info), None))
+
+
+_listings: contextvars.ContextVar[_Listings | None] = contextvars.ContextVar("listings", default=None)
+
+
+@contextlib.contextmanager
+def listing_once() -> Iterator[None]:
+    """Meanwhile no folder of a store is listed twice, and its listing tells which objects it has."""
+    token = _listings.set(_listings.get() or _Listings())
+    try:
+        yield
+    finally:
+        _listings.reset(token)
+
+
+def _name_of(url: str) -> str:
+    return "/".join(split(url)).rstrip("/")
+
 
 def found(paths: Sequence[str]) -> list[str]:
     """Each URL gets its `info`, unless it has that or names no object."""
-    unknown = [path for path in paths if is_url(path) and getattr(path, "info", None) is None]
-    infos = iter(client.call("infos", unknown[0], list(map(whole, unknown))).result() if unknown else ())
-    return [Url(path, getattr(path, "info", None) or next(infos)) if is_url(path) else path for path in paths]
+    unknown = {row: path for row, path in enumerate(paths) if is_url(path) and getattr(path, "info", None) is None}
+    listed = _listings.get()
+    known = {row: url for row, path in unknown.items() if listed and (url := listed.look_up(path))}
+    if asked := {row: path for row, path in unknown.items() if row not in known}:
+        infos = client.ask("infos", next(iter(asked.values())), list(map(whole, asked.values())))
+        known |= {row: Url(path, info) for (row, path), info in zip(asked.items(), infos, strict=True)}
+    return [known.get(row, path) for row, path in enumerate(paths)]
 
 
 def info_of(url: str) -> Info:
@@ -60,14 +113,31 @@ def size_of(path: str) -> int:
 
 def children(folder: str) -> list[Url]:
     """Sorted. Those without `info` are folders."""
-    return _urls(folder, client.call("children", folder, whole(folder)).result())
+    listed, name = _listings.get() or _Listings(), _name_of(folder)
+    if name not in listed.children:
+        if (tree := listed.under(name)) is None:
+            with _progress(folder) as bar:
+                own = _urls(folder, client.ask("children", folder, whole(folder), progress=bar.update))
+        else:
+            folders = {url[:end] for url in tree if (end := url.find("/", len(name) + 1)) > 0}
+            own = sorted([*map(Url, folders), *(url for url in tree if "/" not in url[len(name) + 1 :])])
+        listed.children[name] = own
+    return listed.children[name]
 
 
 def descendants(folder: str) -> list[Url]:
     """The objects at any depth, sorted."""
-    with tqdm(desc=f"Listing {folder}", unit=" objects", unit_scale=True, delay=QUIET_SECONDS, leave=False) as bar:
-        listed = client.call("descendants", folder, whole(folder), progress=bar.update).result()
-    return [url for url in _urls(folder, listed) if url.info is not None]
+    listed, top = _listings.get() or _Listings(), children(folder)
+    folders = [url for url in top if url.info is None]
+    if unknown := [url for url in folders if listed.under(url) is None]:
+        with _progress(folder) as bar:
+            trees = client.ask("trees", folder, unknown, progress=bar.update)
+        listed.trees |= {url: _urls(url, tree) for url, tree in zip(unknown, trees, strict=True)}
+    return sorted([*(url for url in top if url.info), *(url for each in folders for url in listed.under(each) or ())])
+
+
+def _progress(folder: str) -> "tqdm[Any]":
+    return tqdm(desc=f"Listing {folder}", unit=" objects", unit_scale=True, delay=QUIET_SECONDS, leave=False)
 
 
 def _urls(folder: str, listed: list[tuple[str, Info | None]]) -> list[Url]:
@@ -78,10 +148,12 @@ def _urls(folder: str, listed: list[tuple[str, Info | None]]) -> list[Url]:
     return sorted(Url(f"{store}/{key}", info) for key, info in kept)
 
 
-def fetch(urls: Sequence[str]) -> Future[list[Fetched]]:
-    """For objects that are samples, of which nothing is known."""
-    own = client.account.get()
-    return client.call("objects", urls[0], list(map(whole, urls)), time.time() if own is None else own.since)
+def fetch(urls: Sequence[str]) -> list[Future[list[Fetched]]]:
+    """For objects that are samples, of which nothing is known. Each future gives a run of them, in order."""
+    own, texts = client.account.get(), list(map(whole, urls))
+    since = time.time() if own is None else own.since
+    length = max(-(-len(urls) // client.fetcher_count(urls[0])), _WORTH_A_FETCHER)
+    return [client.call("objects", urls[at], texts[at : at + length], since) for at in range(0, len(urls), length)]
 
 
 def contents_of(fetched: Fetched) -> bytes:
@@ -94,7 +166,10 @@ def contents_of(fetched: Fetched) -> bytes:
 
 
 def read(path: str) -> bytes:
-    return contents_of(fetch([path]).result()[0] if is_url(path) else path)
+    if not is_url(path):
+        return contents_of(path)
+    wait_for(future := fetch([path])[0])
+    return contents_of(future.result()[0])
 
 
 def copy_of(path: str, start: int = 0, end: int | None = None, *, is_kept: bool = True) -> Copy:
@@ -102,7 +177,7 @@ def copy_of(path: str, start: int = 0, end: int | None = None, *, is_kept: bool 
     if not is_url(path):
         return Copy(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
     info = info_of(path)
-    return client.call("part", path, whole(path), info, start, info.size if end is None else end, is_kept).result()
+    return client.ask("part", path, whole(path), info, start, info.size if end is None else end, is_kept)
 
 
 def open(path: str, mode: str = "r", **options: Any) -> Any:
@@ -145,14 +220,19 @@ class Ranges(io.RawIOBase):
         """Fetches that range for the reads to come."""
         self._held = start, end, copy_of(self._url, start, min(end, self._size))
 
-    def read(self, count: int = -1) -> bytes:
+    def take(self, count: int) -> tuple[Copy, int, int]:
+        """Goes on as `read` does. Gives a file that has the bytes, with their offset in it and their count."""
         start = min(self._position, self._size)
         end = self._position = self._size if count < 0 else min(start + count, self._size)
         held = self._held if self._held and self._held[0] <= start and end <= self._held[1] else None
         first, _, copy = held or (start, end, copy_of(self._url, start, end))
+        return copy, start - first, end - start
+
+    def read(self, count: int = -1) -> bytes:
+        copy, offset, length = self.take(count)
         with builtins.open(copy.path, "rb") as file:
-            file.seek(start - first)
-            return file.read(end - start)
+            file.seek(offset)
+            return file.read(length)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]

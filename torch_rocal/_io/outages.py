@@ -1,9 +1,15 @@
 """Failures of storage that say nothing about a sample."""
 
+import contextlib
 import errno
+import math
 import os
 import random
+import threading
 import time
+from collections.abc import Iterator
+from concurrent import futures
+from typing import Any
 
 DEADLINE = "TORCH_ROCAL_RETRY_SECONDS"
 
@@ -22,11 +28,46 @@ class StorageError(RuntimeError):
 
     def __init__(self, *arguments: object) -> None:
         super().__init__(*arguments)
-        self._time = time.monotonic()
+        self._time = time.monotonic()  # Of a fetch that has failed, it is when that began.
 
 
 class Refusal(StorageError):
     """Of a login."""
+
+
+class TimedOut(StorageError):
+    """A loader's `timeout` has passed. What it has waited for is still on its way."""
+
+
+class _Limit(threading.local):
+    seconds, end = 0.0, math.inf
+
+
+_limit = _Limit()
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """For this thread's waits for storage, all together. With 0 there is none."""
+    earlier = _limit.seconds, _limit.end
+    _limit.seconds, _limit.end = seconds, time.monotonic() + (seconds or math.inf)
+    try:
+        yield
+    finally:
+        _limit.seconds, _limit.end = earlier
+
+
+def check_time_limit() -> None:
+    if time.monotonic() >= _limit.end:
+        raise TimedOut(f"DataLoader timed out after {_limit.seconds} seconds, while it waited for storage")
+
+
+def wait_for(future: futures.Future[Any]) -> None:
+    """Raises only if the time limit comes first."""
+    while not future.done():
+        check_time_limit()
+        with contextlib.suppress(futures.TimeoutError):
+            future.exception(min(_limit.end - time.monotonic(), threading.TIMEOUT_MAX))
 
 
 def is_passing(error: BaseException) -> bool:
@@ -81,5 +122,6 @@ class Patience:
         deadline = deadline_seconds()
         if (left := deadline - self.seconds) <= 0:
             raise StorageError(f"{fault}, and it stayed so for {deadline:g} s; {DEADLINE} sets how long to try")
-        time.sleep(min(self._pause * _jitter.uniform(0.5, 1), left))
+        check_time_limit()
+        time.sleep(max(min(self._pause * _jitter.uniform(0.5, 1), left, _limit.end - time.monotonic()), 0))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)

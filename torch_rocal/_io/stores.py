@@ -22,6 +22,7 @@ from torch_rocal._io.outages import Refusal, StorageError, deadline_seconds
 from torch_rocal._io.urls import Info, Url, is_web, split
 
 NO_VERSION = "@"  # From a server that sends neither an ETag nor a time.
+PAGE = 1000  # Objects of a listing.
 
 _STATUS = re.compile(r"status code: (\d{3})")
 _CODE = re.compile(r"<Code>([A-Za-z]{1,64})</Code>")
@@ -29,7 +30,6 @@ _PASSING_STATUSES = (408, 425, 429)
 _REFUSALS = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 _LONGEST_STALL = 20
 _CREDENTIAL_LIFETIME = datetime.timedelta(minutes=10)  # Boto3 renews its own a quarter of an hour before they end.
-_PAGE = 1000
 
 Listed = tuple[str, Info | None]  # A key, with no info for a folder.
 
@@ -59,7 +59,7 @@ class Bucket:
 
     def pages(self, key: str, after: str | None) -> Iterator[list[Listed]]:
         """Of all objects under it, in order. Some may come again that lie before `after`."""
-        return map(_listed, obstore.list(self._store, key or None, offset=after, chunk_size=_PAGE))
+        return map(_listed, obstore.list(self._store, key or None, offset=after, chunk_size=PAGE))
 
     def get(self, key: str, expected: Info | None = None, **options: Any) -> tuple[Info, Any]:
         """What the object is now, and the response, whose body is yet to come."""
@@ -204,7 +204,9 @@ def _s3(bucket: str) -> Any:
 
 
 def _stall_seconds() -> float:
-    return min(max(deadline_seconds() / 10, 1), _LONGEST_STALL)
+    """It is shortened only to leave time for more tries, and a deadline of a few seconds leaves none."""
+    seconds = deadline_seconds() / 10
+    return min(seconds, _LONGEST_STALL) if seconds >= 1 else _LONGEST_STALL
 
 
 def _settings(endpoint: str, **more: Any) -> dict[str, Any]:

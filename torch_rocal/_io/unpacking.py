@@ -19,6 +19,10 @@ _STEP_BYTES = 4 << 20
 _MOST_RATIO, _LEAST_LIMIT = 100, 1 << 30  # Images hardly shrink, but tars of tiny ones are mostly padding.
 
 
+class Damaged(ValueError):
+    """An archive is cut short, or its structure is broken."""
+
+
 def opener_of(copy: Copy) -> Callable[[str], Any] | None:
     """None unless it starts as a compressed file does."""
     start = os.pread(copy.descriptor, max(map(len, _OPENERS)), 0)
@@ -46,6 +50,7 @@ def unpacked(copy: Copy, name: str, title: str) -> Copy:
                     write_all(draft.descriptor, memoryview(data), size)
                 size += len(data)
             draft.keep()
+            cache.settle(name, draft.descriptor)
             return Copy(os.dup(draft.descriptor))
 
 
@@ -55,4 +60,4 @@ def _read(file: Any, title: str) -> bytes:
     except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if getattr(error, "errno", None) is not None:
             raise
-        raise ValueError(f"{title} is cut short or damaged, and cannot be unpacked: {error}") from None
+        raise Damaged(f"{title} is cut short or damaged, and cannot be unpacked: {error}") from None

@@ -91,19 +91,42 @@ def split(url: str) -> tuple[str, str]:
     return store[0], urllib.parse.unquote(key) if is_web(url) else key
 
 
+def signed_like(url: str, other: str) -> str:
+    """`other`, with the query of `url` if that is a signature for many objects.
+
+    Any other query stays with its own object. It may choose a version, or be a signature that the server would refuse
+    even for a public object.
+    """
+    query = getattr(url, "query", "")
+    fields = {name.lower(): value for name, value in urllib.parse.parse_qsl(query)}
+    is_azures = "sig" in fields and (fields.get("sr") in ("c", "d") or "srt" in fields)
+    is_a_cdns = "signature" in fields and ("policy" in fields or "urlprefix" in fields)  # Amazon's or Google's.
+    return Url(f"{other}?{query}") if is_azures or is_a_cdns else other
+
+
+def folder_of(path: str) -> str:
+    return signed_like(path, os.path.dirname(path))
+
+
 def resolve(folder: str, path: str) -> str:
-    """Where a path that a list or a table gives leads. From a folder in a store, that is never out of the store."""
+    """Where a path that a list or a table gives leads. From a folder in a store, that is never out of the store.
+
+    It gets the folder's query only within the same top folder, since others on that server may have other owners.
+    """
     if not is_url(folder):
         if is_url(path):
             raise ValueError(f"{shown(path)} is a URL, so it is fetched only if root= is a folder in that store")
         return os.path.join(folder, path)
     store, key = split(folder)
-    if is_url(path):
-        if split(path)[0] != store:
-            raise ValueError(f"{shown(path)} lies outside {store}, so it is not fetched; pass its store as root=")
+    if not is_url(path):
+        own = posixpath.normpath(posixpath.join("/", key, path)).lstrip("/")
+        path = f"{store}/{urllib.parse.quote(own) if is_web(store) else own}"
+    elif split(path)[0] != store:
+        raise ValueError(f"{shown(path)} lies outside {store}, so it is not fetched; pass its store as root=")
+    if not (query := getattr(folder, "query", "")) or Url(path).query:
         return path
-    key = posixpath.normpath(posixpath.join("/", key, path)).lstrip("/")
-    return f"{store}/{urllib.parse.quote(key) if is_web(store) else key}"
+    is_within = not key or posixpath.normpath(split(path)[1]).partition("/")[0] == key.partition("/")[0]
+    return Url(f"{Url(path)}?{query}") if is_within else path
 
 
 def under(root: str, name: str) -> str:

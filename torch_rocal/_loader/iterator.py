@@ -1,6 +1,7 @@
 """One epoch: keeps batches on their way through reading and the device, and hands them over in order."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import itertools
@@ -17,7 +18,7 @@ from torch_rocal._codecs.errors import DecodeError, decode_error
 from torch_rocal._engine.job import Job
 from torch_rocal._engine.lanes import Lanes, Reusable, lane_count
 from torch_rocal._io.client import account
-from torch_rocal._io.outages import Patience, StorageError
+from torch_rocal._io.outages import Patience, StorageError, TimedOut, check_time_limit, time_limit
 from torch_rocal._loader.batch import Batch, Delivered
 from torch_rocal._loader.policy import OUTAGE, Streak, with_advice
 from torch_rocal._loader.schedule import Progress
@@ -89,7 +90,8 @@ class Epoch(Iterator[Any]):
                 pass
         except Exception as error:
             self._is_busy = False
-            self._resumed_at = math.inf if isinstance(error, StorageError) else self._resumed_at
+            if isinstance(error, StorageError) and not isinstance(error, TimedOut):
+                self._resumed_at = math.inf
             raise
         finally:
             account.reset(token)
@@ -102,9 +104,12 @@ class Epoch(Iterator[Any]):
             self._progress, self._source = start()
         if (source := self._source) is None:
             raise StopIteration
-        if not source.confirm():
-            self._discard()
-        self._advance()
+        with time_limit(self._settings.timeout):
+            if not source.confirm():
+                self._discard()
+            self._advance()
+            if self._running:
+                self._wait_for_the_due(source)  # After a timeout or an outage the batch is still to come.
         if not self._running:
             if self._reading:
                 source.advance()
@@ -115,7 +120,6 @@ class Epoch(Iterator[Any]):
                 raise _without_good_samples(error)
             raise StopIteration
 
-        self._wait_for_the_due(source)  # After a timeout or an outage the batch is still to come.
         due = self._running.popleft()
         try:
             batch = self._collect(due)
@@ -131,7 +135,8 @@ class Epoch(Iterator[Any]):
         self._has_delivered = True
         if self._has_images and not self._reading and not self._running:
             del due  # Two batches did not fit in memory together, but the next can be read during the caller's step.
-            self._read_one(self._settings.memory_limit, is_needed=False)
+            with time_limit(self._settings.timeout):
+                self._read_one(self._settings.memory_limit, is_needed=False)
         return batch
 
     def close(self) -> None:
@@ -187,7 +192,8 @@ class Epoch(Iterator[Any]):
     def _read_one(self, pinnable: int, *, is_needed: bool) -> bool:
         start, stats = time.perf_counter(), self._history.stats
         try:
-            fetched = self._fetch(self._source, is_needed=is_needed) if self._source else None
+            with contextlib.nullcontext() if (source := self._source) and source.may_time_out else time_limit(0):
+                fetched = self._fetch(source, is_needed=is_needed) if source else None
             stats.dataset_seconds += (found := time.perf_counter()) - start
             if fetched is None:
                 return False
@@ -246,10 +252,12 @@ class Epoch(Iterator[Any]):
                 patience = patience or Patience()
                 patience.wait(str(outage))
                 self._history.account.counts["retries"] += 1
-            elif outage._time > self._resumed_at:  # The fetcher has waited. Of an earlier failure, the caller knows.
+            elif isinstance(outage, TimedOut):
+                check_time_limit()
+            elif outage._time > self._resumed_at:  # The fetcher has waited. Of an earlier fetch, the caller knows.
                 raise StorageError(*outage.args)
-            work = due.work
-            if work.indices is not None or work.outage is not None or work.errors:  # A user's draws are kept if it can.
+            work = due.work  # It keeps a user's draws, and the fetches that a timeout has left on their way.
+            if (work.indices is not None and not isinstance(outage, TimedOut)) or work.outage or work.errors:
                 work = source.reload(due.selection) or work
             self._running[0] = again = Batch(due.selection, work, self._settings, self._limits(0))
             self._release(due)

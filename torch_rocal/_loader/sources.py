@@ -4,7 +4,6 @@ import collections
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from torch_rocal._io.outages import StorageError
 from torch_rocal._loader.selections import Selection, Selections, are_same
 from torch_rocal._loader.watch import Watch
 from torch_rocal._loader.work import Work, or_outage
@@ -14,6 +13,8 @@ Fetched = tuple[Selection, Work]
 
 class Source:
     """For each batch an epoch calls `confirm`, then `fetch` for it and any later ones, and then `advance`."""
+
+    may_time_out = False  # Whether the batch is still to come if `fetch` gives up a wait for storage.
 
     def confirm(self) -> bool:
         """Tells whether what was fetched ahead still holds. If not, `fetch` starts again with the batch that is due."""
@@ -43,6 +44,8 @@ class Loading(NamedTuple):
 class InProcess(Source):
     """Asks the sampler exactly when the stock loader would. Beyond that it works on what the sampler is expected to
     give, and throws that work away if the sampler gives something else or the dataset has changed."""
+
+    may_time_out = True
 
     def __init__(self, selections: Selections, loading: Loading, lead: int) -> None:
         """`lead` is how many batches the stock loader's workers would be asked for in advance."""
@@ -94,8 +97,6 @@ class InProcess(Source):
 
     def _ask(self, count: int) -> None:
         while (number := len(self._asked)) < count:
-            if number and isinstance(self._asked[-1], StorageError):
-                break  # Asking again would wait for the same batch again.
             try:
                 self._asked.append(next(self._selections.actual, None))
             except Exception as error:

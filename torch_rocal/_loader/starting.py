@@ -75,7 +75,8 @@ def _draw_seed(schedule: Schedule, generator: torch.Generator, progress: Progres
 
 def _in_process(loader: "DataLoader", selections: Selections, index: Index | str) -> Source:
     is_ours = orders.is_reader(loader.dataset)
-    lead = loader.num_workers * (loader.prefetch_factor or 0)
+    is_uncounted = getattr(loader.dataset, "_is_uncounted", False)  # Asking it for a batch waits for storage.
+    lead = 0 if is_uncounted else loader.num_workers * (loader.prefetch_factor or 0)
 
     def loading(index: Index | str) -> Loading:
         if isinstance(index, str):

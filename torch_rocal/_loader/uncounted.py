@@ -12,6 +12,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from torch_rocal._io.outages import TimedOut
 from torch_rocal._keys import derive_key, shuffled
 from torch_rocal._loader.schedule import Progress
 from torch_rocal._loader.selections import Batching, Selection, Selections
@@ -123,6 +124,8 @@ class Uncounted(Iterator[Selection]):
         while self._error is None:
             try:
                 selection = self._made.get(start) or self._make(start, may_wait=False)
+            except TimedOut:  # It gets a whole timeout when it is due.
+                return
             except Exception as error:
                 self._error = error.with_traceback(None)
                 return

@@ -1,6 +1,8 @@
 """Reads ahead in a store whose samples can only be had a block at a time."""
 
 import collections
+import math
+import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,6 +11,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_rocal._io.outages import StorageError, wait_for
 from torch_rocal._keys import derive_key, shuffled
 from torch_rocal._threads import fetching_threads, reading_threads
 
@@ -51,7 +54,11 @@ def dealt_in_runs(runs: Indices, wanted: Indices, world_size: int) -> Indices:
 
 
 class Blocks(Generic[Block]):
-    """Holds up to `limit` bytes of blocks, or those of the latest request, and drops the least recently used."""
+    """Holds up to `limit` bytes of blocks, or those of the latest request, and drops the least recently used.
+
+    One that `fetches` does not count the blocks whose last samples are being taken. A batch that ends one window
+    waits for most of the next, and the link would fall idle if the window after that could not start until then.
+    """
 
     def __init__(
         self, starts: Indices, sizes: Indices, limit: int, load: Callable[[int], Block], name: str, *, fetches: bool
@@ -59,7 +66,8 @@ class Blocks(Generic[Block]):
         self._threads = fetching_threads if fetches else reading_threads
         self._starts, self._sizes, self._limit, self._load, self._name = starts, sizes.tolist(), limit, load, name
         self._held: collections.OrderedDict[int, Future[Block]] = collections.OrderedDict()
-        self._held_bytes = 0
+        self._held_bytes, self._most_leaving = 0, limit // 2 if fetches else 0
+        self._resumed_at = -math.inf  # When it was asked again after an outage; infinite until it is.
         self._coming: collections.deque[int] = collections.deque()  # In the order of their first use.
         self._wanted = np.full(len(sizes), -1)  # How many samples are still to come from each, if that is known.
         self._loaded: set[int] = set()
@@ -80,8 +88,8 @@ class Blocks(Generic[Block]):
     def whole(self, numbers: list[int]) -> list[Block]:
         """For blocks whose samples are not yet counted. `want` then says which of those will be asked for."""
         futures = [self._hold(number) for number in numbers]
-        self._read_ahead()
-        return [self._result(number, future) for number, future in zip(numbers, futures, strict=True)]
+        self._read_ahead(self._leaving([number for number in self._held if self._wanted[number] > 0]))
+        return self._results(numbers, futures)
 
     def want(self, numbers: list[int], indices: Indices) -> None:
         self._wanted[numbers] = np.bincount(self._blocks_of(indices), minlength=len(self._wanted))[numbers]
@@ -97,22 +105,35 @@ class Blocks(Generic[Block]):
         order = blocks.argsort(kind="stable")
         numbers, firsts, counts = np.unique(blocks[order], return_index=True, return_counts=True)
         futures = [self._hold(number) for number in numbers.tolist()]
-        while self._held_bytes > self._limit and len(self._held) > len(futures):
+        leaving = self._leaving(numbers[self._wanted[numbers] == counts].tolist())
+        while self._held_bytes - leaving > self._limit and len(self._held) > len(futures):
             self._drop(next(iter(self._held)))
-        self._read_ahead()
-        found = list(map(self._result, numbers.tolist(), futures))
+        self._read_ahead(leaving)
+        found = self._results(numbers.tolist(), futures)
         self._wanted[numbers] -= counts
         self._drop_used(numbers)
         rows = (indices - self._starts[blocks])[order]
         spans = [slice(first, first + count) for first, count in zip(firsts.tolist(), counts.tolist(), strict=True)]
         return [(block, order[span], rows[span]) for block, span in zip(found, spans, strict=True)]
 
+    def _leaving(self, numbers: list[int]) -> int:
+        return min(sum(self._sizes[number] for number in numbers), self._most_leaving)
+
+    def _results(self, numbers: list[int], futures: list[Future[Block]]) -> list[Block]:
+        self._resumed_at = time.monotonic() if self._resumed_at == math.inf else self._resumed_at
+        return list(map(self._result, numbers, futures))
+
     def _result(self, number: int, future: Future[Block]) -> Block:
         """After a failure, all that failed with it are loaded again when they are next asked for."""
+        wait_for(future)
         if (error := future.exception()) is None:
             return future.result()
-        for other in [each for each, own in self._held.items() if each == number or (own.done() and own.exception())]:
+        for other in [each for each, own in self._held.items() if own.done() and own.exception()]:
             self._drop(other)
+        if isinstance(error, StorageError):
+            if error._time < self._resumed_at:  # It belongs to the outage that has been raised already.
+                return self._result(number, self._hold(number))
+            self._resumed_at = math.inf
         raise error
 
     def _drop_used(self, numbers: Indices) -> None:
@@ -123,13 +144,13 @@ class Blocks(Generic[Block]):
     def _blocks_of(self, indices: Indices) -> Indices:
         return self._starts.searchsorted(indices, "right") - 1
 
-    def _read_ahead(self) -> None:
-        while self._coming and (self._coming[0] in self._loaded or self._has_room_for(self._coming[0])):
+    def _read_ahead(self, leaving: int = 0) -> None:
+        while self._coming and (self._coming[0] in self._loaded or self._has_room_for(self._coming[0], leaving)):
             if (number := self._coming.popleft()) not in self._loaded:
                 self._hold(number)
 
-    def _has_room_for(self, number: int) -> bool:
-        return self._held_bytes + self._sizes[number] <= self._limit
+    def _has_room_for(self, number: int, leaving: int) -> bool:
+        return self._held_bytes - leaving + self._sizes[number] <= self._limit
 
     def _hold(self, number: int) -> Future[Block]:
         if number not in self._held:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import IS_PATH, Inputs
 from torch_rocal._io.files import check_root, is_file
-from torch_rocal._io.urls import is_url, resolve, shown
+from torch_rocal._io.urls import folder_of, is_url, resolve, shown
 from torch_rocal.readers._accents import as_stored, spellings
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._class_names import checked_classes, class_name, plainly
@@ -116,7 +116,7 @@ def list_folders(files: list[str], root: PathLike | None) -> list[str]:
         check_root(absolute(root))
         if not is_url(absolute(root)) and (remote := next(filter(is_url, files), None)):
             raise ValueError(f"{remote} lies in a store, so it may not name local files; download it to use this root")
-    return [os.path.dirname(file) if root is None else absolute(root) for file in files]
+    return [folder_of(file) if root is None else absolute(root) for file in files]
 
 
 def _respelled(index: Arrays, folders: list[str]) -> NDArray[np.uint8]:

@@ -12,7 +12,7 @@ import numpy as np
 from torch_rocal._codecs.errors import DecodeError, decode_error
 from torch_rocal._codecs.inputs import Inputs, Names
 from torch_rocal._codecs.stamps import stamp_of
-from torch_rocal._io.files import check_root
+from torch_rocal._io.files import check_root, listing_once
 from torch_rocal._io.urls import is_url, shown_all
 from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal.readers._arrow import Leaf, arrow, leaves, number_type
@@ -30,24 +30,43 @@ from torch_rocal.readers._row_groups import RowGroup, Store, Table
 
 
 class Parquet(Stored):
-    """A column of images, and its targets. The keys of a partitioned table's folders are columns too.
+    """A column of images, and its targets. The keys of a partitioned table's `key=value` folders are columns too.
 
     A row group can only be read whole. So shuffling takes the groups in a random order, and shuffles the rows within
-    each window of them.
+    each window of them. Each rank reads only its own groups. A sampler that jumps between groups reads them again and
+    again, and warns.
+
+    The rows that img2dataset writes for failed downloads are no samples. Any other row without an image is a bad
+    sample, and so are one whose label is null and those of a group that cannot be read. A file without rows is refused,
+    and so is a folder with partitions of several splits.
+
+    Boxes and masks follow a transform that may move pixels. Boxes are found by names such as `bbox`, `boxes` and
+    `bbox_xyxy`, or by fields such as `xmin` to `ymax`, and a column of images gives a `Mask`. For polygons and
+    keypoints, with names such as `segmentation` and `keypoints`, it raises and gives the `target` that leaves them out.
+    Without such a transform, `box_format` or `box_units`, the targets come as stored, except that a column of Hugging
+    Face's `Image` always gives masks.
 
     Args:
         path: A file, a folder of .parquet files or partitions, a pattern with braces or wildcards, or a list of those.
+            Each may be a URL.
         transform: Applied to each batch of images, and to their boxes and masks.
         image: The column of bytes, of paths or of Hugging Face's `Image`, or of lists of one. By default the only one.
+            A URL in it is fetched only from the store of `root`.
         target: The target's column, or a field such as "objects.bbox". Several give a dict, and None the label -1.
             "label" also finds "labels". Numbers become tensors, a column of images masks, and anything else a list.
         root: Where relative paths start. By default the folder of the file, or of its partitions.
-        classes: The names of the classes, in the order of their labels. A target of names then gives those labels.
-        box_format: How the target's boxes are stored: "XYXY", "XYWH", "CXCYWH" or "YXYX". The target is then a dict of
-            "boxes" (XYXY, in pixels), "labels" and its other fields. This needs torchvision.
-        box_units: "pixels", or "fractions" of the image's sides. By default pixels, unless a row casts doubt on that.
-        apply_exif_orientation: Whether photos are turned upright. By default those of Hugging Face's `Image` are.
-        window_bytes: How much is shuffled together. Up to twice that is held in memory, by each process.
+        classes: The names of the classes, in the order of their labels. A target of names then gives those labels. By
+            default they are the names of Hugging Face's `ClassLabel`.
+        box_format: How the target's boxes are stored: "XYXY", "XYWH", "CXCYWH" or "YXYX". It is needed if no name tells
+            that. The target is then a dict of "boxes" (XYXY, in pixels), "labels" and its other fields, of which "area"
+            follows the transform too. This needs torchvision.
+        box_units: "pixels", or "fractions" of the image's sides. By default pixels, and a row is then a bad sample if
+            its boxes lie within one pixel, or if its `width` and `height` are not its image's.
+        apply_exif_orientation: Whether photos are turned upright. By default those of Hugging Face's `Image` are, as
+            `datasets` shows them, unless only the stored photo fits the row's masks, or the `width` and `height` beside
+            its boxes.
+        window_bytes: How much is shuffled together. Each process holds twice that in ordinary memory, outside the
+            loader's `memory_limit`. From a store it holds three times that while one window gives way to the next.
 
     Attributes:
         classes: The names of the classes, merged by name if the files differ; empty if nothing gives them.
@@ -56,6 +75,7 @@ class Parquet(Stored):
 
     _has_own_order = True
 
+    @listing_once()
     def __init__(
         self,
         path: PathLike | Sequence[PathLike],

@@ -1,5 +1,6 @@
 """Finds and opens Parquet files, also in the `key=value` folders of a partitioned table."""
 
+import functools
 import itertools
 import os
 import re
@@ -7,9 +8,9 @@ import urllib.parse
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from torch_rocal._io.files import Ranges, children, is_folder
+from torch_rocal._io.files import Ranges, children, info_of, is_folder
 from torch_rocal._io.outages import is_passing
-from torch_rocal._io.urls import is_url
+from torch_rocal._io.urls import Info, Url, is_url, whole
 from torch_rocal.readers._arrow import arrow
 from torch_rocal.readers._extras import require
 from torch_rocal.readers._paths import LITTER, PathLike, as_list, find_files
@@ -22,6 +23,15 @@ _SPLIT_KEY = re.compile(r"(.*_)?(split|subset)(_name)?|is_?(train|val|valid|test
 _SPLIT = re.compile(r"(train|val|test|dev|eval)(ing|id|idation)?[0-9]*", re.IGNORECASE)
 
 Keys = dict[str, int | str | None]
+
+
+class RemoteFile(Ranges):
+    def read_buffer(self, count: int) -> Any:
+        """Pyarrow calls it in place of `read`. Its own memory is used again, but Python's is faulted in anew."""
+        copy, offset, length = self.take(count)
+        with arrow().OSFile(copy.path) as file:
+            file.seek(offset)
+            return file.read_buffer(length)
 
 
 def find_tables(paths: PathLike | Sequence[PathLike]) -> list[str]:
@@ -54,12 +64,13 @@ def table_folder(file: str) -> str:
 
 
 def open_file(file: str, opened: Any = None) -> Any:
-    """`opened` is that file as pyarrow's `OSFile` or as `Ranges`, if it is open already."""
+    """`opened` is that file as pyarrow's `OSFile` or as a `RemoteFile`, if it is open already."""
     try:
         # A file object, since pyarrow takes some paths for the addresses of other machines.
-        source = opened or (Ranges(file) if is_url(file) else arrow().OSFile(file))
+        source = opened or (RemoteFile(file) if is_url(file) else arrow().OSFile(file))
+        footer = _footer_of(whole(file), info_of(file)) if is_url(file) else None
         return require("pyarrow.parquet", "parquet").ParquetFile(
-            source, page_checksum_verification=True, pre_buffer=False
+            source, metadata=footer, page_checksum_verification=True, pre_buffer=False
         )
     except (OSError, ValueError, arrow().ArrowException) as error:
         if is_passing(error):
@@ -71,6 +82,11 @@ def open_file(file: str, opened: Any = None) -> Any:
         raise ValueError(
             f"{file} is not a whole Parquet file: its footer, before byte {size}, is bad: {error}"
         ) from None
+
+
+@functools.lru_cache(128)
+def _footer_of(url: str, info: Info) -> Any:
+    return require("pyarrow.parquet", "parquet").ParquetFile(RemoteFile(Url(url, info))).metadata
 
 
 def _is_table(name: str) -> bool:

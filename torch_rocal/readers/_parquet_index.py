@@ -69,7 +69,7 @@ def _make(files: list[str], keys: list[Keys], layout: Layout, scan: Scan) -> Arr
         scan.watch(file)
         return open_file(file)
 
-    for shard, (file, found) in enumerate(zip(files, in_turn(opened_file, files), strict=True)):
+    for shard, (file, found) in enumerate(zip(files, in_turn(opened_file, files, 64), strict=True)):
         with found as opened:
             own = _row_groups(file, opened.metadata)
             header = Header(file, opened.schema_arrow, keys[shard])

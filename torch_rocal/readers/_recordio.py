@@ -1,5 +1,6 @@
 """MXNet's .rec files of images."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -67,9 +68,12 @@ class RecordIO(Shards):
         self._scanner, self._is_scanned = _SCANNER, False
         self._form: tuple[int, bool] | None = None  # The labels of each record, or 0 if that varies; and if whole.
         self._open(files, index_files, counts, window_bytes)
-        if self._form is None:  # Its first block stands for all.
-            self._form = self._at_hand(np.zeros(1, np.int64))[0]._form
-            self._own_views = None
+        if self._form is None:  # Its first sound block stands for all.
+            *firsts, last = self._firsts[:-1, None]
+            for first in firsts:
+                with contextlib.suppress(DecodeError):
+                    self._form = self._form or self._at_hand(first)[0]._form
+            self._form, self._own_views = self._form or self._at_hand(last)[0]._form, None
 
     def _finish(self, columns: Arrays, file: str, index_file: str | None) -> Arrays:
         if index_file is not None:
@@ -97,6 +101,11 @@ class RecordIO(Shards):
 
     def _sample_starts(self, index_file: str) -> NDArray[np.int64]:
         return record_starts(index_file, has_keys=True)
+
+    def _blank_targets(self, count: int) -> Columns:
+        width, is_whole = self._form or (1, True)
+        labels = np.zeros((count, width) if width > 1 else count, np.int64 if width == 1 and is_whole else np.float32)
+        return labels if width else [torch.zeros(1)] * count
 
     def _leave_out_identities(self) -> None:
         index, lengths = self._index, self._index["ranges"][:, 0, 1]

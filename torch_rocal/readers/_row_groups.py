@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.stamps import Stamp, check_unchanged, stamp_of
-from torch_rocal._io.files import Ranges
 from torch_rocal._io.outages import is_passing
+from torch_rocal._io.urls import signed_like
+from torch_rocal._threads import reading_threads
 from torch_rocal.readers._arrow import arrow, compute, null_rows, number_type, plain, select
 from torch_rocal.readers._parquet_classes import Labels, no_class
-from torch_rocal.readers._parquet_files import Keys, open_file, table_folder
+from torch_rocal.readers._parquet_files import Keys, RemoteFile, open_file, table_folder
 from torch_rocal.readers._parquet_images import locate
 from torch_rocal.readers._parquet_index import Index
 from torch_rocal.readers._parquet_layout import Layout, column_and_fields
@@ -34,7 +35,7 @@ class Table:
     @property
     def folder(self) -> str:
         """Where relative paths start."""
-        return self.root or table_folder(self.path)
+        return self.root or signed_like(self.path, table_folder(self.path))
 
 
 @dataclasses.dataclass
@@ -78,16 +79,19 @@ class Store:
             return RowGroup(table, np.zeros((count, 2), np.int64), faults, unreadable=f"{table.path}, group {number}")
 
     def _read(self, table: Table, number: int) -> Any:
-        remote = Ranges(table.path) if table.stamp is None else None
+        remote = RemoteFile(table.path) if table.stamp is None else None
         with arrow().OSFile(table.path) if remote is None else remote as source:
             try:
                 file = open_file(table.path, source)
                 stored = file.schema_arrow.names
                 wanted = [*self.layout.columns, *(_SIZE if self.reads_sizes else ())]
                 names = dict.fromkeys(column_and_fields(name, [*stored, *table.keys])[0] for name in wanted)
+                columns = [name for name in names if name in stored]
                 if remote is not None and (span := _span_of(file.metadata.row_group(number), names)):
-                    remote.hold(*span)
-                rows = file.read_row_group(number, [name for name in names if name in stored], use_threads=False)
+                    remote.hold(*span)  # Many more threads wait for the store than there are cores to unpack with.
+                    rows = reading_threads().submit(file.read_row_group, number, columns, use_threads=False).result()
+                else:
+                    rows = file.read_row_group(number, columns, use_threads=False)
             finally:  # Afterwards, since it may be written to meanwhile. That also explains any other error.
                 if table.stamp is not None:
                     check_unchanged(table.path, table.stamp, stamp_of(source.fileno()))

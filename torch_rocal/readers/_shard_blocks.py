@@ -38,8 +38,9 @@ _MOST_INDEX_FILES = 1024  # That are read though the counts are known.
 
 class Held(NamedTuple):
     number: int
-    copy: Copy
+    copy: Copy | None
     arrays: Arrays  # Its index.
+    damage: str | None = None  # Then it has no copy, its index has only a count, and all its samples are bad.
 
 
 @dataclasses.dataclass
@@ -51,6 +52,7 @@ class Format:
     indexer: Indexer
     starts: Callable[[str], NDArray[np.int64]]  # Of the samples that an index file lists.
     is_plain: Callable[[str], bool]  # Whether a file that starts as a compressed one does is an archive after all.
+    is_whole: Callable[[str], bool]  # Whether its structure is sound, whatever its samples hold.
     may_skip: bool = False  # Some samples, so that no count made by others holds.
 
 
@@ -139,11 +141,16 @@ class ShardBlocks:
         return Blocks(self.starts, self.sizes, 2 * self.window_bytes, self.load, title, fetches=True)
 
     def load(self, number: int) -> Held:
-        held = self._load(number)
+        """A damaged one that has no listed count stands for one sample."""
+        try:
+            held = self._load(number)
+        except unpacking.Damaged as error:
+            count = 1 if self.counts is None else self.counts[number]
+            return Held(number, None, {"counts": np.array([count], np.int64)}, str(error))
         self.indices[number], found = held.arrays, int(held.arrays["counts"][0])
         if self.counts is not None and not self._is_scanned and found != self.counts[number]:
             raise ValueError(
-                f"{self._title(number)} has {found} samples, but {self.counts[number]} are listed for it; correct the "
+                f"{self.title(number)} has {found} samples, but {self.counts[number]} are listed for it; correct the "
                 'list, or pass counts="scan" to count all shards first'
             )
         return held
@@ -166,7 +173,7 @@ class ShardBlocks:
             scan.advance(count)
         return {"blocks": np.array(rows, np.int64)}
 
-    def _title(self, number: int) -> str:
+    def title(self, number: int) -> str:
         return self.name(number) + (f" (from byte {self.offset(number)} on)" if self.offset(number) else "")
 
     def _load(self, number: int) -> Held:
@@ -178,7 +185,8 @@ class ShardBlocks:
         try:
             return Held(number, copy, self._kind.indexer(copy.path, None if is_part else self._index_files[file]))
         except ValueError as error:
-            raise ValueError(str(error).replace(copy.path, self._title(number))) from None
+            kind = ValueError if self._kind.is_whole(copy.path) else unpacking.Damaged
+            raise kind(str(error).replace(copy.path, self.title(number))) from None
 
     def _archive(self, file: int) -> Copy:
         path, version = self.paths[file], self._versions[file]

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch_rocal._io import files
 from torch_rocal._io.outages import Refusal
-from torch_rocal._io.urls import Url
+from torch_rocal._io.urls import Url, signed_like
 
 # Those of open_clip, timm (two), wids and TensorFlow Datasets.
 _LISTS = ("sizes.json", "_info.json", "info.json", "shardindex.json", "dataset_info.json")
@@ -32,8 +32,8 @@ def given_counts(shards: Sequence[str], counts: Mapping[str, int] | Sequence[int
 
 def listed_counts(shards: Sequence[str]) -> list[int] | None:
     """None unless all are found."""
-    folders = list(dict.fromkeys(map(posixpath.dirname, shards)))
-    lists = [f"{folder}/{name}" for folder in folders[:_MOST_FOLDERS] for name in _LISTS]
+    folders = list({posixpath.dirname(shard): shard for shard in shards}.items())[:_MOST_FOLDERS]
+    lists = [signed_like(shard, f"{folder}/{name}") for folder, shard in folders for name in _LISTS]
     known: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     for url, contents in zip(lists, files.in_turn(_json_of, lists), strict=True):
         folder = posixpath.dirname(url)
@@ -54,8 +54,8 @@ def beside(shards: Sequence[str], endings: Sequence[str]) -> list[str] | None:
     """Each shard's file with such an ending, after its own or in place of that. None unless all have one."""
     for ending in endings:
         for stem_of in (str, lambda shard: posixpath.splitext(shard)[0]):
-            if _exists(stem_of(shards[0]) + ending):
-                found = files.found([stem_of(shard) + ending for shard in shards])
+            if _exists(signed_like(shards[0], stem_of(shards[0]) + ending)):
+                found = files.found([signed_like(shard, stem_of(shard) + ending) for shard in shards])
                 return found if all(Url(url).info for url in found) else None
     return None
 
@@ -77,7 +77,7 @@ def _json_of(url: str) -> Any:
 
 def _successes(shard: str) -> Any:
     """Img2dataset's count of the downloads that are in it."""
-    stats = _json_of(f"{posixpath.splitext(shard)[0]}_stats.json")
+    stats = _json_of(signed_like(shard, f"{posixpath.splitext(shard)[0]}_stats.json"))
     return stats.get("successes") if isinstance(stats, dict) else None
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
+from torch_rocal._codecs.errors import decode_error
 from torch_rocal._codecs.inputs import Inputs, Names
 from torch_rocal._io import unpacking
 from torch_rocal._io.files import copy_of
@@ -67,7 +69,7 @@ class Shards(Stored):
             self._use(cached(kind, files, key, make, lambda old, scan: self._upgrade(old, lambda: make(scan))))
             return self._prepare()
         key = (self._scanner.options, *options)
-        own = Format(kind, key, self._index_block, self._sample_starts, self._is_plain, may_skip)
+        own = Format(kind, key, self._index_block, self._sample_starts, self._is_plain, self._is_whole, may_skip)
         blocks = ShardBlocks(files, index_files, own, WINDOW_BYTES if window_bytes is None else window_bytes)
         if blocks.count(counts) or (blocks.counts is None and self._works_by_sample):
             self._paths = files  # type: ignore[assignment]
@@ -91,6 +93,10 @@ class Shards(Stored):
 
     def _read_here(self, indices: Indices) -> tuple[Inputs, Columns]:
         """As `_read`, with an index at hand."""
+        raise NotImplementedError
+
+    def _blank_targets(self, count: int) -> Columns:
+        """For bad samples, in the form that others have."""
         raise NotImplementedError
 
     def _upgrade(self, index: Arrays, make_again: Callable[[], Arrays]) -> Arrays | None:
@@ -137,6 +143,17 @@ class Shards(Stored):
             return self._scanner.step(path, 0, 1)[1] > 0
         return False
 
+    def _is_whole(self, path: str) -> bool:
+        """Of an archive that it has refused: whether its structure is sound, so that the fault is in the arguments."""
+        try:
+            scan_from(self._structure_scanner(), path, 0)
+        except ValueError:
+            return False
+        return True
+
+    def _structure_scanner(self) -> Scanner:
+        return self._scanner
+
     def _shuffled(self, seed: int | None, epoch: int, step: int, windows: int = 1) -> Indices:
         if self._blocks is None:
             return super()._shuffled(seed, epoch, step)
@@ -163,7 +180,7 @@ class Shards(Stored):
         if self._blocks is None:
             return Reading(self._read_here)
         views = _Views(self)
-        return Reading(lambda indices: Shards._read(*views.locate(indices)), views.blocks.expect, blocks=views.blocks)
+        return Reading(views.read, views.blocks.expect, blocks=views.blocks)
 
     def _views(self) -> "_Views":
         if self._own_views is None or self._own_views[0] != os.getpid():
@@ -171,12 +188,11 @@ class Shards(Stored):
         return self._own_views[1]
 
     def _at_hand(self: Self, indices: Indices) -> tuple[Self, Indices]:
-        """Itself or a view, and those samples' numbers in that."""
+        """Itself or a view, and those samples' numbers in that. It raises `DecodeError` for a damaged block."""
         return (self, indices) if self._blocks is None else self._views().locate(indices)  # type: ignore[return-value]
 
     def _read(self, indices: Indices) -> tuple[Inputs, Columns]:
-        view, own = self._at_hand(indices)
-        return view._read_here(own)
+        return self._read_here(indices) if self._blocks is None else self._views().read(indices)
 
     def _index_block(self, path: str, index_file: str | None) -> Arrays:
         return self._index_file(scan_from(self._scanner, path, 0), path, index_file)
@@ -268,6 +284,14 @@ def scan_from(scanner: Scanner, path: str, start: int) -> Arrays:
     return joined(columns for columns, _ in scanner.steps(path, start, STEP_SAMPLES))
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _WithDamage(Inputs):
+    blocks: Mapping[int, str]  # The title of each damaged sample's.
+
+    def file(self, index: int) -> str:
+        return self.blocks.get(index) or self.name(index)
+
+
 class _Views:
     """Keeps a view of the blocks that are held, for as long as it has all that is asked for."""
 
@@ -280,17 +304,47 @@ class _Views:
         self._firsts: dict[int, int] = {}
 
     def locate(self, indices: Indices) -> tuple[Shards, Indices]:
-        found, own = self.blocks.get(indices), np.empty_like(indices)
+        found = self.blocks.get(indices)
+        for held, _, rows in found:
+            if held.damage is not None:
+                raise decode_error(self._damaged_name(held, rows[0]), held.damage)
+        return self._locate(found, len(indices))
+
+    def read(self, indices: Indices) -> tuple[Inputs, Columns]:
+        found, count = self.blocks.get(indices), len(indices)
+        if sound := [each for each in found if each[0].damage is None]:
+            view, own = self._locate(sound, count)
+            inputs, targets = view._read_here(own)
+        else:
+            nothing = np.zeros(count, np.int64)
+            inputs, targets = Inputs(nothing, nothing, None), self._view._blank_targets(count)
+        if len(sound) == len(found):
+            return inputs, targets
+        faults, names, titles = dict(inputs.faults), list(map(inputs.name, range(count))), {}
+        for held, places, rows in found:
+            for place, row in zip(places.tolist(), rows.tolist(), strict=True):
+                if held.damage is not None:
+                    faults[place], names[place] = held.damage, self._damaged_name(held, row)
+                    titles[place] = self._shards.title(held.number)
+        fields: dict[str, Any] = vars(inputs) | {"faults": faults, "names": names}
+        return _WithDamage(**fields, blocks=titles), targets
+
+    def _damaged_name(self, held: Held, row: int) -> str:
+        return f"{self._shards.title(held.number)} (sample number {row})"
+
+    def _locate(self, found: list[tuple[Held, Indices, Indices]], count: int) -> tuple[Shards, Indices]:
+        """The places that `found` leaves out get the view's first sample."""
         if any(held.number not in self._held for held, _, _ in found):
             kept = {number: held for number, held in self._held.items() if number in self.blocks}
             self._show(kept | {held.number: held for held, _, _ in found})
+        own = np.zeros(count, np.int64)
         for held, places, rows in found:
             own[places] = rows + self._firsts[held.number]
         return self._view, own
 
     def _show(self, held: dict[int, Held]) -> None:
         view = copy.copy(self._view)  # Batches on their way name their samples through the last one.
-        view._paths = Archives(list(map(self._shards.name, held)), [each.copy for each in held.values()])
+        view._paths = Archives(list(map(self._shards.name, held)), [each.copy for each in held.values() if each.copy])
         view._offsets = list(map(self._shards.offset, held))
         view._use(joined(each.arrays for each in held.values()))
         view._prepare()

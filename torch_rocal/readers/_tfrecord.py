@@ -9,8 +9,10 @@ import torch
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import CHECKED, Inputs
+from torch_rocal._io.files import listing_once
 from torch_rocal._io.urls import is_url
 from torch_rocal._lazy.encoded import EncodedImage
+from torch_rocal._ops import host_library
 from torch_rocal.readers._cache import Arrays
 from torch_rocal.readers._class_names import checked_classes, class_name
 from torch_rocal.readers._columns import NO_LABEL
@@ -29,31 +31,35 @@ _DETECTION = {
     **{side: f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax")},
 }
 _COLUMNS = {"starts": np.int64, "ranges": np.int64, "labels": np.int64, "boxes": np.float32, "names": np.uint8}
-_FRAME_BYTES = 12  # Before a payload.
+_FRAME_BYTES, _CHECKSUM_BYTES = 12, 4  # Before a payload, and after it.
 _BACKGROUND = "__background__"
 
 
 class TFRecord(Shards):
-    """The encoded images in TFRecord files, with their labels as stored.
+    """The encoded images in TFRecord files of `tf.train.Example`s. It needs no TensorFlow.
 
-    Where records have only the names of their classes, in `image/class/text` or `image/object/class/text`, those are
-    numbered in sorted order. The labels of boxes then count from 1, since detectors keep 0 for the background.
+    Numbers are as stored, so the labels of the usual ImageNet files start at 1. Where records have only the names of
+    their classes, in `image/class/text` or `image/object/class/text`, those are numbered in sorted order. The labels of
+    boxes then count from 1, and 0 is "__background__". A record whose checksum is wrong is a bad sample.
 
     Args:
-        path: A file, a folder of them, a pattern such as `train-*-of-01024`, or a list of those.
+        path: A file, a folder of them, a pattern such as `train-*-of-01024`, or a list of those. Each may be a URL,
+            and a file may be compressed with gzip, bzip2 or xz.
         transform: Applied to each batch of images, and with `boxes` to their targets too.
         features: Other names for any of "image" (`image/encoded`) and "label" (`image/class/label`, or with `boxes`
             `image/object/class/label`), and with `boxes` for "xmin", "ymin", "xmax" and "ymax" (`image/object/bbox/`
             and that word; from 0 to 1). With None for "label", every label is -1.
-        boxes: Whether a target is a dict of "boxes" (XYXY, in pixels) and "labels". This needs torchvision.
-        classes: The names in the order of their labels, such as the training set's `classes`. Labels then come from the
-            records' names, even if they have numbers too.
-        check_crc: Whether to compare all records with their checksums while indexing. Each is compared when it is read
-            in any case.
+        boxes: Whether a target is a dict of "boxes" (XYXY, in pixels) and "labels", from the keys of TensorFlow's
+            Object Detection API. This needs torchvision.
+        classes: The names in the order of their labels. Labels then come from the records' names, even if they have
+            numbers too. A validation set may lack a class, so give it the training set's `classes`.
+        check_crc: Whether to compare all records with their checksums while indexing, to find damage before training.
+            Each is compared when it is read in any case.
         index: DALI's index files, one for each file, which must then agree with them. Nothing else can reveal a file
             that was cut between two records. In a store, those that lie beside the files are taken.
-        counts: How many samples each remote shard holds, as a list or by file name; or "scan", to read all once. By
-            default they are looked for beside the shards.
+        counts: How many samples each remote or compressed shard holds, as a list or by file name; or "scan", to read
+            all once. By default remote counts are looked for beside the shards, and few small shards are scanned.
+            Without any, the reader has no length.
         window_bytes: How much of remote or compressed shards is shuffled together; by default 1 GiB. Given for others,
             it has them read in that way too.
 
@@ -62,6 +68,7 @@ class TFRecord(Shards):
         class_to_idx: The label of each name.
     """
 
+    @listing_once()
     def __init__(
         self,
         path: PathLike | Sequence[PathLike],
@@ -115,6 +122,20 @@ class TFRecord(Shards):
 
     def _sample_starts(self, index_file: str) -> NDArray[np.int64]:
         return record_starts(index_file, has_keys=False)
+
+    def _is_whole(self, path: str) -> bool:
+        """Its scanner cannot leave the features out, so this compares each record with its checksums."""
+        is_right = host_library().torch_rocal_ends_in_its_checksum
+        with open(path, "rb") as file:
+            while frame := file.read(_FRAME_BYTES):
+                length = int.from_bytes(frame[:8], "little") + _CHECKSUM_BYTES
+                is_cut = file.tell() + length > os.fstat(file.fileno()).st_size
+                if is_cut or not is_right(frame, len(frame)) or not is_right(file.read(length), length):
+                    return False
+        return True
+
+    def _blank_targets(self, count: int) -> NDArray[np.int64]:
+        return np.full(count, NO_LABEL, np.int64)
 
     def _set_classes(self, names: Sequence[str]) -> None:
         self.classes = list(names)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._codecs.inputs import Inputs
+from torch_rocal._io.files import listing_once
 from torch_rocal._io.urls import is_url
 from torch_rocal.readers._base import Numbering
 from torch_rocal.readers._cache import Arrays
@@ -36,22 +37,36 @@ _DECODERS: dict[str, tuple[Callable[[bytes], Any], Any]] = {"json": (json.loads,
 class WebDataset(Shards):
     """The samples of tar files, such as `0001.jpg` with `0001.cls`.
 
+    A sample is the members whose paths agree up to the first dot of the base name. They may lie anywhere in their tar.
+    Hard and symbolic links give the member that they lead to, and tars that were joined with `cat` are read whole.
+    A link that leads out of the tar and a sparse member are refused. So is a tar without its end marker, unless an
+    index vouches for it.
+
+    Only an index is sure to reveal zeros over a tar's last members that are no longer than its padding could be: 11
+    KiB, or up to 2 MiB if the file's size fits a larger blocking factor. Without one they are found if they begin
+    inside a JPEG, PNG, GIF, `cls`, `txt` or `json` member.
+
     Args:
-        path: A tar file, a folder of them, a pattern such as `train-{000..127}.tar`, or a list of those.
+        path: A tar file, a folder of them, a pattern such as `train-{000..127}.tar`, or a list of those. Each may be
+            a URL, and a tar may be compressed with gzip, bzip2 or xz.
         transform: Applied to each batch of images.
-        image: The image's extension (all that follows the first dot), or several, of which the first found is taken.
+        image: The image's extension, which is all that follows the first dot, such as "left.jpg"; or several, in order
+            of preference. By default the usual ones.
         target: The target's extension. Several give a dict, and None gives the label -1. A part that ends in `cls` is
             an integer, in `txt` a string and in `json` what it holds. Any other is bytes.
-        on_missing: For a sample that lacks one of those parts: "raise", "skip" to leave it out, or "empty" for the
-            target -1, "", None or b"". With "empty", a missing image is left to the loader's `on_error`.
-        index: DALI's or rocAL's index files, one for each tar, which must then agree with them. In a store, those
-            that lie beside the tars are taken.
-        counts: How many samples each remote shard holds, as a list or by file name; or "scan", to read all once. By
-            default they are looked for beside the shards.
+        on_missing: For a sample that lacks one of those parts: "raise", "skip" to leave it out with a warning, or
+            "empty" for the target -1, "", None or b"". With "empty", a missing image is left to the loader's
+            `on_error`.
+        index: DALI's or rocAL's index files, in the tars' order. They are checked against the tars, and do not speed
+            up indexing. In a store, those that lie beside the tars are taken, and let a tar be fetched in parts.
+        counts: How many samples each remote or compressed shard holds, as a list or by file name; or "scan", to read
+            all once. By default remote counts are looked for beside the shards, and few small shards are scanned.
+            Without any, the reader has no length.
         window_bytes: How much of remote or compressed shards is shuffled together; by default 1 GiB. Given for others,
             it has them read in that way too.
     """
 
+    @listing_once()
     def __init__(
         self,
         path: PathLike | Sequence[PathLike],
@@ -101,10 +116,20 @@ class WebDataset(Shards):
         if (skipped := self._index["skipped"]).any() and not self._warnings:  # Its views share those.
             first = self._paths[skipped.nonzero()[0][0]]
             self._warnings.add(message := f"{skipped.sum()} samples lack a part and are left out, the first in {first}")
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)
 
     def _sample_starts(self, index_file: str) -> NDArray[np.int64]:
         return sample_starts(index_file)
+
+    def _structure_scanner(self) -> Scanner:
+        return Scanner(WEBDATASET, ["", self._scanner.options[1], ""], {"keys": np.uint8})
+
+    def _blank_targets(self, count: int) -> Columns:
+        labels = np.full(count, NO_LABEL, np.int64)
+        targets: dict[str, Columns] = {
+            name: labels if _kind(extension) == "cls" else [None] * count for name, extension in self._targets.items()
+        }
+        return targets if self._gives_dict else next(iter(targets.values()), labels)
 
     def _parts(self, columns: Arrays) -> NDArray[np.int64]:
         """The scanner's ranges, as (samples, parts, 2)."""
