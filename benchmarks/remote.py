@@ -9,11 +9,11 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.isolation import run_isolated
 from benchmarks.peers import downloads
@@ -25,11 +25,21 @@ from torch_rocal import DataLoader, readers
 from torch_rocal._cli.pipeline import output_dtype, training_transform
 from torch_rocal._cli.timing import endless_images, read_clock
 from torch_rocal._io.cache import FOLDER
+from torch_rocal.readers._parquet_files import _footer_of
 
 SHARD_SAMPLES = 1000
 RANKS = 4
-AT_ONCE = {"objects": (64, 128, 256), "webdataset": (16, 48), "parquet": (16, 48)}
+AT_ONCE = {"objects": (64, 128, 256), "webdataset": (16, 32, 64), "parquet": (16, 32, 64)}
 STREAMING = {"webdataset": downloads.webdataset, "parquet": downloads.datasets}
+
+
+class Server(NamedTuple):
+    folder: Path
+    port: int
+    proxy_port: int
+
+
+_servers: list[Server] = []  # The measurements' processes are forked from the one that has started it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,10 +49,19 @@ class Bucket:
     open: Callable[..., Any]
     url: str
     samples: int
-    sizes: dict[str, int]  # By key.
-    local: list[Path]
-    cache: Path
+    files: dict[str, Path]  # By key.
+    folder: Path  # For its cache, and for copies.
     on_the_web: list[str]  # The same objects, for the peers that would need other libraries for s3://.
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return {key: file.stat().st_size for key, file in self.files.items()}
+
+    def copy_shards(self) -> list[Path]:
+        copies = [self.folder / Path(key).name for key in self.files]
+        for copy, file in zip(copies, self.files.values(), strict=True):
+            copy.write_bytes(file.read_bytes())
+        return copies
 
     def loader(self, path: Any = None, **options: Any) -> DataLoader:
         device = default_device()
@@ -51,7 +70,8 @@ class Bucket:
 
     def first_epoch(self, **options: Any) -> tuple[float, dict[str, Any]]:
         """Its rate, from before the reader is made, and the loader's statistics."""
-        shutil.rmtree(self.cache, ignore_errors=True)
+        shutil.rmtree(self.folder / "cache", ignore_errors=True)
+        _footer_of.cache_clear()
         start = read_clock(device := default_device())
         with contextlib.closing(self.loader(**options)) as loader:
             return sum(len(images) for images, _ in loader) / (read_clock(device) - start), loader.stats()
@@ -69,8 +89,9 @@ def first_epoch(trial: Trial, *, name: str) -> Result:
             peers["streaming"] = run_isolated(partial(STREAMING[name], bucket.on_the_web, trial.seconds), timeout=None)
         sweep = {at_once: download(at_once) for at_once in AT_ONCE[name]}
         best = max(sweep, key=sweep.__getitem__)
-        with contextlib.closing(bucket.loader()) as loader:  # Starts the GPU and the fetcher.
+        with contextlib.closing(bucket.loader()) as loader:  # Starts the GPU and the fetchers.
             next(iter(loader))
+        download(best)  # That loader's last requests end meanwhile.
         turns = [(*bucket.first_epoch(), download(best)) for _ in range(REPEATS)]
     ours, stats, plain = zip(*turns, strict=True)
     peers = {"plain download": median_of(plain) | {"note": f"{best} at once", "sweep": sweep}} | peers
@@ -80,7 +101,7 @@ def first_epoch(trial: Trial, *, name: str) -> Result:
 
 def from_the_cache(trial: Trial, *, name: str) -> Result:
     with _bucket(trial, name) as bucket, contextlib.ExitStack() as stack:
-        path = trial.workload.root if name == "objects" else bucket.local
+        path = trial.workload.root if name == "objects" else bucket.copy_shards()
         loaders = [stack.enter_context(contextlib.closing(each)) for each in (bucket.loader(), bucket.loader(path))]
         streams = [stack.enter_context(contextlib.closing(endless_images(each))) for each in loaders]
         own, peer = in_turns(streams, default_device(), trial.seconds, len(loaders[0]))
@@ -106,39 +127,63 @@ def _serve(port: int, ports: Any) -> None:
 
 
 @contextlib.contextmanager
-def _bucket(trial: Trial, name: str) -> Iterator[Bucket]:
-    workload, buckets, context = trial.workload, from_tests("buckets"), multiprocessing.get_context("fork")
+def s3_server(work: Path) -> Iterator[None]:
+    """It takes long to start and to fill, so all rows share it."""
+    buckets, context = from_tests("buckets"), multiprocessing.get_context("fork")
     if not buckets.find_weed():
         raise RuntimeError("this measurement needs SeaweedFS's weed, on the path or in WEED")
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=workload.root.parent)))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=work)))
         server = stack.enter_context(contextlib.closing(buckets.Server(folder)))
         proxy = context.Process(target=_serve, args=(server.port, ports := context.SimpleQueue()))
         proxy.start()
         stack.callback(proxy.kill)
-        os.environ |= buckets.settings(port := ports.get()) | {FOLDER: str(folder / "cache")}
-        if name == "objects":
-            files, samples = sorted(workload.root.glob("*/*")), workload.files
-            keys = [f"{name}/{file.relative_to(workload.root)}" for file in files]
-        else:
-            count = min(SHARD_SAMPLES, workload.files)
-            files = _shards(trial, name, folder / "local", count)
-            keys, samples = [f"{name}/{file.name}" for file in files], count * len(files)
-            server.put(f"{name}/sizes.json", json.dumps({file.name: count for file in files}).encode(), "public")
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(lambda key, file: server.put(key, file.read_bytes(), "public"), keys, files))
-        public = [] if name == "objects" else [f"http://127.0.0.1:{port}/public/{key}" for key in keys]
-        sizes = {key: file.stat().st_size for key, file in zip(keys, files, strict=True)}
-        reader = readers.ImageFolder if name == "objects" else FORMATS[name].open
-        yield Bucket(reader, f"s3://public/{name}", samples, sizes, files, folder / "cache", public)
+        _servers.append(Server(folder, server.port, ports.get()))
+        stack.callback(_servers.pop)
+        yield
 
 
-def _shards(trial: Trial, name: str, folder: Path, count: int) -> list[Path]:
-    photos = [path.read_bytes() for path in trial.workload.originals]
-    files, labels = [photos[n % len(photos)] for n in range(count)], [n % CLASSES for n in range(count)]
-    FORMATS[name].write(folder / "one", files, labels, 1, **WRITING.get(name, {}))
-    [shard] = (folder / "one").iterdir()
-    copies = [folder / f"{number:04}{shard.suffix}" for number in range(math.ceil(trial.workload.files / count))]
-    for copy in copies:
-        copy.write_bytes(shard.read_bytes())
-    return copies
+@contextlib.contextmanager
+def _bucket(trial: Trial, name: str) -> Iterator[Bucket]:
+    """The first row that needs the objects uploads them."""
+    workload, server, others = trial.workload, _servers[-1], {}
+    os.environ |= from_tests("buckets").settings(server.proxy_port)
+    (own := server.folder / f"sources-{name}").mkdir(exist_ok=True)
+    if name == "objects":
+        samples = workload.files
+        files = {f"{name}/{file.relative_to(workload.root)}": file for file in sorted(workload.root.glob("*/*"))}
+    else:
+        count = min(SHARD_SAMPLES, workload.files)
+        shard = _shard(trial, name, own / "shard", count)
+        files = {f"{name}/{number:04}{shard.suffix}": shard for number in range(math.ceil(workload.files / count))}
+        (own / "sizes.json").write_text(json.dumps({Path(key).name: count for key in files}))
+        samples, others = count * len(files), {f"{name}/sizes.json": own / "sizes.json"}
+    if not (own / "uploaded").exists():
+        _apart(partial(_upload, files | others, server.port))
+        (own / "uploaded").touch()
+    os.sync()  # Or the disk would still be busy with earlier files while this is timed.
+    public = [] if name == "objects" else [f"http://127.0.0.1:{server.proxy_port}/public/{key}" for key in files]
+    reader = readers.ImageFolder if name == "objects" else FORMATS[name].open
+    with tempfile.TemporaryDirectory(dir=server.folder) as folder:
+        os.environ[FOLDER] = f"{folder}/cache"
+        yield Bucket(reader, f"s3://public/{name}", samples, files, Path(folder), public)
+
+
+def _shard(trial: Trial, name: str, folder: Path, count: int) -> Path:
+    if not folder.exists():
+        photos = [path.read_bytes() for path in trial.workload.originals]
+        files, labels = [photos[n % len(photos)] for n in range(count)], [n % CLASSES for n in range(count)]
+        FORMATS[name].write(folder, files, labels, 1, **WRITING.get(name, {}))
+    [shard] = folder.iterdir()
+    return shard
+
+
+def _upload(files: Mapping[str, Path], port: int) -> Result:
+    """Call it in a process of its own, since obstore does not survive a fork."""
+    from obstore.store import S3Store
+
+    options: Any = {"endpoint": f"http://127.0.0.1:{port}", "client_options": {"allow_http": True, "timeout": "10m"}}
+    store = S3Store("public", unsigned_payload=True, **options)
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda key: store.put(key, files[key].read_bytes(), use_multipart=False), files))
+    return {}

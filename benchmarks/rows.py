@@ -2,7 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
 
 from benchmarks import (
     cold,
@@ -53,6 +55,8 @@ class Row:
     min_ratio: float | None = None  # Of our rate to the first peer's.
     min_value: float | None = None
     max_value: float | None = None
+    # Is entered once for all rows that name it, with the folder of the workloads, and left at the end of the run.
+    service: Callable[[Path], AbstractContextManager[object]] | None = None
 
 
 ROWS = {
@@ -132,7 +136,9 @@ ROWS = {
     },
     "parquet": Row("Parquet", partial(formats.alone, name="parquet"), "few", peers=(NVJPEG,), min_ratio=1),
     **{
-        f"s3_{name}{ending}": Row(f"{title} in S3, {what}", partial(measure, name=name), workload, **target)
+        f"s3_{name}{ending}": Row(
+            f"{title} in S3, {what}", partial(measure, name=name), workload, service=remote.s3_server, **target
+        )
         for name, title, workload, least in [
             ("webdataset", "WebDataset", "photos", 0.85),
             ("parquet", "Parquet", "photos", 0.85),

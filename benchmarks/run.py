@@ -1,6 +1,7 @@
 """Times torch_rocal beside its peers, and prints a table. Exits with 1 if a measurement failed."""
 
 import argparse
+import contextlib
 import json
 import platform
 import sys
@@ -61,6 +62,8 @@ class Runner:
         self.start = time.perf_counter()
         self.workloads: dict[str, workloads.Workload] = {}
         self.peer_results: dict[tuple[str, object], Result] = {}
+        self.services: set[object] = set()
+        self.stack = contextlib.ExitStack()
 
     def log(self, message: str) -> None:
         print(f"[{time.perf_counter() - self.start:5.1f} s] {message}", file=sys.stderr, flush=True)
@@ -76,6 +79,12 @@ class Runner:
             workload = self.prepare(row.workload)
         except Exception as error:
             return summary | {"ours": {"error": f"cannot make the files: {error!r}"}, "peers": {}}
+        try:
+            if row.service is not None and row.service not in self.services:
+                self.stack.enter_context(row.service(self.arguments.work))
+                self.services.add(row.service)
+        except Exception as error:
+            return summary | {"ours": {"error": f"cannot start its server: {error!r}"}, "peers": {}}
         trial = Trial(workload, self.arguments.seconds)
         ours = self.measure(f"{name}: torch_rocal", row.ours, trial, row.cores)
         peers = ours.pop("peers", {})  # A baseline that has to share our process.
@@ -114,12 +123,13 @@ def main() -> int:
     runner.log(f"built; running on {machine}")
 
     rows: dict[str, report.RowReport] = {}
-    for name in arguments.rows:
-        rows[name] = runner.run_row(name, ROWS[name])
-        rows[name]["target_met"] = report.target_met(rows[name])
-        if arguments.json:
-            results = {"machine": machine, "seconds": arguments.seconds, "rows": rows}
-            arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+    with runner.stack:
+        for name in arguments.rows:
+            rows[name] = runner.run_row(name, ROWS[name])
+            rows[name]["target_met"] = report.target_met(rows[name])
+            if arguments.json:
+                results = {"machine": machine, "seconds": arguments.seconds, "rows": rows}
+                arguments.json.write_text(json.dumps(results, indent=2) + "\n")
     print(report.format_table(rows))
     return int(any(map(report.has_failure, rows.values())))
 

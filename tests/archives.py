@@ -6,7 +6,6 @@ import struct
 import tarfile
 
 import numpy as np
-from tfrecord import TFRecordWriter, example_pb2
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 
@@ -40,6 +39,8 @@ def write_webdataset(folder, files, labels, shards):
 
 def example(features):
     """Each feature is a list of bytes, floats or integers."""
+    from tfrecord import example_pb2  # The benchmarks write the other formats without it.
+
     message = example_pb2.Example()
     for name, values in features.items():
         kind = {bytes: "bytes_list", float: "float_list", int: "int64_list"}[type(values[0])]
@@ -48,6 +49,8 @@ def example(features):
 
 
 def tf_record(payload):
+    from tfrecord import TFRecordWriter
+
     length = struct.pack("<Q", len(payload))
     return length + TFRecordWriter.masked_crc(length) + payload + TFRecordWriter.masked_crc(payload)
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from buckets import find_weed
 from PIL import Image
 
 from benchmarks.peers import pyturbojpeg
@@ -48,6 +49,18 @@ def test_our_rows_run_on_the_cpu(run):
     assert rows["first_batch"]["ours"]["unit"] == "s"
     assert len(rows["memory"]["ours"]["mib_after_each_epoch"]["host"]) == 20
     assert [rows["indexing"]["ours"][part]["files"] for part in ("tenth", "whole")] == [2, 20]
+
+
+def test_the_s3_rows_share_one_server(run, tmp_path):
+    if not find_weed():
+        pytest.skip("needs SeaweedFS's weed")
+    names = ["s3_objects", "s3_objects_share", "s3_webdataset_cached", "s3_parquet_share"]
+    process, rows = run("--rows", ",".join(names), "--timeout", "600")
+    assert process.returncode == 0, process.stderr
+    first, share, cached, _ = (rows[name]["ours"] for name in names)
+    assert first["stats"]["fetched_bytes"] == sum(share["fetched_bytes"]) > 0 and share["value"] == 1
+    assert len(rows["s3_objects"]["peers"]["plain download"]["runs"]) == 3
+    assert cached["stats"]["cache_hits"] >= 3 and not list((tmp_path / "work").glob("tmp*"))
 
 
 def test_the_augmented_rows_run_on_the_cpu(run):
