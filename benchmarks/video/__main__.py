@@ -1,29 +1,23 @@
 """Times random 16-frame clips, cropped to 224, and a long file read in order, beside PyAV and PyNvVideoCodec."""
 
 import argparse
-import functools
 import json
-import multiprocessing
-import os
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 import torch
 
 from benchmarks.arguments import rows_of
-from benchmarks.trial import REPEATS, default_device
+from benchmarks.trial import default_device
 from benchmarks.video import peers, pynvvideocodec
 from benchmarks.video.footage import write_videos
+from benchmarks.video.timing import apart, median, our_clips, rate_of, with_nvdec
 from torch_rocal import DataLoader, readers
-from torch_rocal._cli.pipeline import training_transform
-from torch_rocal._cli.timing import endless_images, images_per_second, read_clock, usable_cores
-from torch_rocal._video.nvdec import SWITCH
+from torch_rocal._cli.timing import read_clock, usable_cores
 
 Rates = dict[str, float]
 FEW_CORES = 4
@@ -53,40 +47,6 @@ def dataset(work: Path, row: str) -> Path:
     return work / row
 
 
-def median(measure: Callable[[], float]) -> float:
-    return statistics.median(measure() for _ in range(REPEATS))
-
-
-def rate_of(batches: Iterator[torch.Tensor], seconds: float, multiple_of: int) -> float:
-    with closing(batches):
-        window = functools.partial(images_per_second, batches, default_device(), multiple_of=multiple_of)
-        window(0)
-        return median(lambda: window(seconds))
-
-
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """In a new process, whose threads and libraries are its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
-
-
-def our_clips(folder: Path, batch_size: int, seconds: float) -> float:
-    reader = readers.Video(folder, peers.CLIP_LENGTH, transform=training_transform(torch.float32), random_clip=True)
-    loader = DataLoader(reader, batch_size, sampler=peers.endless(reader), device=default_device(), seed=0)
-    with closing(loader):
-        rate = rate_of(endless_images(loader), seconds, 2 * usable_cores())
-        if os.environ.get(SWITCH) == "1":
-            print(*(f"  {line}" for line in loader.explain().splitlines() if line.startswith("Clips")), flush=True)
-    return rate
-
-
-def with_nvdec(cores: int, folder: Path, batch_size: int, seconds: float) -> float:
-    """For a new process."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    os.environ[SWITCH] = "1"
-    return our_clips(folder, batch_size, seconds)
-
-
 def random_clips(folder: Path, batch_size: int, seconds: float, more_peers: bool) -> Rates:
     """Both have one long epoch. A window is whole rounds of the stock loader's workers, and twice that for ours."""
     device, files = default_device(), readers.Video(folder, peers.CLIP_LENGTH).files
@@ -98,7 +58,7 @@ def random_clips(folder: Path, batch_size: int, seconds: float, more_peers: bool
     rates = {"torch_rocal": our_clips(folder, batch_size, seconds)}
     if device.type == "cuda" and not torch.version.hip:
         for cores in sorted({usable_cores(), min(FEW_CORES, usable_cores())}, reverse=True):
-            rates[f"the same with NVDEC, on {cores} cores"] = apart(with_nvdec, cores, folder, batch_size, seconds)
+            rates[f"torch_rocal with NVDEC, on {cores} cores"] = apart(with_nvdec, cores, folder, batch_size, seconds)
         if pynvvideocodec.is_installed():
             windows = apart(pynvvideocodec.clips_a_second, files, seconds)
             rates["PyNvVideoCodec, decoding only"] = statistics.median(windows)
@@ -155,7 +115,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"{row}: {megabytes:.2f} MB a file")
         rows[row] = rates
         for contender, rate in rates.items():
-            print(f"  {contender:38}{rate:8,.0f} {unit}   ours is {rates['torch_rocal'] / rate:.2f} x", flush=True)
+            ratios = ", ".join(f"{own / rate:.2f} x" for name, own in rates.items() if name.startswith("torch_rocal"))
+            print(f"  {contender:38}{rate:8,.0f} {unit}   ours is {ratios}", flush=True)
     if args.json:
         run = {"device": name, "cores": usable_cores(), "batch_size": args.batch_size, "av": av.__version__}
         args.json.write_text(json.dumps(run | {"torch": torch.__version__, "rows": rows}, indent=1))

@@ -5,13 +5,13 @@ import torch
 from torchvision.transforms import v2
 
 from benchmarks.video import __main__ as benchmark
-from benchmarks.video import footage, peers
+from benchmarks.video import footage, peers, timing
 from torch_rocal import readers
 
 
 def test_it_times_each_row_beside_its_peers(tmp_path, monkeypatch):
     monkeypatch.setattr(benchmark, "ROWS", {name: benchmark.Row(1, 1, 17, (32, 48)) for name in ("256p", "in_order")})
-    for module in (benchmark, peers, footage):
+    for module in (benchmark, peers, footage, timing):
         monkeypatch.setattr(module, "usable_cores", lambda: 1)
     benchmark.main(["--seconds=0", "--batch-size=1", f"--work={tmp_path}", f"--json={tmp_path / 'rates.json'}"])
     rows = json.loads((tmp_path / "rates.json").read_text())["rows"]
@@ -29,5 +29,5 @@ def test_it_times_each_row_beside_its_peers(tmp_path, monkeypatch):
 def test_ours_is_timed_with_nvdec_in_a_process_of_its_own(tmp_path):
     footage.write_video(tmp_path / "a.mp4", 0, 17, (32, 48))
     cores = os.sched_getaffinity(0)
-    assert benchmark.apart(benchmark.with_nvdec, 1, tmp_path, 1, 0) > 0
-    assert os.sched_getaffinity(0) == cores and benchmark.SWITCH not in os.environ
+    assert timing.apart(timing.with_nvdec, 1, tmp_path, 1, 0) > 0
+    assert os.sched_getaffinity(0) == cores and timing.SWITCH not in os.environ

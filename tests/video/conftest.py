@@ -125,11 +125,11 @@ def hardware(request, _new_verdicts):
 
 @pytest.fixture
 def busy_cores(monkeypatch):
-    """No core starts on a clip until the hardware has had its turn at it."""
-    make = dealing.Offer.__init__
+    """No core starts on a clip until the hardware has had its turn at it, or waits."""
+    make, pause = dealing.Offer.__init__, dealing.Offer._pause
 
     def offer(self, *given):
-        has_had_its_turn = threading.Event()
+        has_had_its_turn = self.has_had_its_turn = threading.Event()
         core.submit(has_had_its_turn.wait)
         make(self, *given)
         self._ticket.add_done_callback(lambda _: has_had_its_turn.set())
@@ -137,4 +137,5 @@ def busy_cores(monkeypatch):
     with ThreadPoolExecutor(1) as core:
         monkeypatch.setattr(cursor, "reading_threads", lambda: core)
         monkeypatch.setattr(dealing.Offer, "__init__", offer)
+        monkeypatch.setattr(dealing.Offer, "_pause", lambda self: (self.has_had_its_turn.set(), pause(self)))
         yield

@@ -117,6 +117,8 @@ int cuvidParseVideoData(Parser* parser, CUVIDSOURCEDATAPACKET* packet) {
     CUVIDPICPARAMS picture{};
     // Now and then a surface comes again at once, as one does that nothing refers to.
     picture.CurrPicIdx = (parser->pictures - (parser->pictures + 1) / 7) % parser->surfaces;
+    CUVIDH264DPBENTRY& reference = picture.CodecSpecific.h264.dpb[15];
+    reference.used_for_reference = 3, reference.not_existing = note("reference");
     picture.pBitstreamData = (const unsigned char*)parser, picture.nNumSlices = parser->pictures++;
     if (given.pfnDecodePicture(given.pUserData, &picture) == 0) return kRefused;
   }

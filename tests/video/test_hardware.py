@@ -2,6 +2,8 @@
 
 import os
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import pytest
@@ -11,7 +13,8 @@ from watching import soon
 
 from torch_rocal import DataLoader, DecodeError, read_video, readers
 from torch_rocal import transforms as T
-from torch_rocal._video import nvdec
+from torch_rocal._loader import iterator
+from torch_rocal._video import cursor, nvdec, staging
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*listed in loader.errors")
 
@@ -31,6 +34,7 @@ LEFT = {
     "reports damage only in H.264 and HEVC": ("a.webm", {"codec": "libvpx-vp9", "options": {"cpu-used": "8"}}),
     "not progressive 4:2:0": ("a.mp4", {"format": "yuv444p"}),
     "its packets do not tell its frames": ("a.avi", {}),
+    "its times have gaps": ("a.mp4", {"times": [*range(12), *range(13, 25)]}),
     "its frames have to be scaled": ("a.mp4", {"aspect": "4/3"}),
 }
 
@@ -45,7 +49,7 @@ def clips_of(loader):
 
 
 def compare(make, monkeypatch, epochs=2):
-    """The first epoch has the trials. Returns the loader that had the hardware."""
+    """The first epoch has the comparisons with the CPU. Returns the loader that had the hardware."""
     with monkeypatch.context() as patch:
         patch.setenv(nvdec.SWITCH, "0")
         plain = make()
@@ -94,7 +98,8 @@ def test_clips_that_a_dataset_chooses_may_share_a_pass(tmp_path, hardware, busy_
 def test_videos_of_many_forms_in_a_race_with_the_cores(tmp_path, hardware, monkeypatch):
     forms = [(SIZE, {}), (SIZE[::-1], {}), ((160, 320), {}), (SIZE, HEVC), (SIZE, {"format": "yuv444p"})]
     paths = [write_video(tmp_path / f"{at}.mp4", 24, size, **more) for at, (size, more) in enumerate(forms)]
-    compare(random_clips(paths, hardware, 40), monkeypatch, epochs=3)
+    loader = compare(random_clips(paths, hardware, 40), monkeypatch, epochs=3)
+    assert by_nvdec(loader) + loader.stats()["decoded_on_host"] == 120  # Who wins depends on the machine.
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -145,12 +150,32 @@ def test_damage_is_judged_by_the_cpu(tmp_path, hardware, busy_cores, monkeypatch
     assert loader.errors and 0 < by_nvdec(loader) < 24
 
 
-def test_a_lost_frame_is_made_up_alike(tmp_path, hardware, busy_cores, monkeypatch):
-    for name in ("H.264.mkv", "HEVC in open GOPs.mp4"):
-        whole = write_video(tmp_path / name, 40, SIZE, **TAKEN[name])
-        compare(random_clips(whole, hardware), monkeypatch, epochs=1)
-        path = remux(whole, tmp_path / f"lost {name}", lambda packets: packets[:17] + packets[18:])
-        assert by_nvdec(compare(random_clips(path, hardware, 24, on_error="skip"), monkeypatch, epochs=1))
+@pytest.mark.parametrize("name", ["H.264.mkv", "HEVC in open GOPs.mp4"])
+@pytest.mark.parametrize("leaves_a_gap", [True, False])
+def test_a_lost_frame_gives_what_it_gives_on_the_cpu(tmp_path, hardware, busy_cores, monkeypatch, name, leaves_a_gap):
+    """Without a gap in the times, only the driver can notice. The mock makes the frame up as FFmpeg does."""
+
+    def lose_one(packets):
+        lost, step = packets.pop(17), packets[0].duration
+        for number, packet in enumerate([] if leaves_a_gap else packets):
+            packet.pts -= step * (packet.pts > lost.pts)
+            packet.dts = packets[0].pts + (number - 4) * step
+        return packets
+
+    whole = write_video(tmp_path / name, 40, SIZE, **TAKEN[name])
+    compare(random_clips(whole, hardware), monkeypatch)
+    path = remux(whole, tmp_path / f"lost {name}", lose_one)
+    loader = compare(random_clips(path, hardware, 24, on_error="skip"), monkeypatch, epochs=1)
+    assert not leaves_a_gap or by_nvdec(loader) == 0
+
+
+def test_one_unusual_clip_does_not_bar_the_others_of_its_form(tmp_path, hardware, busy_cores, monkeypatch):
+    path = write_video(tmp_path / "a.mp4", 60, SIZE)
+    path.write_bytes(re.sub(rb"x264 - core \d{3}", b"x264 - core 148", path.read_bytes()))  # In the first packet.
+    video = read_video(path)
+    dataset = [(video[[frame]], 0) for frame in (0, 13, 25, 37)]
+    compare(lambda: load(dataset[:1], hardware, 1), monkeypatch)
+    assert by_nvdec(compare(lambda: load(dataset, hardware, 4), monkeypatch, epochs=3)) >= 6
 
 
 def test_a_file_that_is_swapped_for_its_like_is_noticed(tmp_path, hardware, busy_cores):
@@ -169,26 +194,44 @@ def test_hardware_that_gives_other_pixels_is_not_trusted(tmp_path, driver, busy_
     assert by_nvdec(loader) == 0 and "NVDEC has given other pixels" in loader.explain()
 
 
-@pytest.mark.parametrize("call", ["create", "decode", "map", "status", "a lost picture", "a further picture"])
+@pytest.mark.parametrize(
+    "call", ["create", "decode", "map", "status", "reference", "a lost picture", "a further picture"]
+)
 @pytest.mark.parametrize("is_trusted", [False, True])
 def test_a_driver_that_fails_loses_nothing(tmp_path, driver, busy_cores, monkeypatch, call, is_trusted):
     make = random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu")
     if is_trusted:
-        compare(make, monkeypatch, epochs=1)
+        compare(make, monkeypatch)
         assert soon(lambda: driver.calls["create"] == driver.calls["destroy"])
     driver.fails = {call}
     driver.pictures_in = lambda number: {"a lost picture": 0, "a further picture": 2}.get(call, 1) if number == 1 else 1
-    loader = compare(make, monkeypatch)
-    assert by_nvdec(loader) == 0 and re.search("the driver could not|one frame in each", loader.explain())
-    before = driver.calls.total()
+    loader = compare(make, monkeypatch, epochs=4)
+    assert by_nvdec(loader) == 0 and re.search("the driver could not|one frame in each|is lost", loader.explain())
+    before = driver.calls["create"]
     list(loader)
-    assert is_trusted or driver.calls.total() - before <= 2  # It is not tried again; idle decoders may yet be freed.
+    assert (driver.calls["create"] > before) == is_trusted  # A form that has only ever failed is given up.
 
 
-def test_a_decoder_is_reconfigured_for_another_size_and_freed_with_the_epoch(tmp_path, driver, busy_cores, monkeypatch):
-    paths = [write_video(tmp_path / f"{at}.mp4", 12, size) for at, size in enumerate([SIZE, SIZE[::-1], (64, 64)])]
-    assert by_nvdec(compare(random_clips(paths, "cpu", 120), monkeypatch, epochs=1)) >= 60
-    assert driver.calls["create"] <= 2 * 3 and driver.calls["reconfigure"] > 10  # Each of two grows twice at most.
+def test_an_error_before_the_hardware_begins_is_named(tmp_path, driver, busy_cores, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(nvdec.Driver, "allocate", fail)
+    loader = compare(random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu"), monkeypatch)
+    assert "16 by FFmpeg, since NVDEC met OutOfMemoryError" in loader.explain()
+
+
+def test_decoders_last_for_the_epoch_whatever_sizes_and_codecs_come(tmp_path, driver, busy_cores, monkeypatch):
+    forms = [(SIZE, {}), (SIZE[::-1], {}), ((64, 64), {}), (SIZE, HEVC)]
+    paths = [write_video(tmp_path / f"{at}.mp4", 12, size, **more) for at, (size, more) in enumerate(forms)]
+    compare(random_clips(paths, "cpu"), monkeypatch)
+    assert soon(lambda: driver.calls["create"] == driver.calls["destroy"])
+    driver.calls.clear()
+    monkeypatch.setattr(staging, "_CLIPS_A_THREAD", 0)
+    monkeypatch.setattr(iterator, "READ_AHEAD", 1)
+    assert by_nvdec(compare(random_clips(paths, "cpu", 80), monkeypatch, epochs=1)) == 80
+    # Each of two sessions has one for HEVC, and one for H.264 that grows twice at most.
+    assert driver.calls["create"] <= 2 * 4 and driver.calls["reconfigure"] > 10
     assert soon(lambda: driver.calls["create"] == driver.calls["destroy"])
 
 
@@ -198,14 +241,38 @@ def test_frames_that_nothing_refers_to_are_left_out(tmp_path, driver, busy_cores
     assert driver.calls["decode"] == 6
 
 
-@pytest.mark.parametrize(("limit", "has_room"), [(1 << 20, False), (4 << 20, True)])
-def test_surfaces_and_frames_count_toward_the_limit(tmp_path, driver, busy_cores, monkeypatch, limit, has_room):
-    held, add = [], nvdec.Memory.add
-    monkeypatch.setattr(nvdec.Memory, "add", lambda self, size: (add(self, size), held.append(self.held))[0])
-    path = write_video(tmp_path / "a.mp4", 24, SIZE)
-    loader = compare(random_clips(path, "cpu", 24, memory_limit=limit), monkeypatch)
-    assert bool(by_nvdec(loader)) == has_room and "memory_limit has no room" in loader.explain()
-    assert 0 < max(held) <= limit // 2 and soon(lambda: held[-1] == 0)
+@pytest.mark.parametrize(("limit", "decoders"), [(1 << 20, 0), (6 << 20, 1)])
+def test_surfaces_and_frames_count_toward_the_limit(tmp_path, driver, busy_cores, monkeypatch, limit, decoders):
+    most, add = {}, nvdec.Memory.add
+
+    def watch(self, size):
+        fits = add(self, size)
+        most[self] = max(most.get(self, 0), self.held)
+        return fits
+
+    make = random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu", 48, memory_limit=limit)
+    compare(make, monkeypatch, epochs=1)
+    monkeypatch.setattr(nvdec.Memory, "add", watch)
+    before = driver.calls["create"]
+    loader = compare(make, monkeypatch, epochs=1)
+    assert driver.calls["create"] - before == decoders == bool(by_nvdec(loader))
+    assert "memory_limit has no room" in loader.explain()
+    assert 0 < sum(memory.limit for memory in most) <= limit // 2 and all(most[each] <= each.limit for each in most)
+    assert soon(lambda: not any(memory.held for memory in most))
+
+
+def test_the_hardware_waits_for_room_while_no_core_is_free(tmp_path, driver, monkeypatch):
+    monkeypatch.setattr(nvdec, "_SESSIONS_AN_ENGINE", 1)  # Or later clips could take the room that a due one needs.
+    make = random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu", 48, memory_limit=6 << 20)
+    with ThreadPoolExecutor(1) as core:
+        monkeypatch.setattr(cursor, "reading_threads", lambda: core)
+        verdicts = nvdec.driver_for(torch.device("cpu")).verdicts
+        assert soon(lambda: list(make()) and any(verdict.tags is not None for verdict in verdicts.values()))
+        is_over, loader = threading.Event(), make()
+        core.submit(is_over.wait, 60)
+        list(loader)
+        is_over.set()
+    assert by_nvdec(loader) == 48
 
 
 def test_an_abandoned_epoch_frees_its_decoders(tmp_path, driver, busy_cores):

@@ -61,6 +61,7 @@ class Epoch(Iterator[Any]):
         self._progress = Progress(0)
         self._process = os.getpid()
         self._lanes: Lanes | None = None  # A dataset that does all the work itself needs none.
+        self._kept: dict[Any, Any] = {}  # As in `Limits`.
         self._fetching: collections.deque[Fetched | Exception] = collections.deque()
         self._resumed_at = -math.inf  # When the caller went on after an outage; infinite until it does.
         self._reading: collections.deque[Batch | Exception] = collections.deque()
@@ -145,6 +146,7 @@ class Epoch(Iterator[Any]):
         self._start = self._source = self._last_good = None
         self._progress = Progress(0)  # What was not handed over is still to come.
         self._discard()
+        self._kept.clear()
         if self._lanes is not None:
             self._lanes.close()
             self._lanes = None
@@ -228,7 +230,7 @@ class Epoch(Iterator[Any]):
 
     def _limits(self, pinnable: int) -> Limits:
         settings, guesses = self._settings, (self._history.record_bytes, self._history.pillow_bytes)
-        return Limits(settings.device, pinnable, settings.share // 2, *guesses, settings.memory_limit)
+        return Limits(settings.device, pinnable, settings.share // 2, *guesses, settings.memory_limit, self._kept)
 
     def _submit(self, batch: Batch) -> None:
         if batch.job is not None:

@@ -39,6 +39,7 @@ class Track:
     picture: Picture
     is_numbered: bool
     is_regular: bool
+    has_gaps: bool  # In its times.
     keyframes: NDArray[np.int64]
     version: tuple[int, int]  # Of the file that was indexed.
     contents: NDArray[np.uint8] | None = None  # If it is in memory. `path` is then only its name.

@@ -8,8 +8,8 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from typing import Any
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,11 +18,15 @@ from numpy.typing import NDArray
 from torch_rocal._codecs.codec import Report
 from torch_rocal._video.colours import Tags
 from torch_rocal._video.cursor import CLIP, DESTINATION, Cursor
+from torch_rocal._video.ffmpeg import new_stop_flag
 from torch_rocal._video.formats import Picture
-from torch_rocal._video.nvdec import NO_ROOM, Declined, Pool, Session
+from torch_rocal._video.nvdec import NO_ROOM, Declined, Pool, Session, Verdict
+
+Taken = TypeVar("Taken")
 
 _UNUSED_BITS = {"yuv420p": 0, "yuvj420p": 0, "yuv420p10le": 6, "yuv420p12le": 4}  # The low ones of NVDEC's samples.
-_TRIAL = "NVDEC was being compared with it"
+_MOST_FAILURES = 16  # With a form that has never succeeded. One alone may be due to its clip, or to the moment.
+_POLL_SECONDS = 0.005
 
 
 def objection_to(cursor: Cursor, goes_on: bool) -> str:
@@ -32,7 +36,9 @@ def objection_to(cursor: Cursor, goes_on: bool) -> str:
         return "it may go on to the next clip of the video"
     if track.picture.format not in _UNUSED_BITS:
         return "it is not progressive 4:2:0"
-    return "" if track.is_regular and not track.is_numbered else "its packets do not tell its frames"
+    if not track.is_regular or track.is_numbered:
+        return "its packets do not tell its frames"
+    return "its times have gaps, and each decoder makes up a lost frame in its own way" if track.has_gaps else ""
 
 
 def separate(frames: torch.Tensor, picture: Picture, target: torch.Tensor) -> None:
@@ -89,73 +95,96 @@ class Offer:
         self.reason = "a core was free first"
         self.result: Future[Report] = Future()
         self.result.set_running_or_notify_cancel()
-        self._give_to_a_core(None)
+        self._give_to_a_core()
         self._ticket = pool.driver.threads.submit(self._try_hardware)
 
     def stop(self) -> None:
         self._ticket.cancel()
         self._task.cancel()
 
-    def _give_to_a_core(self, judge: Callable[[], None] | None) -> None:
+    def _give_to_a_core(self) -> None:
         self._task = self.work.on_a_core()
-        self._task.add_done_callback(functools.partial(_pass_on, self.result, [judge]))
+        self._task.add_done_callback(functools.partial(_pass_on, self.result))
 
     def _try_hardware(self) -> None:
-        if self._task.running() or self._task.done():
-            return
         try:
-            with self._pool.session() as session:
-                self._take(session)
-        except Declined as declined:
-            self.reason = str(declined)
-        except BaseException as error:
-            if self._task.cancelled():  # Otherwise the core that reads the file will meet what is wrong with it.
-                self.result.set_exception(error.with_traceback(None))
+            if (session := self._before_a_core(self._pool.take_session)) is not None:
+                try:
+                    self._take(session)
+                finally:
+                    self._pool.give_back(session)
+        except Exception as error:  # The core will meet whatever is wrong with the file itself.
+            self.reason = str(error) if isinstance(error, Declined) else f"NVDEC met {type(error).__name__}"
+            if self._task.cancelled() and not self.result.done():
+                self._hand_back()
+
+    def _hand_back(self) -> None:
+        try:
+            if not self.work.stop[0]:
+                self._give_to_a_core()
+        except RuntimeError as error:  # The interpreter is ending.
+            self.result.set_exception(error.with_traceback(None))
+
+    def _before_a_core(self, take: Callable[[], Taken | None]) -> Taken | None:
+        """Tries until that gives something, or a core has begun."""
+        while not (self._task.running() or self._task.done()):
+            if (taken := take()) is not None:
+                return taken
+            self.reason = NO_ROOM
+            self._pause()
+        return None
+
+    def _pause(self) -> None:
+        wait([self._task], _POLL_SECONDS)
 
     def _take(self, session: Session) -> None:
-        work, verdicts, start = self.work, self._pool.driver.verdicts, time.perf_counter()
-        form = session.open(work.cursor.local_path(), work.cursor.track)
-        if isinstance(tags := verdicts.get(form), str):
-            raise Declined(tags)
-        frames = self._pool.frames(len(work.wants), work.frame_bytes)
-        if not self._task.cancel():
+        work, pool = self.work, self._pool
+        verdict = pool.driver.verdicts.setdefault(session.open(work.cursor.local_path(), work.cursor.track), Verdict())
+        if verdict.refusal:
+            raise Declined(verdict.refusal)
+        if (frames := self._before_a_core(lambda: pool.take_frames(len(work.wants), work.frame_bytes))) is None:
             return
-        try:
+        if verdict.tags is None:
+            self._compare(session, frames, verdict)
+        elif self._task.cancel():
+            start = time.perf_counter()
             session.read(work.cursor.track, work.wants_in(frames), work.stop)
             if work.cursor.has_changed():
                 raise Declined("the file has changed")
+            work.tags[work.rows], self.frames = verdict.tags, frames
+            self.result.set_result(({}, time.perf_counter() - start))
+
+    def _compare(self, session: Session, frames: torch.Tensor, verdict: Verdict) -> None:
+        """Decodes the clips beside a core, whose result is the one that is delivered."""
+        work, failure, self.reason = self.work, "", "NVDEC was being compared with it"
+        try:
+            session.read(work.cursor.track, work.wants_in(frames), new_stop_flag())  # The batch may be gone by then.
         except Declined as declined:
-            self.reason = reason = str(declined)
-            is_telling = tags is None and reason != NO_ROOM
-            return self._give_to_a_core(functools.partial(verdicts.__setitem__, form, reason) if is_telling else None)
-        if tags is None:
-            self.reason = _TRIAL
-            return self._give_to_a_core(functools.partial(_compare, work, frames.cpu(), verdicts, form))
-        work.tags[work.rows], self.frames = tags, frames
-        self.result.set_result(({}, time.perf_counter() - start))
+            failure = self.reason = str(declined)
+        while failure != NO_ROOM and not self._task.done():
+            self._pause()
+        if failure == NO_ROOM or self._task.cancelled() or self._task.exception() or self._task.result()[0]:
+            return
+        if failure:
+            verdict.failures += 1
+            if verdict.tags is None and verdict.failures >= _MOST_FAILURES:
+                verdict.refusal = failure
+            return
+        picture, planes = work.cursor.track.picture, torch.empty(frames.shape, dtype=torch.uint8, device="cpu")
+        separate(frames.cpu(), picture, planes)
+        tags, *others = np.unique(work.tags[work.rows]).tolist()
+        if others or Tags.unpack(tags).is_interlaced:
+            verdict.refusal = "it is not progressive 4:2:0 with one set of colour tags"
+        elif not planes[:, : picture.bytes].equal(work.staged()[:, : picture.bytes]):
+            verdict.refusal = "NVDEC has given other pixels for such a video"
+        else:
+            verdict.tags = tags
 
 
-def _pass_on(result: Future[Report], judges: list[Callable[[], None] | None], task: Future[Report]) -> None:
-    """The judge speaks only if the core has found no fault. It is popped, since a task keeps its callbacks."""
-    judge = judges.pop()
+def _pass_on(result: Future[Report], task: Future[Report]) -> None:
     if task.cancelled():
         return
-    try:
-        if not (report := task.result())[0] and judge is not None:
-            judge()
-    except BaseException as error:
-        result.set_exception(error.with_traceback(None))
+    if (error := task.exception()) is None:
+        result.set_result(task.result())
     else:
-        result.set_result(report)
-
-
-def _compare(work: Work, frames: torch.Tensor, verdicts: dict[bytes, int | str], form: bytes) -> None:
-    picture, planes = work.cursor.track.picture, torch.empty_like(frames)
-    separate(frames, picture, planes)
-    tags, *others = np.unique(work.tags[work.rows]).tolist()
-    if others or Tags.unpack(tags).is_interlaced:
-        verdicts[form] = "it is not progressive 4:2:0 with one set of colour tags"
-    elif not planes[:, : picture.bytes].equal(work.staged()[:, : picture.bytes]):
-        verdicts[form] = "NVDEC has given other pixels for such a video"
-    else:
-        verdicts.setdefault(form, tags)
+        result.set_exception(error)

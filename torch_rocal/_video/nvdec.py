@@ -1,21 +1,21 @@
 """A GPU's video decoders, csrc/host/nvdec: the driver, a pool of sessions, and the memory that they may take."""
 
 import collections
-import contextlib
 import ctypes
+import dataclasses
 import functools
 import hashlib
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torch_rocal._codecs.codec import Limits
 from torch_rocal._threads import new_executor
 from torch_rocal._video.cursor import Track
 from torch_rocal._video.ffmpeg import ffmpeg
@@ -36,6 +36,15 @@ def _check(cause: bytes | None) -> None:
         raise Declined(cause.decode(errors="replace"))
 
 
+@dataclasses.dataclass
+class Verdict:
+    """On one form of video."""
+
+    tags: int | None = None  # Of its frames, once the hardware has given the CPU's bytes.
+    refusal: str = ""
+    failures: int = 0  # Of the hardware, on clips in which the CPU found no fault.
+
+
 class Driver:
     """What a process keeps of one GPU."""
 
@@ -47,17 +56,9 @@ class Driver:
         )
         self.sessions = _SESSIONS_AN_ENGINE * engines.value
         self.threads = new_executor("torch_rocal-nvdec", self.sessions)
-        # By the forms of videos: their frames' tags once the hardware has given the CPU's bytes, or why it has not.
-        self.verdicts: dict[bytes, int | str] = {}
+        self.verdicts: dict[bytes, Verdict] = {}
         # Torch caches freed memory for each stream, so all frames are allocated on one.
         self._stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
-        self._pool: weakref.ref[Pool] | None = None
-
-    def pool(self) -> "Pool":
-        """It lasts as long as some clip is on its way."""
-        if (pool := None if self._pool is None else self._pool()) is None:
-            self._pool = weakref.ref(pool := Pool(self))
-        return pool
 
     def allocate(self, *shape: int) -> torch.Tensor:
         """Bytes that any stream may write at once."""
@@ -94,37 +95,32 @@ def _driver(device: torch.device, _process: int) -> Driver | None:
 
 
 class Memory:
-    """Counts the bytes of the device that decoders and their frames hold."""
+    """Counts bytes of the device."""
 
-    def __init__(self) -> None:
-        self.held, self.limit, self._lock = 0, 0, threading.RLock()  # The garbage collector may free frames in `add`.
+    def __init__(self, limit: int) -> None:
+        self.held, self.limit = 0, limit
+        self._lock = threading.RLock()  # The garbage collector may free frames within `add`.
 
     def add(self, size: int) -> bool:
         """Unless that is over the limit. A negative size gives bytes back."""
         with self._lock:
-            fits = size <= 0 or self.held + size <= self.limit
+            fits = self.held + size <= self.limit
             self.held += size * fits
             return fits
 
 
-class _Surfaces:
-    """One decoder's share of the memory."""
-
-    def __init__(self, memory: Memory) -> None:
-        self._memory, self._held, self.was_denied = memory, 0, False
-
-    def resize(self, size: int) -> bool:
-        self.was_denied = not self._memory.add(size - self._held)
-        self._held = self._held if self.was_denied else size
-        return not self.was_denied
-
-
 class Session:
-    """A decoder, and the video that it is at."""
+    """A decoder for each codec and depth, and the video that is open."""
 
-    def __init__(self, driver: Driver, memory: Memory) -> None:
-        self._native, self._surfaces = ffmpeg(), _Surfaces(memory)
-        allows = _Allows(self._surfaces.resize)
+    def __init__(self, driver: Driver, surfaces: Memory) -> None:
+        denials: list[int] = []  # The callback must not hold the session.
+
+        def allow(size: int) -> bool:
+            if not (fits := surfaces.add(size)):
+                denials.append(size)
+            return fits
+
+        self._native, self.denials, allows = ffmpeg(), denials, _Allows(allow)
         self._handle = self._native.torch_rocal_nvdec_new(driver.handle, allows)
         if not self._handle:
             raise MemoryError("no memory to decode videos")
@@ -140,9 +136,8 @@ class Session:
         """`wants` point into the device's memory. No write is under way when it returns or raises."""
         keyframes, planes = np.ascontiguousarray(track.keyframes), np.array(track.picture.planes, np.int64)
         tables = keyframes.ctypes.data, len(keyframes), planes.ctypes.data, wants.ctypes.data, len(wants)
-        self._surfaces.was_denied = False
         cause = self._native.torch_rocal_nvdec_read(self._handle, *tables, stop)
-        if self._surfaces.was_denied:
+        if self.denials:
             raise Declined(NO_ROOM)
         _check(cause)
 
@@ -156,31 +151,50 @@ def _free(native: Any, handle: int, process: int, _allows: object) -> None:
 
 
 class Pool:
-    def __init__(self, driver: Driver) -> None:
-        self.driver, self.memory = driver, Memory()
+    """An epoch's sessions, and its share of the device's memory. The `take` methods give None for "not now"."""
+
+    def __init__(self, driver: Driver, memory_limit: int) -> None:
+        self.driver, self._surfaces, self._frames = driver, Memory(memory_limit // 6), Memory(memory_limit // 3)
+        self.most_bytes = self._surfaces.limit + self._frames.limit
         self._idle: collections.deque[Session] = collections.deque()
+        self._count, self._most, self._lock = 0, driver.sessions, threading.Lock()
 
-    @contextlib.contextmanager
-    def session(self) -> Iterator[Session]:
-        try:
-            session = self._idle.pop()
-        except IndexError:
-            session = Session(self.driver, self.memory)
-        try:
-            yield session
-        finally:
-            session.close()
-            self._idle.append(session)
+    def take_session(self) -> Session | None:
+        with self._lock:
+            if not self._idle and self._count < self._most:
+                self._idle.append(Session(self.driver, self._surfaces))
+                self._count += 1
+            return self._idle.pop() if self._idle else None
 
-    def frames(self, count: int, frame_bytes: int) -> torch.Tensor:
+    def give_back(self, session: Session) -> None:
+        """One that has found no room for its surfaces is one too many, unless it is the last."""
+        session.close()
+        with self._lock:
+            if session.denials:
+                self._count -= 1
+                self._most = max(self._count, 1)
+            else:
+                self._idle.append(session)
+
+    def take_frames(self, count: int, frame_bytes: int) -> torch.Tensor | None:
         """They count toward the limit until they are freed."""
-        size = count * frame_bytes
-        if not self.memory.add(size):
+        if (size := count * frame_bytes) > self._frames.limit:
             raise Declined(NO_ROOM)
+        if not self._frames.add(size):
+            return None
         try:
             frames = self.driver.allocate(count, frame_bytes)
-        except torch.OutOfMemoryError:
-            self.memory.add(-size)
-            raise Declined(NO_ROOM) from None
-        weakref.finalize(frames, self.memory.add, -size)
+        except BaseException:
+            self._frames.add(-size)
+            raise
+        weakref.finalize(frames, self._frames.add, -size)
         return frames
+
+
+def pool_for(limits: Limits) -> Pool | None:
+    """None outside a loader, since a single call would spend longer on making decoders than they could save."""
+    if limits.kept is None or limits.total is None or (driver := driver_for(limits.device)) is None:
+        return None
+    if driver not in limits.kept:
+        limits.kept[driver] = Pool(driver, limits.total)
+    return limits.kept[driver]

@@ -24,7 +24,7 @@ from torch_rocal._video.colours import Tags, colours_of, fault_of_matrix
 from torch_rocal._video.cursor import FRAME, Cursor
 from torch_rocal._video.dealing import Offer, Work, objection_to, separate
 from torch_rocal._video.ffmpeg import new_stop_flag
-from torch_rocal._video.nvdec import driver_for
+from torch_rocal._video.nvdec import pool_for
 
 Numbers = NDArray[np.int64]
 
@@ -92,13 +92,10 @@ class VideoCodec(Codec):
         if not limits.pins(self.staged_bytes):
             _in_huge_pages(self.buffer)
         self.tags = np.zeros(inputs.frames.shape, np.int64)  # Each frame's, packed.
-        # A single call would spend longer on making the GPU's decoders than they could save.
-        driver = None if limits.total is None else driver_for(limits.device)
-        self._pool = None if driver is None else driver.pool()
-        if self._pool is not None:
-            self.reserved_bytes = self._pool.memory.limit = (limits.total or 0) // 2
+        self._pool = pool_for(limits)
+        self.reserved_bytes = 0 if self._pool is None else self._pool.most_bytes
         if not inputs.is_in_order:
-            threads = thread_count() + (driver.sessions if driver else 0)
+            threads = thread_count() + (0 if self._pool is None else self._pool.driver.sessions)
             self.batches_ahead = -(-_CLIPS_A_THREAD * threads // len(inputs))
         self._stop = new_stop_flag()
         self._offers: list[Offer] = []

@@ -89,13 +89,19 @@ def complete(found: Survey, path: str, threads: int, stop: Any) -> Survey:
     return _with_header(found, path, facts) if len(decoded) else survey(path, threads, stop)
 
 
+def has_gaps(times: Numbers) -> bool:
+    """Whether frames may be missing between those."""
+    steps = np.diff(times)
+    return bool(len(steps) and steps.max() > _GAP * steps.min())
+
+
 def _with_header(found: Survey, path: str, facts: dict[str, str]) -> Survey:
     """Makes the pixels square, and holds the file to the length that it states."""
-    (height, width, turn), aspect, steps = found.form, _ratio(facts["aspect"]) or 1, np.diff(found.times)
+    (height, width, turn), aspect = found.form, _ratio(facts["aspect"]) or 1
     if not 1 / _MOST_STRETCH <= aspect <= _MOST_STRETCH:
         fault = f"it says that its pixels are {aspect:.4g} times as wide as high, beyond a factor of {_MOST_STRETCH}"
         return dataclasses.replace(found, fault=fault)
-    fault = loss_in(path, facts["container"], len(steps) > 0 and steps.max() > _GAP * steps.min())
+    fault = loss_in(path, facts["container"], has_gaps(found.times))
     if (
         abs(width * aspect - width) > 1
     ):  # Less only makes up for the rounding of a size, as 1280:1281 does at 854 x 480.

@@ -21,7 +21,7 @@ from torch_rocal._video.chosen import Chosen, keyframes_for
 from torch_rocal._video.cursor import Track, in_memory, version_of
 from torch_rocal._video.ffmpeg import new_stop_flag
 from torch_rocal._video.formats import picture
-from torch_rocal._video.survey import Survey, survey
+from torch_rocal._video.survey import Survey, has_gaps, survey
 from torch_rocal.readers._extras import require
 from torch_rocal.readers._video_index import checked_fps, look, quoted, slack_of
 
@@ -185,7 +185,9 @@ def _index(found: Survey | str, name: str, version: tuple[int, int], contents: N
     if isinstance(found, str) or found.fault:
         raise decode_error(name, quoted(found if isinstance(found, str) else found.fault))
     form, is_numbered = picture(found.format, *found.form), found.packets is not None
-    track = Track(name, form, is_numbered, found.is_regular, found.keyframes[:0], version, contents)
+    track = Track(
+        name, form, is_numbered, found.is_regular, has_gaps(found.times), found.keyframes[:0], version, contents
+    )
     tick = Fraction(found.tick).limit_denominator(1 << 31)  # So that a frame at 0.1 s is not at 0.10000000000000002.
     seconds = np.append(found.times, found.times[-1] + found.last_ticks) * float(tick.numerator) / tick.denominator
     return _Index(track, found.keyframes, found.times if found.packets is None else found.packets, seconds)

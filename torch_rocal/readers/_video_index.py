@@ -19,7 +19,7 @@ from torch_rocal._threads import reading_threads, thread_count
 from torch_rocal._video.cursor import Track, version_of
 from torch_rocal._video.ffmpeg import ffmpeg, new_stop_flag
 from torch_rocal._video.formats import TRANSPOSE, picture
-from torch_rocal._video.survey import BadVideoError, Survey, complete, survey
+from torch_rocal._video.survey import BadVideoError, Survey, complete, has_gaps, survey
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._extras import require
 from torch_rocal.readers._paths import Texts, pack
@@ -51,6 +51,7 @@ class VideoIndex:
         self._mean_ticks = (self._times[lasts] - self._times[self.firsts[:-1]]) / np.maximum(counts - 1, 1)
         self.slacks = slack_of(self._mean_ticks * self._ticks)
         self.is_bad, self.was_bad = self._videos[:, _IS_BAD] != 0, self._videos[:, _WAS_BAD] != 0
+        self._has_gaps = np.full(len(files), -1, np.int8)  # It is found out when a video is first read.
         stored = self._videos[:, [_HEIGHT, _WIDTH]] * ~self.is_bad[:, None]
         self.sizes = np.where(self._videos[:, [_TURN]] & TRANSPOSE, stored[:, ::-1], stored)  # Upright.
 
@@ -62,7 +63,10 @@ class VideoIndex:
         keyframes = self._keyframes[self._first_keys[video] : self._first_keys[video + 1]]
         form = picture(self._notes[video], *row[_HEIGHT : _TURN + 1])
         size, time = self._versions[video].tolist()
-        return Track(self._files[video], form, bool(row[_IS_NUMBERED]), bool(row[_IS_REGULAR]), keyframes, (size, time))
+        if self._has_gaps[video] < 0:
+            self._has_gaps[video] = has_gaps(self._times[np.arange(*self.firsts[video : video + 2])])
+        traits = bool(row[_IS_NUMBERED]), bool(row[_IS_REGULAR]), bool(self._has_gaps[video])
+        return Track(self._files[video], form, *traits, keyframes, (size, time))
 
     # In these, `videos` broadcasts to the shape of the frames.
 

@@ -122,7 +122,7 @@ void Decoder::create(const Format& format) {
   made_ = next;
   if (const int result = gpu_.cuvidCreateDecoder(&decoder_, &next); result != 0) {
     decoder_ = nullptr;
-    allows_(0);
+    allows_(-estimate_bytes(made_));
     gpu_.check(result, "make a decoder");
   }
 }
@@ -131,11 +131,15 @@ void Decoder::destroy() {
   if (!decoder_) return;
   gpu_.cuStreamSynchronize(stream_);
   gpu_.cuvidDestroyDecoder(std::exchange(decoder_, nullptr));
-  allows_(0);
+  allows_(-estimate_bytes(made_));
 }
 
 int Decoder::decode(PictureHead& picture) {
   if (sent_.empty() || picture.is_field || !decoder_) throw Fault{kLostPicture};
+  const auto is_lost = [](const auto& each) { return each.is_used && each.is_absent; };
+  if (format_.codec == kH264 && std::ranges::any_of(picture.h264.references, is_lost)) {
+    throw Fault{"it refers to a frame that is lost"};
+  }
   const auto is_in_use = [&] { return std::ranges::count(decoding_, picture.surface, &Decoding::surface) > 0; };
   while (decoding_.size() > kAhead || is_in_use()) take_oldest();
   decoding_.push_back({picture.surface, std::move(sent_.front())});

@@ -1,4 +1,5 @@
-// A decoder of NVDEC, which goes on from video to video. Making one takes far longer than a clip does.
+// A decoder of NVDEC, for one codec and depth, which goes on from video to video. Making one takes far longer than a
+// clip does.
 //
 // Frames are taken in the order in which they are decoded, so neither the driver's reordering nor its timestamps count.
 // Each is checked, wanted or not, since damage spreads to the frames that refer to it.
@@ -6,7 +7,6 @@
 
 #include <deque>
 #include <exception>
-#include <functional>
 #include <vector>
 
 #include "host/nvdec/gpu.h"
@@ -18,10 +18,10 @@ namespace torch_rocal::nvdec {
 class Decoder {
  public:
   using Places = std::vector<uint64_t>;  // On the device. Each gets the luma and then the paired chroma, unpadded.
-  // Is told how many bytes the surfaces are to take from now on, and returns whether they may.
-  using Allowance = std::function<bool(int64_t)>;
+  // Returns whether the surfaces may take that many more bytes. A negative count gives them back.
+  using Allowance = bool (*)(int64_t);
 
-  Decoder(const Gpu& gpu, Allowance allows) : gpu_(gpu), allows_(std::move(allows)) {}
+  Decoder(const Gpu& gpu, Allowance allows) : gpu_(gpu), allows_(allows) {}
   Decoder(const Decoder&) = delete;
   ~Decoder();
 

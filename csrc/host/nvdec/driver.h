@@ -32,6 +32,13 @@ struct Format {  // CUVIDEOFORMAT.
 
 struct PictureHead {  // The first fields of CUVIDPICPARAMS.
   int width, height, surface, is_field;
+  int unused[42];
+  struct {  // The first of CUVIDH264PICPARAMS.
+    int unused[26];
+    struct {
+      int surface, number, is_long_term, is_absent, is_used, order[2];
+    } references[16];
+  } h264;
 };
 
 struct Parsing {  // CUVIDPARSERPARAMS.

@@ -86,7 +86,8 @@ class Feeder {
 
 struct Session {
   const Gpu& gpu;
-  Decoder decoder;
+  const Decoder::Allowance allows;
+  std::map<std::pair<bool, int64_t>, Decoder> decoders;  // By whether it is for HEVC, and the bytes of a sample.
   std::optional<Demuxer> demuxer;
   std::string form;
 };
@@ -115,9 +116,9 @@ TR_EXPORT const char* torch_rocal_nvdec_gpu(void* cuda, void* cuvid, int index, 
   });
 }
 
-// Null if out of memory. `allows` is a `Decoder::Allowance`.
-TR_EXPORT void* torch_rocal_nvdec_new(const Gpu* gpu, bool (*allows)(int64_t)) {
-  return new (std::nothrow) Session{*gpu, {*gpu, allows}, {}, {}};
+// Null if out of memory.
+TR_EXPORT void* torch_rocal_nvdec_new(const Gpu* gpu, Decoder::Allowance allows) {
+  return new (std::nothrow) Session{*gpu, allows, {}, {}, {}};
 }
 
 // It also lets this thread allocate and wait while another captures a graph. The form is valid until the next call.
@@ -139,9 +140,11 @@ TR_EXPORT const char* torch_rocal_nvdec_read(Session* session, const Keyframe* k
                                              const Planes* planes, const Want* wants, size_t count, StopFlag stop) {
   const Gpu::Current current(session->gpu);
   const char* cause = attempt([&] {
-    Feeder(*session->demuxer, session->decoder, *planes, stop).read({keyframes, keyframe_count}, {wants, count});
+    const std::pair kind(session->demuxer->codec_name() == "hevc", planes->sample_bytes);
+    Decoder& decoder = session->decoders.try_emplace(kind, session->gpu, session->allows).first->second;
+    Feeder(*session->demuxer, decoder, *planes, stop).read({keyframes, keyframe_count}, {wants, count});
   });
-  session->decoder.abandon();
+  for (auto& [_, decoder] : session->decoders) decoder.abandon();
   return cause;
 }
 
