@@ -247,11 +247,13 @@ def test_surfaces_and_frames_count_toward_the_limit(tmp_path, driver, busy_cores
 
     def watch(self, size):
         fits = add(self, size)
-        most[self] = max(most.get(self, 0), self.held)
+        if size > 0:  # The epoch before may still be giving memory back.
+            most[self] = max(most.get(self, 0), self.held)
         return fits
 
     make = random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu", 48, memory_limit=limit)
     compare(make, monkeypatch, epochs=1)
+    assert soon(lambda: driver.calls["create"] == driver.calls["destroy"])
     monkeypatch.setattr(nvdec.Memory, "add", watch)
     before = driver.calls["create"]
     loader = compare(make, monkeypatch, epochs=1)
