@@ -15,6 +15,9 @@ export DIST ?= dist
 # A tool that $(PYTHON) already has is not installed again, so its scripts go on the path too.
 PYTHON_SCRIPTS = $(shell "$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
 IN_VENV = PATH="$(abspath $(VENV))/bin:$$PATH:$(PYTHON_SCRIPTS)"
+# The test processes fill the cores, and torch's own threads would only spin. Files go in the order of their names,
+# since xdist would leave those with the fewest tests to the end, and they are the slowest.
+PYTEST = OMP_NUM_THREADS=1 python -m pytest -n auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 COMMA = ,
 NATIVE_SOURCES = $(shell find csrc tests benchmarks .ci -name '*.h' -o -name '*.cpp' -o -name '*.hip')
 QUICK_TESTS = tests/draws tests/ops/test_operators.py tests/targets/test_loading.py tests/test_layers.py tests/record/test_chains.py \
@@ -27,10 +30,10 @@ demo: $(VENV)/.installed
 	$(IN_VENV) python -m torch_rocal bench $(if $(FOLDER),"$(FOLDER)")
 
 test: $(VENV)/.installed-test
-	$(IN_VENV) python -m pytest $(PYTEST_ARGS)
+	$(IN_VENV) $(PYTEST) $(PYTEST_ARGS)
 
 test-quick: $(VENV)/.installed-test
-	$(IN_VENV) python -m pytest $(QUICK_TESTS) -k "not emulator" $(PYTEST_ARGS)
+	$(IN_VENV) $(PYTEST) $(QUICK_TESTS) -k "not emulator" $(PYTEST_ARGS)
 
 wheel: $(VENV)/.installed-wheel
 	$(IN_VENV) python scripts/make_wheel.py "$$DIST"
