@@ -129,8 +129,8 @@ def test_what_a_program_has_fetched_is_on_the_disk_when_it_has_ended(tmp_path, s
         assert file.read() == contents
 
 
-def test_the_room_that_a_batch_of_objects_has_not_used_is_given_back(tmp_path, upload, cache):
-    write_folder(tmp_path, [FILES[0] + bytes(40_000 * (n % 2)) for n in range(12)])
+def test_small_and_large_objects_are_all_kept_and_counted(tmp_path, upload, cache):
+    write_folder(tmp_path, [FILES[0] + bytes(2_000_000 * (n % 2)) for n in range(12)])
     list(DataLoader(readers.ImageFolder(upload(tmp_path)), 12, device="cpu"))
     used, _ = caching._USAGE.unpack((cache / "data/usage").read_bytes())
     assert used == sum(map(caching.in_pages, held(cache).values())) and len(held(cache)) == 12

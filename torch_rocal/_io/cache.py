@@ -29,7 +29,6 @@ MOST_MEMORY_BYTES = 4 << 30  # Of one entry.
 _DEFAULT_LIMIT = 256 << 30
 _FREE_SHARE, _MOST_FREE_BYTES = 0.1, 32 << 30  # Of the disk, which it leaves to others.
 _PAGE = 4096
-_ROOM_FOR_MORE = 64
 _USAGE = struct.Struct("=qd")  # The bytes, and the time before which another eviction would be in vain.
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC.
 
@@ -141,29 +140,22 @@ class Cache:
             os.makedirs(os.path.dirname(draft), 0o700, exist_ok=True)
             return os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), draft
 
-    def reserve(self, size: int, more: int = 0) -> int:
-        """How many further bytes may be written: none, or `size`, or `more` besides if no entry has to go for those."""
-        if (size := in_pages(size)) <= self.limit:
-            with contextlib.suppress(OSError), self._usage() as usage:
-                return self._reserve(usage, size, more)
-        return 0
+    def reserve(self, size: int) -> bool:
+        """Whether so many more bytes may be written."""
+        size = in_pages(size)
+        if size > self.limit:
+            return False
+        try:
+            with open(os.open(f"{self.folder}/usage", os.O_RDWR | os.O_CREAT, 0o600), "r+b", 0) as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                try:
+                    return self._reserve(file.fileno(), size)
+                finally:
+                    fcntl.flock(file, fcntl.LOCK_UN)
+        except OSError:
+            return False
 
-    def release(self, size: int) -> None:
-        """Takes back bytes that were reserved and not written."""
-        with contextlib.suppress(OSError, struct.error), self._usage() as usage:
-            used, next_try = _USAGE.unpack(os.pread(usage, _USAGE.size, 0))
-            os.pwrite(usage, _USAGE.pack(max(used - size, 0), next_try), 0)
-
-    @contextlib.contextmanager
-    def _usage(self) -> Iterator[int]:
-        with open(os.open(f"{self.folder}/usage", os.O_RDWR | os.O_CREAT, 0o600), "r+b", 0) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            try:
-                yield file.fileno()
-            finally:
-                fcntl.flock(file, fcntl.LOCK_UN)
-
-    def _reserve(self, usage: int, size: int, more: int) -> int:
+    def _reserve(self, usage: int, size: int) -> bool:
         stored, disk = os.pread(usage, _USAGE.size, 0), shutil.disk_usage(self.folder)
         used, next_try = _USAGE.unpack(stored) if len(stored) == _USAGE.size else (self.limit, 0)
         spare = disk.free - int(min(disk.total * _FREE_SHARE, _MOST_FREE_BYTES))
@@ -173,11 +165,9 @@ class Cache:
             spare += freed
             # Walking a large cache takes long, so it is done only so often.
             next_try = 0 if size <= min(self.limit - used, spare) else time.time() + 1 + 10 * (time.time() - start)
-        room = min(self.limit - used, spare)
-        # An eviction forgets what is reserved and not yet written, so a cache that is nearly full gives no `more`.
-        granted = size + more if size + more * _ROOM_FOR_MORE <= room else size if size <= room else 0
-        os.pwrite(usage, _USAGE.pack(used + granted, next_try), 0)
-        return granted
+        fits = size <= min(self.limit - used, spare)
+        os.pwrite(usage, _USAGE.pack(used + size * fits, next_try), 0)
+        return fits
 
     def _evict(self, size: int, spare: int) -> tuple[int, int]:
         """Frees a tenth more than is needed, of what was used longest ago. Gives the bytes left and those freed."""

@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 from torch_rocal._io.cache import Cache, Draft, digest, write_all
 from torch_rocal._io.listing import Children, Listing
 from torch_rocal._io.outages import Patience, StorageError
-from torch_rocal._io.samples import Samples
+from torch_rocal._io.samples import Body, Samples
 from torch_rocal._io.stores import NO_VERSION, Bucket, Listed, NoRanges, Passing, Unchanged, open_store, translated
 from torch_rocal._io.urls import Info, Url, identity, split
 
@@ -32,6 +32,7 @@ PART_BYTES = 8 << 20  # A request takes from this to twice as much.
 MOST_OBJECT_BYTES = 1 << 30  # Of one that is a sample.
 _REQUESTS, _PARTS, _CALLS = 256, 64, 256  # At once. The fetchers of one loader share the first two out.
 _PIECE_BYTES = 256 << 10  # Obstore copies each under the GIL, and larger ones into memory that it must first fault in.
+_SMALL_BYTES = 1 << 20
 _QUIET_SECONDS = 10  # Of an outage, before the user is told.
 _SETTLING_SECONDS, _MOST_UNSETTLED = 30, 1024  # Linux starts to write a file back after that long by itself.
 
@@ -101,13 +102,14 @@ class Call:
 
     def objects(self, urls: list[str], since: float) -> list[str | bytes | OSError]:
         """For each a path in the cache, or else its bytes. It trusts what the store has confirmed `since`."""
-        with contextlib.closing(Samples(self._cache)) as samples:
-            links = list(map(samples.link_of, urls))
-            unconfirmed = samples.unconfirmed(links, since)
-            missing = {link: url for link, url in zip(links, urls, strict=True) if link in unconfirmed}
-            self._count(cache_hits=len(urls) - len(missing))
-            pool, fetch = _pool("objects", _REQUESTS // self._fetchers), functools.partial(self._object, samples)
-            fetched = dict(zip(missing, self._each(pool, fetch, missing.values(), missing), strict=True))
+        samples = Samples(self._cache)
+        links = list(map(samples.link_of, urls))
+        unconfirmed = samples.unconfirmed(links, since)
+        missing = {link: url for link, url in zip(links, urls, strict=True) if link in unconfirmed}
+        self._count(cache_hits=len(urls) - len(missing))
+        pool, fetch = _pool("objects", _REQUESTS // self._fetchers), functools.partial(self._object, samples)
+        fetched: dict[str, Any] = dict(zip(missing, self._each(pool, fetch, missing.values(), missing), strict=True))
+        fetched |= samples.store({link: each for link, each in fetched.items() if isinstance(each, Body)})
         return [fetched.get(link, link) for link in links]
 
     def part(self, url: str, info: Info, start: int, end: int, is_kept: bool) -> None:
@@ -174,7 +176,8 @@ class Call:
             self._has_failed = False
             fetch(start, end)
 
-    def _object(self, samples: Samples, url: str, link: str) -> str | bytes | OSError:
+    def _object(self, samples: Samples, url: str, link: str) -> Body | str | bytes | OSError:
+        """A small one is left to be stored with the rest of its batch, which one thread does at less cost."""
         held = samples.version(link)
 
         def get(store: Bucket, key: str) -> tuple[Info, Any]:
@@ -194,7 +197,8 @@ class Call:
         if data is None:
             return OSError(f"its {info.size:,} bytes are over the limit of {MOST_OBJECT_BYTES:,}")
         self._count(fetched_bytes=info.size)
-        return link if samples.store(link, info, memoryview(data)) else bytes(data)
+        body = Body(info, memoryview(data))
+        return body if info.size <= _SMALL_BYTES else samples.store({link: body})[link]
 
     def _ask(self, url: str, request: Callable[[Bucket, str], Result], got: Sized = ()) -> Result:
         """The deadline starts anew after a try that has added to `got`."""
@@ -256,8 +260,9 @@ def _changed(url: str) -> StorageError:
 def serve(descriptor: int) -> None:
     """Until the parent has gone."""
     channel, connection = socket.socket(fileno=os.dup(descriptor)), Connection(descriptor)
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     sending, settler = threading.Lock(), Settler(min(_MOST_UNSETTLED, most_files // 8))
 
     def answer(number: int, method: str, arguments: tuple[Any, ...], fetchers: int) -> None:

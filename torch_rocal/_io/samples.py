@@ -9,21 +9,24 @@ import os
 import threading
 import time
 import urllib.parse
+from typing import NamedTuple
 
 from torch_rocal._io.cache import Cache, digest, in_pages, write_all
 from torch_rocal._io.urls import Info, identity
 
-_RESERVED_AT_ONCE = 32  # Objects.
-_MOST_RESERVED_BYTES = 8 << 20  # For those that are yet to come.
 _checking = threading.Lock()  # Threads that all make short system calls spend their time passing the GIL around.
+
+
+class Body(NamedTuple):
+    info: Info
+    data: memoryview
 
 
 class Samples:
     """Those of one batch."""
 
     def __init__(self, cache: Cache) -> None:
-        self._cache, self._reserving, self._reserved = cache, threading.Lock(), 0
-        self._coming = 0
+        self._cache = cache
         self._linked: set[str] = set()
 
     def link_of(self, url: str) -> str:
@@ -32,9 +35,7 @@ class Samples:
     def unconfirmed(self, links: list[str], since: float) -> set[str]:
         """The others count as used now."""
         with _checking:
-            missing = {link for link in links if not self._is_confirmed(link, since)}
-        self._coming = len(missing)
-        return missing
+            return {link for link in links if not self._is_confirmed(link, since)}
 
     def version(self, link: str) -> str:
         """It is empty unless the cache has the object."""
@@ -48,9 +49,16 @@ class Samples:
         with contextlib.suppress(OSError):
             os.utime(link, (now := time.time(), now), follow_symlinks=False)
 
-    def store(self, link: str, info: Info, data: memoryview) -> bool:
-        if not self._reserve(in_pages(info.size)):
-            return False
+    def store(self, bodies: dict[str, Body]) -> dict[str, str | bytes]:
+        """For each link it gives that, or the bytes if they find no room."""
+        sizes = [in_pages(body.info.size) for body in bodies.values()]
+        all_fit = len(sizes) > 1 and self._cache.reserve(sum(sizes))  # All processes of the node take turns at that.
+        return {
+            link: link if (all_fit or self._cache.reserve(size)) and self._write(link, *body) else bytes(body.data)
+            for (link, body), size in zip(bodies.items(), sizes, strict=True)
+        }
+
+    def _write(self, link: str, info: Info, data: memoryview) -> bool:
         name, draft = link.rpartition("/")[2], None
         target = f"{name}.{info.size}.{urllib.parse.quote(info.version, safe='')}"
         try:
@@ -72,10 +80,6 @@ class Samples:
         self.confirm(link)
         return True
 
-    def close(self) -> None:
-        if self._reserved:
-            self._cache.release(self._reserved)
-
     def _is_confirmed(self, link: str, since: float) -> bool:
         try:
             confirmed = os.lstat(link).st_mtime
@@ -83,14 +87,3 @@ class Samples:
             return confirmed >= since and os.utime(link) is None  # type: ignore[func-returns-value]
         except OSError:
             return False
-
-    def _reserve(self, size: int) -> bool:
-        """It takes room for several, since all processes of the node take turns at that."""
-        with self._reserving:
-            self._coming -= 1
-            if self._reserved < size:
-                more = min(size * min(self._coming, _RESERVED_AT_ONCE), _MOST_RESERVED_BYTES)
-                self._reserved += self._cache.reserve(size, more)
-            if fits := self._reserved >= size:
-                self._reserved -= size
-            return fits
