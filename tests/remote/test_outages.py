@@ -239,6 +239,27 @@ def test_a_program_can_be_ended_during_an_outage_and_leaves_no_process(tmp_path,
         assert flags & EXITING
 
 
+STARTING = """
+import sys, threading, time
+from torch_rocal._io import files, processes
+from torch_rocal._threads import fetching_threads
+start, is_starting = processes.start, threading.Event()
+processes.start = lambda module: (is_starting.set(), time.sleep(1), start(module))[-1]
+fetching_threads().submit(files.read, sys.argv[1])
+is_starting.wait()
+"""
+
+
+def test_a_program_ends_while_a_fetcher_is_starting(site, monkeypatch):
+    monkeypatch.setenv(DEADLINE, "1000")
+    site.status = 503
+    with start_python("-c", STARTING, f"{site.url}/object") as process:
+        try:
+            assert process.wait(300) == 0
+        finally:
+            process.kill()
+
+
 @pytest.fixture
 def flaky(monkeypatch):
     """Has reading a file whose path holds "0007" or "00001" fail, while the list that it gives has errors left."""

@@ -212,7 +212,8 @@ def _require(module: str) -> None:
 def _at_exit() -> None:
     """Before the threads that wait for answers are joined."""
     global _is_exiting
-    _is_exiting = True
+    with _lock:  # One may be starting.
+        _is_exiting = True
     for fetcher in _fetchers:
         fetcher.end()
 
