@@ -20,7 +20,8 @@ import torchaudio
 from benchmarks.arguments import rows_of
 from benchmarks.trial import REPEATS, default_device
 from torch_rocal import DataLoader, audio, readers
-from torch_rocal._cli.timing import endless_images, images_per_second, usable_cores
+from torch_rocal._cli.timing import endless_images, images_per_second
+from torch_rocal._threads import usable_cores
 
 RATE, N_FFT, HOP, MELS, TOP_DB = 16000, 400, 160, 80, 80.0
 TARGET = 2.0

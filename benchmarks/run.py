@@ -20,8 +20,8 @@ from benchmarks.rows import PEERS, ROWS, Measure, Row
 from benchmarks.trial import Result, Trial
 from torch_rocal._cli.arguments import existing_folder, positive_float, positive_int
 from torch_rocal._cli.stock import find_images
-from torch_rocal._cli.timing import usable_cores
 from torch_rocal._ops.build import build_all
+from torch_rocal._threads import usable_cores
 
 
 def make_parser() -> argparse.ArgumentParser:

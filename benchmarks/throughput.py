@@ -11,7 +11,8 @@ from benchmarks.workloads import Workload
 from torch_rocal import DataLoader, readers
 from torch_rocal import transforms as T
 from torch_rocal._cli.pipeline import CROP_SIZE, MEAN, STD, output_dtype, training_transform
-from torch_rocal._cli.timing import endless_images, usable_cores
+from torch_rocal._cli.timing import endless_images
+from torch_rocal._threads import usable_cores
 
 MEMORY_LIMIT = 2 * 2**30  # The loader's default.
 CPU_BATCHES = 4

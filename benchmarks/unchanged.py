@@ -21,7 +21,8 @@ import torch_rocal
 from benchmarks.trial import REPEATS, Result, Trial, default_device, median_of, median_rate, require_gpu
 from torch_rocal._cli.pipeline import CROP_SIZE, MEAN, STD
 from torch_rocal._cli.stock import find_images
-from torch_rocal._cli.timing import images_per_second, usable_cores
+from torch_rocal._cli.timing import images_per_second
+from torch_rocal._threads import usable_cores
 
 Transform = Callable[[Any], Any]
 # Takes the files and a scratch folder. Gives the dataset and the loader's arguments.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from torch_rocal._cli.timing import usable_cores
+from torch_rocal._threads import usable_cores
 
 CLASSES = 100
 MAX_ORIGINALS = 2000

@@ -30,7 +30,7 @@ def thread_count() -> int:
 
 
 def usable_cores() -> int:
-    """For work that one of a node's ranks does for all."""
+    """All that its affinity and its container allow, whatever other ranks there are."""
     return math.ceil(min(len(os.sched_getaffinity(0)), _container_cores(CGROUP)))
 
 

@@ -10,7 +10,7 @@ from torch.utils import data
 
 from benchmarks.trial import Result, default_device, median_rate
 from benchmarks.unchanged import usual
-from torch_rocal._cli.timing import usable_cores
+from torch_rocal._threads import usable_cores
 
 PART_BYTES = 8 << 20
 STREAMED_BATCH = 64

@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.peers.toolkit import library_folder
 from benchmarks.trial import BATCH_SIZE, REPEATS, SWEEP_SHARE, Result, Trial, median_of, require_gpu
-from torch_rocal._cli.timing import usable_cores
+from torch_rocal._threads import usable_cores
 
 WARM_UP_BATCHES = 3
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks.trial import REPEATS, SWEEP_SHARE, Result, Trial, median_of
-from torch_rocal._cli.timing import usable_cores
+from torch_rocal._threads import usable_cores
 
 # PyTurboJPEG brings no library, and refuses the libjpeg-turbo 2 that many systems have.
 LIBRARY = "TURBOJPEG_LIBRARY"

@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.trial import BATCH_SIZE, Result, Trial, default_device, median_rate
 from torch_rocal._cli.stock import find_images, stock_batches
-from torch_rocal._cli.timing import usable_cores
+from torch_rocal._threads import usable_cores
 
 
 def to_default_device(trial: Trial) -> Result:

@@ -15,7 +15,7 @@ from benchmarks.detection import Task
 from benchmarks.trial import Result, Trial, default_device, median_rate
 from torch_rocal._cli.pipeline import output_dtype
 from torch_rocal._cli.stock import Normalizer
-from torch_rocal._cli.timing import usable_cores
+from torch_rocal._threads import usable_cores
 
 Sample = tuple[torch.Tensor, dict[str, torch.Tensor]]
 

@@ -14,7 +14,7 @@ from benchmarks.image_formats import LARGE_BATCH, LARGE_CROP, MASKED_BATCH, MASK
 from benchmarks.trial import BATCH_SIZE, Result, Trial, default_device, median_rate
 from torch_rocal._cli.pipeline import output_dtype
 from torch_rocal._cli.stock import Normalizer, PillowDataset, draw_crop, find_images
-from torch_rocal._cli.timing import usable_cores
+from torch_rocal._threads import usable_cores
 
 # Their workers end with the measurement's process. Stopping them before would take as long as a window.
 _running: list[object] = []

@@ -17,7 +17,8 @@ from benchmarks.video import peers, pynvvideocodec
 from benchmarks.video.footage import write_videos
 from benchmarks.video.timing import apart, median, our_clips, rate_of, with_nvdec
 from torch_rocal import DataLoader, readers
-from torch_rocal._cli.timing import read_clock, usable_cores
+from torch_rocal._cli.timing import read_clock
+from torch_rocal._threads import usable_cores
 
 Rates = dict[str, float]
 FEW_CORES = 4

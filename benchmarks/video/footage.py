@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from torch_rocal._cli.photos import paint
-from torch_rocal._cli.timing import usable_cores
+from torch_rocal._threads import usable_cores
 
 RATE = 30
 GRAIN = 2  # Levels of luma.

@@ -12,7 +12,7 @@ import torch
 from torchvision.transforms import v2
 
 from torch_rocal._cli.pipeline import CROP_SIZE, MEAN, STD
-from torch_rocal._cli.timing import usable_cores
+from torch_rocal._threads import usable_cores
 
 CLIP_LENGTH = 16
 

@@ -16,7 +16,8 @@ from benchmarks.trial import REPEATS, default_device
 from benchmarks.video import peers
 from torch_rocal import DataLoader, readers
 from torch_rocal._cli.pipeline import training_transform
-from torch_rocal._cli.timing import endless_images, images_per_second, usable_cores
+from torch_rocal._cli.timing import endless_images, images_per_second
+from torch_rocal._threads import usable_cores
 from torch_rocal._video.nvdec import SWITCH
 
 

@@ -23,7 +23,8 @@ from torch_rocal._cli.errors import CommandError
 from torch_rocal._cli.photos import PHOTO_COUNT, write_photos
 from torch_rocal._cli.pipeline import output_dtype, training_transform
 from torch_rocal._cli.stock import find_images, stock_batches
-from torch_rocal._cli.timing import endless_images, images_per_second, usable_cores
+from torch_rocal._cli.timing import endless_images, images_per_second
+from torch_rocal._threads import usable_cores
 
 SUMMARY = "time the loader beside the stock DataLoader"
 

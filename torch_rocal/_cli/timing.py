@@ -1,14 +1,9 @@
 """Measures how fast batches arrive."""
 
-import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 
 import torch
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def endless_images(loader: Iterable[tuple[torch.Tensor, object]]) -> Generator[torch.Tensor, None, None]:
