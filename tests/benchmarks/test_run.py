@@ -9,6 +9,7 @@ from buckets import find_weed
 from PIL import Image
 
 from benchmarks.peers import pyturbojpeg
+from torch_rocal._threads import usable_cores
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -41,7 +42,7 @@ def test_our_rows_run_on_the_cpu(run):
     assert not any(row["peers"] for row in rows.values())
     assert len(rows["validation"]["ours"]["runs"]) == 3
     assert rows["validation"]["ours"]["stats"]["batches"] >= 4
-    assert rows["cores4"]["ours"]["cores"] == min(4, len(os.sched_getaffinity(0)))
+    assert rows["cores4"]["ours"]["cores"] == min(4, usable_cores())
     for name in ("own_dataset", "torchvision"):
         stats = rows[name]["ours"]["stats"]
         assert stats["decoded_on_device"] + stats["decoded_on_host"] == 20 * stats["batches"] > 0
