@@ -1,5 +1,6 @@
 import json
 import sys
+from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 import numpy as np
@@ -91,5 +92,6 @@ def tensorflow(monkeypatch):
 
     experimental = SimpleNamespace(dlpack=SimpleNamespace(from_dlpack=from_dlpack))
     config = SimpleNamespace(get_visible_devices=lambda kind: [])
-    monkeypatch.setitem(sys.modules, "tensorflow", SimpleNamespace(experimental=experimental, config=config))
+    module = SimpleNamespace(experimental=experimental, config=config, __spec__=ModuleSpec("tensorflow", None))
+    monkeypatch.setitem(sys.modules, "tensorflow", module)  # Torch's compiler asks for its spec when it is imported.
     return Consumed

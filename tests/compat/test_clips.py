@@ -23,6 +23,20 @@ def test_videos_of_two_sizes_share_a_batch_whose_last_clip_fills_it(videos, devi
     assert sizes.tolist() == [48, 32, 48, 32, 32, 40, 32, 40]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["pad_last_batch", "pad_last_batch_repeated"])
+@pytest.mark.parametrize(("pads", "last"), [(True, 3), (False, 12)])
+def test_pad_last_batch_chooses_the_clips_that_fill_a_batch(videos, name, pads, last):
+    pipe = build(lambda: fn.readers.video(3, file_root=videos[0], step=4, stride=2, **{name: pads}))
+    pipe.run()
+    assert pipe.get_image_labels().tolist() == [12, 12, 3, last]
+
+
+def test_the_two_names_for_padding_must_agree(videos):
+    with pytest.raises(ValueError, match="must not differ"):
+        build(lambda: fn.readers.video(3, file_root=videos[0], pad_last_batch=True, pad_last_batch_repeated=False))
+
+
 def test_a_video_that_is_shorter_than_a_clip_is_padded(videos):
     folder, clips = videos
     [output] = build(lambda: fn.readers.video(20, file_root=folder), 2).run()

@@ -148,7 +148,7 @@ def test_resize_mirror_normalize(root, photos):
         (lambda x: fn.center_crop(x, crop=[20, 30]), (20, 25, 20, 30)),
         (lambda x: fn.center_crop(x, crop=[100, 30]), (0, 25, 60, 30)),
         (lambda x: fn.crop(x, crop=[20, 30]), (0, 0, 20, 30)),
-        (lambda x: fn.crop(x, crop=(3, 20, 30), crop_pos_x=7.9, crop_pos_y=55), (40, 7, 20, 30)),
+        (lambda x: fn.crop(x, crop=(1, 20, 30), crop_pos_x=7.9, crop_pos_y=55), (40, 7, 20, 30)),
         (
             lambda x: fn.random_crop(x, crop_area_factor=0.25, crop_aspect_ratio=3, crop_pox_x=0.5, crop_pox_y=1),
             (40, 10, 20, 60),

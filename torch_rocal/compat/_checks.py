@@ -34,6 +34,11 @@ def without_effect(reason: str, **arguments: tuple[Any, Any]) -> None:
         warn(f"{', '.join(given)} {'has' if len(given) == 1 else 'have'} no effect: {reason}")
 
 
+def check_is_on(reason: str, **arguments: bool | None) -> None:
+    """Warns of the switches that were turned off. None stands for one that was not given."""
+    without_effect(reason, **{name: (value, None) for name, value in arguments.items() if not value})
+
+
 def member(value: object, name: str, kind: type[Member], allowed: Collection[Member] | None = None) -> Member:
     choices = list(kind if allowed is None else allowed)
     if not isinstance(value, kind) or value not in choices:

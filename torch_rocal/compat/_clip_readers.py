@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from torch_rocal._plan.geometry import Size
 from torch_rocal.compat import types
-from torch_rocal.compat._checks import member, without_effect
+from torch_rocal.compat._checks import check_is_on, member, without_effect
 from torch_rocal.compat._enums import Color, DecodeDevice, Decoder, Interpolation, LastBatch, Scaling
 from torch_rocal.compat._fn.geometry import crop_mirror_normalize, resize
 from torch_rocal.compat._graph import ImageNode, Placeholder, current_graph
@@ -65,13 +65,13 @@ def video(
     enable_timestamps: bool = False,
     file_list: PathLike = "",
     stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
+    pad_last_batch: bool | None = None,
     file_list_include_preceding_frame: bool = False,
     normalized: bool = False,
-    skip_vfr_check: bool = False,
+    skip_vfr_check: bool | None = None,
     *,
     last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
-    pad_last_batch_repeated: bool = False,
+    pad_last_batch_repeated: bool | None = None,
     shard_size: int = -1,
     decoder_type: Decoder = types.DECODER_VIDEO_FFMPEG_SW,
     shard_id: int | None = None,
@@ -93,9 +93,11 @@ def video(
         normalized: Whether to give floats from 0 to 1.
         shard_id, num_shards: Which share of the clips to take. rocAL has no `shard_id` here, and without one all clips
             are read.
-        pad_last_batch, pad_last_batch_repeated: They have no effect, since the last clip always fills a batch.
+        pad_last_batch, pad_last_batch_repeated: Whether the last clip fills the last batch, as it does by default.
+            Otherwise other clips do, as for a decoder. The two names mean the same.
+        skip_vfr_check: There is no such check, since any rate is read correctly. So `False` gives a warning.
         decoder_mode, decoder_type: They have no effect, since the loader chooses the decoder.
-        enable_frame_num, enable_timestamps, file_list_include_preceding_frame, skip_vfr_check: They have no effect.
+        enable_frame_num, enable_timestamps, file_list_include_preceding_frame: They have no effect.
     """
     return _normalized(_open_videos(**locals()), normalized)
 
@@ -121,13 +123,13 @@ def video_resize(
     enable_timestamps: bool = False,
     file_list: PathLike = "",
     stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
+    pad_last_batch: bool | None = None,
     file_list_include_preceding_frame: bool = False,
     normalized: bool = False,
-    skip_vfr_check: bool = False,
+    skip_vfr_check: bool | None = None,
     *,
     last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
-    pad_last_batch_repeated: bool = False,
+    pad_last_batch_repeated: bool | None = None,
     shard_size: int = -1,
     decoder_type: Decoder = types.DECODER_VIDEO_FFMPEG_SW,
     shard_id: int | None = None,
@@ -136,11 +138,12 @@ def video_resize(
 
     Args:
         sequence_length, step, stride, image_type, normalized, shard_id, num_shards: As for `video`.
-        file_root, file_list, file_list_frame_num, pad_last_batch, pad_last_batch_repeated: As for `video`.
+        file_root, file_list, file_list_frame_num, pad_last_batch, pad_last_batch_repeated, skip_vfr_check: As for
+            `video`.
         resize_width, resize_height, resize_shorter, resize_longer, max_size, scaling_mode, interpolation_type: As for
             `fn.resize`.
         decoder_mode, decoder_type: They have no effect, since the loader chooses the decoder.
-        enable_frame_num, enable_timestamps, file_list_include_preceding_frame, skip_vfr_check: They have no effect.
+        enable_frame_num, enable_timestamps, file_list_include_preceding_frame: They have no effect.
     """
     clips = _open_videos(**locals())
     clips = resize(
@@ -167,10 +170,10 @@ def sequence_reader(
     stride: int = 1,
     stick_to_shard: bool = False,
     last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
-    pad_last_batch_repeated: bool = False,
+    pad_last_batch_repeated: bool | None = None,
     shard_size: int = -1,
     *,
-    pad_last_batch: bool = False,
+    pad_last_batch: bool | None = None,
     shard_id: int | None = None,
 ) -> ImageNode:
     """Reads clips as `video` does, but from a folder of images for each video.
@@ -198,6 +201,7 @@ def _open_videos(file_root: PathLike, file_list: PathLike, file_list_frame_num: 
     without_effect("rocAL has no getter for that; see torch_rocal.readers.Video's metadata", **asked)
     preceding = given["file_list_include_preceding_frame"], False
     without_effect("a list takes the frames that lie whole in its span", file_list_include_preceding_frame=preceding)
+    check_is_on("videos of a variable rate are read too", skip_vfr_check=given["skip_vfr_check"])
     path = os.fspath(file_list or file_root)
     if not path:
         raise ValueError("the reader needs a file_root or a file_list")
@@ -222,9 +226,13 @@ def _source(name: str, store: Clips, shard_id: int | None, num_shards: int, **gi
     graph = current_graph()
     if shard_id is None:
         without_effect("as in rocAL, all clips are read; pass shard_id to take one shard", num_shards=(num_shards, 1))
+    pads = {bool(given[each]) for each in ("pad_last_batch", "pad_last_batch_repeated") if given[each] is not None}
+    if len(pads) > 1:
+        raise ValueError("pad_last_batch and pad_last_batch_repeated mean the same, so they must not differ")
     sharding = Sharding(
         *((0, 1) if shard_id is None else (shard_id, num_shards)),
         **{each: given[each] for each in ("random_shuffle", "last_batch_policy", "stick_to_shard", "shard_size")},
+        pad_last_batch=all(pads),
     )
     graph.reader = name
     return image_source(graph, store, sharding, given["image_type"], store.largest_sides, given["sequence_length"])

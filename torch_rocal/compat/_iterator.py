@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from torch_rocal.compat._checks import gpu_number, means_gpu, some_floats, warn, without_effect
+from torch_rocal.compat._checks import check_is_on, gpu_number, means_gpu, some_floats, warn, without_effect
 from torch_rocal.compat._enums import DataType, LastBatch, Layout, MemoryType, Status
+from torch_rocal.compat._graph import CHANNELS_LAST, ImageNode
 from torch_rocal.compat._pipeline import Pipeline
 from torch_rocal.transforms._arguments import integer
 
@@ -38,6 +39,7 @@ class Batches(Iterator[Any]):
         if not pipeline._graph.normalizes:
             _check_no_conversion(pipeline._multiplier, pipeline._offset, "the Pipeline's mean and std")
         without_effect(_NO_CONVERSION, reverse_channels=(bool(pipeline._reverse_channels), False))
+        _check_form(pipeline)
 
     def __len__(self) -> int:
         return self._steps
@@ -67,12 +69,15 @@ class Batches(Iterator[Any]):
         if isinstance(size, str):  # rocAL ignores `size`, so scripts get away with a device in its place.
             warn(f"size={size!r} has no effect: it counts samples, and the device goes by keyword")
         elif size is not None and integer(size, "size") > 0:
+            if size > (most := self._steps * self.batch_size):
+                warn(f"size={size} has no effect: an epoch has only {most} samples")
             self._size, self._steps = size, min(self._steps, -(-size // self.batch_size))
 
     def _take_epoch_options(
-        self, size: int, fill_last_batch: bool, dynamic_shape: bool, last_batch_padded: bool
+        self, size: int, auto_reset: bool | None, fill_last_batch: bool, dynamic_shape: bool, last_batch_padded: bool
     ) -> None:
         self._limit(size)
+        check_is_on("the end of an epoch always starts the next", auto_reset=auto_reset)
         self._is_partial |= not fill_last_batch
         self._is_tight = dynamic_shape
         if not self.loader._built().plan.source.sharding.pad_last_batch:
@@ -97,6 +102,11 @@ class Batches(Iterator[Any]):
             tensor_layout=(tensor_layout, tensor_layout if tensor_layout is Layout.NCHW else node.layout),
             tensor_dtype=(tensor_dtype, tensor_dtype if tensor_dtype.value in (torch.float32, node.dtype) else None),
         )
+
+    def _check_device_id(self, device_id: int, place: torch.device) -> None:
+        """Scripts repeat their pipeline's, also for batches on the host."""
+        if device_id not in (-1, 0, place.index if place.type == "cuda" else self.loader._device_id):
+            warn(f"device_id={device_id} has no effect: the batches are delivered on {place}")
 
     def _place_for(self, library: str, device: object, device_id: int, sees_gpu: Callable[[], bool]) -> torch.device:
         """Where another library is to find the outputs. With no `device`, that is in the `output_memory_type`."""
@@ -154,6 +164,18 @@ class Arrays(Batches):
         self.device, self.device_id = device, device_id
         if means_gpu(device):
             warn(f"device={device!r} has no effect: NumPy's arrays are on the host; outputs also have DLPack")
+        else:
+            self._check_device_id(device_id, torch.device("cpu"))
+
+
+def _check_form(pipeline: Pipeline) -> None:
+    """Warns if no output of images has a layout or a dtype that the `Pipeline` was given."""
+    images = [node for node in pipeline._graph.outputs if isinstance(node, ImageNode)]
+    layout, dtype = pipeline._tensor_layout, pipeline._tensor_dtype
+    if images and all((node.layout in CHANNELS_LAST) != (layout in CHANNELS_LAST) for node in images):
+        without_effect(_NO_CONVERSION, tensor_layout=(layout, Layout.NCHW))
+    if images and all(node.dtype != dtype.value for node in images):
+        without_effect(_NO_CONVERSION, tensor_dtype=(dtype, DataType.FLOAT))
 
 
 def _check_no_conversion(multiplier: Sequence[float], offset: Sequence[float], names: str) -> None:

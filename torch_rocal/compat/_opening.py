@@ -11,7 +11,7 @@ import torch
 
 from torch_rocal._io.urls import is_url, shown
 from torch_rocal._plan.geometry import Size
-from torch_rocal.compat._checks import member, warn, without_effect
+from torch_rocal.compat._checks import check_is_on, member, warn, without_effect
 from torch_rocal.compat._enums import Color, Layout, SizePolicy
 from torch_rocal.compat._graph import Graph, ImageNode, Placeholder
 from torch_rocal.compat._order import Sharding
@@ -28,12 +28,12 @@ class Catalog(Placeholder):
     """What a reader returns in place of the encoded samples."""
 
     def __init__(
-        self, path: PathLike, open: Callable[[str], Store], stick_to_shard: bool, pad_last_batch: bool
+        self, path: PathLike, open: Callable[[str], Store], stick_to_shard: bool | None, pad_last_batch: bool | None
     ) -> None:
         """`open` takes the decoder's path, or else this one."""
         super().__init__()
         self.path, self._open = os.fspath(path), open
-        self._sticks, self._pads = stick_to_shard, pad_last_batch
+        self._switches = {"stick_to_shard": stick_to_shard, "pad_last_batch": pad_last_batch}
         self.options: dict[str, Any] = {}  # Those that some decoder needs to know.
 
     def where(self, *given: PathLike) -> str:
@@ -53,9 +53,14 @@ class Catalog(Placeholder):
         return self._open(self.where(*given))
 
     def shard(self, sharding: Sharding) -> Sharding:
-        """Readers take two of the decoder's options too."""
-        sticks, pads = sharding.stick_to_shard or self._sticks, sharding.pad_last_batch or self._pads
-        return dataclasses.replace(sharding, stick_to_shard=sticks, pad_last_batch=pads)
+        """Readers take two of the decoder's options too. Each holds if either of the two turns it on."""
+        changes: dict[str, Any] = {}
+        for name, own in self._switches.items():
+            decoders = getattr(sharding, name)
+            changes[name] = bool(own or decoders)
+            if changes[name]:
+                check_is_on(f"the {'reader' if own else 'decoder'} turns it on", **{name: decoders if own else own})
+        return dataclasses.replace(sharding, **changes)
 
 
 def find_catalog(graph: Graph, inputs: Sequence[object]) -> Catalog:
@@ -68,7 +73,11 @@ def find_catalog(graph: Graph, inputs: Sequence[object]) -> Catalog:
 
 
 def file_catalog(
-    root: PathLike, file_list: str, filters: str | Sequence[str] | None, sticks: bool = False, pads: bool = False
+    root: PathLike,
+    file_list: str,
+    filters: str | Sequence[str] | None,
+    sticks: bool | None = None,
+    pads: bool | None = None,
 ) -> Catalog:
     def open(root: str) -> Store:
         return filtered(Store(FileList(file_list, root) if file_list else ImageFolder(root)), filters)

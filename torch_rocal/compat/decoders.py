@@ -171,7 +171,7 @@ def audio(
     stick_to_shard: bool = True,
     shard_size: int = -1,
     last_batch_policy: LastBatch = types.LAST_BATCH_FILL,
-    pad_last_batch_repeated: bool = False,
+    pad_last_batch_repeated: bool | None = None,
     decode_size_policy: SizePolicy = types.MAX_SIZE,
     max_decoded_samples: int = 522320,
     max_decoded_channels: int = 1,
@@ -195,6 +195,8 @@ def audio(
     _repeat(catalog, file_list=file_list_path)
     without_effect("the loader sizes its buffers", bytes_per_sample_hint=(list(bytes_per_sample_hint), [0]))
     without_effect("nothing is resampled without a sample_rate", quality=(quality, quality if sample_rate else 50))
+    if decode_size_policy is types.MOST_FREQUENT_SIZE:
+        without_effect("the longest sound decides", decode_size_policy=(decode_size_policy, None))
     limits = {"max_decoded_samples": (max_decoded_samples, 522320), "max_decoded_channels": (max_decoded_channels, 1)}
     rate, sides = round(number(sample_rate, "sample_rate", 0)), given_limits(decode_size_policy, **limits)
     preparation, listed = Preparation(downmix, rate, quality, sides), catalog.options["file_list"]

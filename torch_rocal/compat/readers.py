@@ -42,8 +42,8 @@ def file(
     file_root: PathLike,
     file_filters: str | Sequence[str] | None = None,
     file_list: PathLike = "",
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
+    stick_to_shard: bool | None = None,
+    pad_last_batch: bool | None = None,
 ) -> tuple[Catalog, Placeholder]:
     """Reads a folder for each class, or the files of a list. Returns the samples and their labels.
 
@@ -68,8 +68,8 @@ def coco(
     is_box_encoder: bool = False,
     is_box_iou_matcher: bool = False,
     aspect_ratio_grouping: bool = False,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
+    stick_to_shard: bool | None = None,
+    pad_last_batch: bool | None = None,
     *,
     polygon_masks: bool = False,
     is_foreground: bool = False,
@@ -148,8 +148,8 @@ def tfrecord(
     user_feature_key_map: Mapping[str, str],
     features: Mapping[str, Any],
     reader_type: int = 0,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
+    stick_to_shard: bool | None = None,
+    pad_last_batch: bool | None = None,
 ) -> dict[str, Any]:
     """Reads TFRecord files. Returns a dict of the `features`, with the decoder's input under "image/encoded".
 
@@ -174,7 +174,7 @@ def tfrecord(
 
 
 def caffe(
-    path: PathLike, bbox: bool = False, stick_to_shard: bool = False, pad_last_batch: bool = False
+    path: PathLike, bbox: bool = False, stick_to_shard: bool | None = None, pad_last_batch: bool | None = None
 ) -> tuple[Placeholder, ...]:
     """Caffe's LMDB. Returns the samples and their labels, with their boxes between those if `bbox`.
 
@@ -186,7 +186,7 @@ def caffe(
 
 
 def caffe2(
-    path: PathLike, bbox: bool = False, stick_to_shard: bool = False, pad_last_batch: bool = False
+    path: PathLike, bbox: bool = False, stick_to_shard: bool | None = None, pad_last_batch: bool | None = None
 ) -> tuple[Placeholder, ...]:
     """Caffe2's LMDB. Returns the samples and their labels, with their boxes between those if `bbox`.
 
@@ -197,7 +197,7 @@ def caffe2(
     return _database("Caffe2", native.Caffe2LMDB, path, bbox, stick_to_shard, pad_last_batch)
 
 
-def mxnet(path: PathLike, stick_to_shard: bool = False, pad_last_batch: bool = False) -> Catalog:
+def mxnet(path: PathLike, stick_to_shard: bool | None = None, pad_last_batch: bool | None = None) -> Catalog:
     """Reads MXNet's RecordIO files.
 
     Args:
@@ -294,14 +294,14 @@ def cifar10(
 
 
 def _name(
-    reader: str, path: PathLike, open: Callable[[str], Store], sticks: bool = False, pads: bool = False
+    reader: str, path: PathLike, open: Callable[[str], Store], sticks: bool | None = None, pads: bool | None = None
 ) -> Catalog:
     graph, catalog = current_graph(), Catalog(path, open, sticks, pads)
     graph.reader, graph.catalog = reader, catalog
     return catalog
 
 
-def _database(name: str, kind: Any, path: PathLike, has_boxes: bool, *options: bool) -> tuple[Placeholder, ...]:
+def _database(name: str, kind: Any, path: PathLike, has_boxes: bool, *options: bool | None) -> tuple[Placeholder, ...]:
     reader = f"{name}Reader{'Detection' if has_boxes else ''}"
     catalog = _name(reader, path, lambda path: stores.Database(kind(path), bool(has_boxes)), *options)
     return (catalog, Placeholder(), Placeholder()) if has_boxes else (catalog, Placeholder())

@@ -136,6 +136,8 @@ def spectrogram(
     window = np.array(some_floats(window_fn, "window_fn") or np.sin((np.arange(length) + 0.5) * np.pi / length) ** 2)
     if len(window) != length:
         raise ValueError(f"window_fn has {len(window)} weights, but window_length is {length}")
+    if not center_windows:
+        without_effect("nothing is padded without center_windows", reflect_padding=(reflect_padding, True))
     before = size // 2 - length // 2 if center_windows else 0
     weights = torch.from_numpy(np.pad(window, (before, size - length - before)))
     padding = "reflect" if reflect_padding or not center_windows else "constant"

@@ -84,7 +84,7 @@ def crop_mirror_normalize(
     """Crops, flips unless `mirror` is 0, and computes `(x - mean) / std`.
 
     Args:
-        crop: The height and the width, in the place of `crop_h` and `crop_w`. Of three numbers, the first is ignored.
+        crop: The height and the width, in the place of `crop_h` and `crop_w`. A depth before those has no effect.
         crop_pos_x, crop_pos_y: The crop's position, from 0 at the left or top to 1 at the other edge.
         mean, std: In levels: one value, or one for each channel.
     """
@@ -103,7 +103,7 @@ def center_crop(
     """Crops the middle. A smaller image stays as small.
 
     Args:
-        crop: The height and the width, in the place of `crop_h` and `crop_w`. Of three numbers, the first is ignored.
+        crop: The height and the width, in the place of `crop_h` and `crop_w`. A depth before those has no effect.
         crop_d: It has no effect, since images have no depth.
     """
     without_effect(_FLAT, crop_d=(crop_d, 1))
@@ -128,7 +128,7 @@ def crop(
     With no size, each side is a random 0.55 to 0.95 of the image's, at a random place.
 
     Args:
-        crop: The height and the width, in the place of `crop_h` and `crop_w`. Of three numbers, the first is ignored.
+        crop: The height and the width, in the place of `crop_h` and `crop_w`. A depth before those has no effect.
         crop_pos_x, crop_pos_y: The crop's left and top, in pixels. So the default of 0.5 is the top left corner.
         crop_pos_z, crop_d: They have no effect, since images have no depth.
     """

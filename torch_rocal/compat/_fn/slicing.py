@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torch_rocal.compat._checks import member
+from torch_rocal.compat._checks import member, without_effect
 from torch_rocal.compat._enums import Bounds, DataType
 from torch_rocal.compat._fn.tensors import array_node, dtype_of, masked, moved
 from torch_rocal.compat._graph import ArrayNode, Context, Node, Padded, Shape, only_inputs
@@ -39,6 +39,8 @@ def slice(
     policy, fills = member(out_of_bounds_policy, "out_of_bounds_policy", Bounds), floats(fill_values, "fill_values")
     if len(fills) not in (1, node.graph.batch_size):
         raise ValueError(f"fill_values must have one value, or one for each sample, not {len(fills)}")
+    if policy is not Bounds.PAD and any(fills):
+        without_effect(f"nothing is padded with {policy!r}", fill_values=(list(fills), None))
 
     def compute(context: Context, value: Padded, *others: Padded) -> Padded:
         found = dict(zip(tensors, others, strict=True))

@@ -9,7 +9,7 @@ from torch_rocal._plan.geometry import Flags, Size
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.random import Span
 from torch_rocal._plan.values import Number, at_most, compute, minimum, nearest, trunc, where
-from torch_rocal.compat._checks import without_effect
+from torch_rocal.compat._checks import warn, without_effect
 from torch_rocal.compat._fn.sizes import Sizes
 from torch_rocal.compat._fn.steps import Apply, Param
 from torch_rocal.compat._graph import ImageNode
@@ -32,6 +32,8 @@ def crop_size(crop: Sequence[int], height: int, width: int) -> Size:
         crop = ()  # Any other length is rocAL's way to ask for `height` and `width`.
     elif np.ndim(crop) != 1 or len(crop) not in (2, 3):
         raise ValueError(f"crop must be (height, width) or (depth, height, width), not {crop!r}")
+    if len(crop) == 3 and crop[0] not in (0, 1):
+        warn(f"the first number of crop={crop!r} has no effect: images have no depth")
     if any(crop[-2:]) and (height or width) and tuple(crop[-2:]) != (height, width):
         raise ValueError("give either crop, or crop_h and crop_w")
     height, width = crop[-2:] if any(crop[-2:]) else (height, width)

@@ -4,9 +4,9 @@ Each batch is yours to keep. `reset()` goes on to the next epoch. The iterators 
 
 Args:
     pipeline, pipelines: The `Pipeline`, which is built if it is not yet. Only JAX's iterators take several.
-    size: If it is positive, an epoch ends after this many samples.
-    auto_reset: Whether the end of an epoch starts the next. Only `ROCALAudioIterator` looks at it, and the others
-        always do so.
+    size: If it is positive, an epoch ends after this many samples. It cannot make an epoch longer.
+    auto_reset: Whether the end of an epoch starts the next. Only `ROCALAudioIterator` looks at it. The others
+        always do so, and warn if it is `False`.
     fill_last_batch: If it is false, the last batch has only its real samples.
     dynamic_shape: Whether a batch is only as large as its largest sample.
     last_batch_padded: It has no effect, since the decoder's `pad_last_batch` decides that.

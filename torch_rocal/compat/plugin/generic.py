@@ -53,7 +53,7 @@ class ROCALClassificationIterator(ROCALGenericIterator):
         self,
         pipelines: Pipeline,
         size: int = 0,
-        auto_reset: bool = False,
+        auto_reset: bool | None = None,
         fill_last_batch: bool = True,
         dynamic_shape: bool = False,
         last_batch_padded: bool = False,
@@ -62,7 +62,7 @@ class ROCALClassificationIterator(ROCALGenericIterator):
         device_id: int = 0,
     ) -> None:
         super().__init__(pipelines, display=display, device=device, device_id=device_id)
-        self._take_epoch_options(size, fill_last_batch, dynamic_shape, last_batch_padded)
+        self._take_epoch_options(size, auto_reset, fill_last_batch, dynamic_shape, last_batch_padded)
 
 
 def draw_patches(img: NDArray[Any], idx: int) -> None:

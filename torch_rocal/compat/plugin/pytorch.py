@@ -29,6 +29,7 @@ class _Tensors(_iterator.Batches):
             warn(f"device={device!r} has no effect: torch sees no GPU")
             is_gpu = False
         self._device = resolve_device(f"cuda:{gpu_number(device, device_id)}" if is_gpu else "cpu")
+        self._check_device_id(device_id, self._device)
         self._pins = self.loader._output_memory_type is types.PINNED_MEMORY and torch.cuda.is_available()
 
     def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -89,7 +90,7 @@ class ROCALGenericIterator(_Tensors):
 
 
 class ROCALClassificationIterator(ROCALGenericIterator):
-    """A `ROCALGenericIterator` that always starts the next epoch by itself, whatever `auto_reset` says.
+    """A `ROCALGenericIterator` that always starts the next epoch by itself, so `auto_reset=False` warns.
 
     `size` ends an epoch after that many samples. Without `fill_last_batch`, the last batch has only its real samples.
     With `dynamic_shape`, a batch is only as large as its largest sample.
@@ -99,7 +100,7 @@ class ROCALClassificationIterator(ROCALGenericIterator):
         self,
         pipelines: Pipeline,
         size: int = 0,
-        auto_reset: bool = False,
+        auto_reset: bool | None = None,
         fill_last_batch: bool = True,
         dynamic_shape: bool = False,
         last_batch_padded: bool = False,
@@ -108,7 +109,7 @@ class ROCALClassificationIterator(ROCALGenericIterator):
         device_id: int = 0,
     ) -> None:
         super().__init__(pipelines, device=device, device_id=device_id, display=display)
-        self._take_epoch_options(size, fill_last_batch, dynamic_shape, last_batch_padded)
+        self._take_epoch_options(size, auto_reset, fill_last_batch, dynamic_shape, last_batch_padded)
 
 
 class ROCALAudioIterator(_Tensors):
@@ -118,7 +119,7 @@ class ROCALAudioIterator(_Tensors):
     rocAL, the iterator's length counts samples.
 
     Args:
-        tensor_dtype: `FLOAT` or `FLOAT16`, to which floating-point outputs are converted.
+        tensor_dtype: `FLOAT` or `FLOAT16`, to which float32 outputs are converted.
     """
 
     _is_tight = True

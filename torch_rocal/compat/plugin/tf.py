@@ -27,13 +27,13 @@ class ROCAL_iterator(ROCALGenericImageIterator):
         self,
         pipelines: Pipeline,
         size: int = 0,
-        auto_reset: bool = False,
+        auto_reset: bool | None = None,
         fill_last_batch: bool = True,
         dynamic_shape: bool = False,
         last_batch_padded: bool = False,
     ) -> None:
         super().__init__(pipelines)
-        self._take_epoch_options(size, fill_last_batch, dynamic_shape, last_batch_padded)
+        self._take_epoch_options(size, auto_reset, fill_last_batch, dynamic_shape, last_batch_padded)
 
 
 class ROCALGenericIteratorDetection(_iterator.Batches):
@@ -61,6 +61,7 @@ class ROCALGenericIteratorDetection(_iterator.Batches):
         self._place = self._place_for(
             "TensorFlow", device, device_id, lambda: bool(self._tf.config.get_visible_devices("GPU"))
         )
+        self._check_device_id(device_id, self._place)
 
     def __len__(self) -> int:
         return self._steps * self.batch_size
@@ -84,7 +85,7 @@ class ROCALIterator(ROCALGenericIteratorDetection):
         self,
         pipelines: Pipeline,
         size: int = 0,
-        auto_reset: bool = False,
+        auto_reset: bool | None = None,
         fill_last_batch: bool = True,
         dynamic_shape: bool = False,
         last_batch_padded: bool = False,
@@ -92,4 +93,4 @@ class ROCALIterator(ROCALGenericIteratorDetection):
         device_id: int = 0,
     ) -> None:
         super().__init__(pipelines, device=device, device_id=device_id)
-        self._take_epoch_options(size, fill_last_batch, dynamic_shape, last_batch_padded)
+        self._take_epoch_options(size, auto_reset, fill_last_batch, dynamic_shape, last_batch_padded)
