@@ -4,6 +4,7 @@ import json
 import pickle
 import threading
 import time
+import traceback
 
 import numpy as np
 import pytest
@@ -174,6 +175,108 @@ def test_a_loader_with_many_cores_shares_its_fetching_out(name, tmp_path, upload
     threading.Thread(target=keep_the_first_busy, args=(time.monotonic() + 120,)).start()
     assert_equal(*(plain(DataLoader(each, 5, device="cpu", seed=1)) for each in (remote, make(tmp_path))))
     assert count() == 2
+
+
+SAS = "sv=2024&sr=c&sig=hidden"
+
+
+def yolo_lists(root):
+    yolo(root)
+    for folder, ending in (("images", "jpg"), ("labels", "txt")):
+        (root / f"{folder}/train/1.{ending}").rename(root / f"{folder}/train/a b%20#é.{ending}")
+    (root / "lists").mkdir()
+    (root / "lists/train.txt").write_text("".join(f"{path.relative_to(root)}\n" for path in root.glob("images/*/*")))
+    (root / "classes.txt").write_text("cat\ndog\n")
+    (root / "data.yaml").write_text("path: ../elsewhere\ntrain: lists/train.txt\nnames: classes.txt\n")
+
+
+def listed_videos(root):
+    videos(root)
+    (root / "all.txt").write_text("0.mp4 4\n2.mp4 5\n")
+
+
+# What writes the files, and what makes a reader from a function that gives each one's address.
+SIGNED = {
+    "yolo": (yolo_lists, lambda at: readers.Yolo(at("data.yaml"), transform=augment())),
+    "yolo's list": (yolo_lists, lambda at: readers.Yolo(at("lists/train.txt"), transform=augment())),
+    "yolo's labels": (
+        yolo_lists,
+        lambda at: readers.Yolo(at("data.yaml"), labels=at("labels/train"), transform=augment()),
+    ),
+    "arrays": (arrays, lambda at: readers.Numpy(at("{00..13}.npy"), augment(), layout="HWC")),
+    "cifar": (cifar, lambda at: readers.Cifar10(at("test_batch.bin"), augment())),
+    "videos": (videos, lambda at: readers.Video(at("{0..2}.mp4"), 3, transform=augment())),
+    "listed videos": (listed_videos, lambda at: readers.Video(at("all.txt"), 3, transform=augment())),
+    "sounds": (sounds, lambda at: readers.Audio([at(f"{n}.flac") for n in LABELS])),
+    "listed sounds": (sounds, lambda at: readers.Audio(at("all.jsonl"))),
+    "external": (folder, lambda at: readers.External([(at(f"{n:04}/image.jpg"), n) for n in LABELS], augment())),
+}
+
+
+def one_archive(kind, write, pattern):
+    found = []
+
+    def prepare(root):
+        write(root, FILES, LABELS, 1)
+        found[:] = [str(path.relative_to(root)) for path in root.rglob(pattern)]
+
+    return prepare, lambda at: kind(at(*found), augment())
+
+
+SIGNED |= {
+    "lmdb": one_archive(readers.CaffeLMDB, write_caffe, "data.mdb"),
+    "records": one_archive(readers.TFRecord, write_tfrecord, "*"),
+    "rec": one_archive(readers.RecordIO, write_recordio, "*.rec"),
+    "parquet": one_archive(readers.Parquet, write_parquet, "*.parquet"),
+}
+
+
+@pytest.mark.parametrize("name", SIGNED)
+def test_a_signature_reaches_every_file_and_is_shown_and_kept_nowhere(name, tmp_path, site, cache):
+    (prepare, make), site.query = SIGNED[name], SAS
+    (tmp_path / "box").mkdir()
+    prepare(tmp_path / "box")
+    local, remote = make(lambda path: f"{tmp_path}/box/{path}"), make(lambda path: f"{site.url}/box/{path}?{SAS}")
+    wanted, loader = (DataLoader(each, 5, device="cpu", seed=1) for each in (local, pickle.loads(pickle.dumps(remote))))
+    assert_equal(plain(loader), plain(wanted))
+    assert getattr(remote, "categories", None) == getattr(local, "categories", None)
+    texts = [repr(remote), json.dumps(loader.state_dict()), loader.explain(), *getattr(remote, "files", ())]
+    texts += [f"{path} {path.read_bytes() if path.is_file() else ''}" for path in cache.rglob("*")]
+    assert "hidden" not in "".join(texts)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("labels/train/2.txt", "0 9 9 9 9", "2.txt, line 1"),
+        ("lists/train.txt", f"http://127.0.0.1/2.jpg?{SAS}", "2.jpg with a query"),
+        ("lists/train.txt", "images/train/0.jpg", "no image has a label file"),
+        ("lists/train.txt", "images/train/0.jpg\nimages/train/a.jpg\nimages/train/2.jpg", "2 of 3 images have no"),
+        ("data.yaml", "train: images/train", "a web server has no folders"),
+        ("data.yaml", f"train: [a?{SAS}", "not valid YAML: .* line 1"),
+    ],
+)
+@pytest.mark.filterwarnings("error:.*no label file")
+def test_yolos_messages_show_no_signature(name, text, message, tmp_path, site):
+    (tmp_path / "box").mkdir()
+    yolo_lists(tmp_path / "box")
+    (tmp_path / "box" / name).write_text(text)
+    site.query = SAS
+    with pytest.raises((ValueError, FileNotFoundError, UserWarning), match=message) as raised:
+        readers.Yolo(f"{site.url}/box/data.yaml?{SAS}")
+    assert "hidden" not in str(raised.value)
+
+
+@pytest.mark.parametrize("name", [name for name in readers.__all__ if name != "External"])
+@pytest.mark.parametrize("contents", [None, b"", b"{}"])
+def test_no_reader_shows_a_signature_when_it_refuses_a_file(name, contents, tmp_path, site):
+    url, site.query = f"{site.url}/box?{SAS}", SAS
+    more = {"Coco": [url], "Segmentation": [url], "Video": [2], "FrameSequence": [2]}.get(name, [])
+    if contents is not None:
+        (tmp_path / "box").write_bytes(contents)
+    with pytest.raises((ValueError, OSError, DecodeError)) as raised:
+        list(DataLoader(getattr(readers, name)(url, *more), device="cpu"))
+    assert "hidden" not in "".join(traceback.format_exception(raised.value))
 
 
 def test_patterns_braces_and_folders(tmp_path, upload):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import Inputs, Names
 from torch_rocal._codecs.raw import Form, RawInputs, Shape
+from torch_rocal._io.urls import shown_all
 from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal._targets.values import Objects
 from torch_rocal.readers._base import COPY_ARRAYS, READ_FILES, Stored
@@ -59,7 +60,7 @@ class _Database(Stored):
         return len(self._places)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.path!r}: {len(self)} images)"
+        return f"{type(self).__name__}({shown_all(self.path)!r}: {len(self)} images)"
 
     def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs | RawInputs, Columns]:
         """A database with both raw and encoded images is asked for one at a time."""

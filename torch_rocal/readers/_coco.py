@@ -171,7 +171,9 @@ class Coco(Stored):
         self._starts = np.append(0, kept.cumsum())[np.append(0, index["counts"].cumsum())]
         self._images = np.flatnonzero((np.diff(self._starts) > 0) | bool(keep_empty))
         if not len(self._images):
-            raise ValueError(f"no image in {self.annotations} has objects, so keep_empty=False leaves nothing")
+            raise ValueError(
+                f"no image in {shown_all(self.annotations)} has objects, so keep_empty=False leaves nothing"
+            )
         self._order_depends_on_step = bool(group_by_aspect_ratio)
         if group_by_aspect_ratio:  # For epochs that are not shuffled.
             self._are_tall = self._find_tall()

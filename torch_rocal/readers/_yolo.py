@@ -11,8 +11,8 @@ from torch_rocal.readers._coco import Coco
 from torch_rocal.readers._coco_masks import pycocotools
 from torch_rocal.readers._coco_sides import FlipPairs
 from torch_rocal.readers._extras import require
-from torch_rocal.readers._paths import PathLike, Texts, absolute
-from torch_rocal.readers._yolo_index import open_index
+from torch_rocal.readers._paths import PathLike, absolute
+from torch_rocal.readers._yolo_index import folder_of_images, open_index
 from torch_rocal.readers._yolo_layout import checked_shape, describe
 
 
@@ -56,6 +56,10 @@ class Yolo(Coco):
     `kpt_names`, and downloads nothing. Of a .data file it reads `train`, `valid`, `names` and `classes`. Paths in these
     files and in lists may start from the file's folder, the one above it, or the working directory. If a dataset has
     moved, their first folders are left out, as Roboflow's `../train/images` and CVAT's `data/obj_train_data` need.
+
+    **On a web server**, which has no folders, each split must be a list of images. A signature for many objects in
+    `path` reaches the files in the same top folder, and any query of `labels` reaches the label files. The paths in a
+    list or a description may have no queries of their own.
 
     **Label files.** An image without one has no objects. The reader warns if that is so for most images, and raises an
     error if it is so for all. Each line has a class, and then one of these:
@@ -113,7 +117,7 @@ class Yolo(Coco):
             raise ValueError(f"no label file of {path} has a polygon; choose another dataset, or pass masks=False")
         if keypoints and len(index["labels"]) and not len(index["points"]):
             raise ValueError(f"no label file of {path} has keypoints; choose another dataset, or pass keypoints=False")
-        self._folder = Texts(index["folder"])[0]
+        self._folder = folder_of_images(layout, index)
         names = layout.names or map(str, range(int(np.max(index["labels"], initial=-1)) + 1))
         records: list[dict[str, Any]] = [{"id": number, "name": name} for number, name in enumerate(names)]
         for record in records:

@@ -15,8 +15,9 @@ from torch_rocal._io.urls import is_url
 from torch_rocal.readers._cache import Arrays, Scan, cached
 from torch_rocal.readers._coco_images import read_header
 from torch_rocal.readers._coco_index import ObjectArrays, Record, Size
+from torch_rocal.readers._nearby import signed_near
 from torch_rocal.readers._paths import Texts, absolute, pack
-from torch_rocal.readers._yolo_layout import Layout, read_text, shared_folder
+from torch_rocal.readers._yolo_layout import Layout, name_below, read_text, shared_folder
 
 _MOST_CLASSES = 100_000  # Of a dataset that does not name them.
 _REACH = 0.5  # How far beyond its image a place may lie, as a share of the side. Any further, it is in pixels.
@@ -32,6 +33,11 @@ def open_index(layout: Layout, masks: bool, keypoints: bool) -> Arrays:
         message = f"{len(missing)} of {len(index['counts'])} images have no label file, such as {missing[0]}"
         warnings.warn(f"{message}, so they have no objects", stacklevel=3)
     return index
+
+
+def folder_of_images(layout: Layout, index: Arrays) -> str:
+    """With any signature, which no index holds."""
+    return signed_near(layout.origin, Texts(index["folder"])[0])
 
 
 def _make(layout: Layout, masks: bool, keypoints: bool, scan: Scan) -> Arrays:
@@ -58,13 +64,13 @@ def _make(layout: Layout, masks: bool, keypoints: bool, scan: Scan) -> Arrays:
                 raise ValueError(f"{file}, line {place}: {error}") from None
         scan.advance(1)
     folder = shared_folder(list(images))
-    names = [image.removeprefix(folder) for image in images]
+    names = [name_below(folder, image) for image in images]
     return {
         "folder": pack([folder]),
         "names": pack(names),
         "ids": pack(map(json.dumps, _ids(names))),
         "sizes": np.array(sizes, np.int64),
-        "missing": pack(missing),
+        "missing": pack(map(str, missing)),
         "has_polygons": np.array(any(objects.outlined)),
         "outlined": np.zeros(0, bool),
         **objects.arrays(),

@@ -7,12 +7,14 @@ import os
 import re
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import unquote
 
 from torch_rocal._io import files
-from torch_rocal._io.urls import is_url, is_web, parent_of, under
+from torch_rocal._io.urls import Url, is_url, is_web, parent_of, under
 from torch_rocal.readers._cache import Scan
 from torch_rocal.readers._extras import require
 from torch_rocal.readers._image_folder import EXTENSIONS, files_under
+from torch_rocal.readers._nearby import exist_near, signed_near
 from torch_rocal.readers._paths import SPLIT, absolute
 
 _SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
@@ -26,6 +28,7 @@ _PATHS_TRIED = 32
 class Layout:
     sources: list[str]  # Folders of images, and lists of them.
     labels: str | None = None  # Their folder, if the user names it.
+    origin: str = ""  # The path that the user names, which may be signed.
     names: list[str] = dataclasses.field(default_factory=list)  # Of the classes, if those are known.
     point_shape: tuple[int, int] | None = None
     point_names: dict[int, list[str]] = dataclasses.field(default_factory=dict)  # By class.
@@ -36,7 +39,7 @@ class Layout:
         found: dict[str, list[str]] = {}
         for source in self.sources:
             is_folder = files.is_folder(source)
-            paths = files_under(source, EXTENSIONS, scan) if is_folder else _listed(source, scan)
+            paths = files_under(source, EXTENSIONS, scan) if is_folder else _listed(source, self.origin, scan)
             if not paths:
                 raise FileNotFoundError(f"{source} has no images")
             if is_folder:
@@ -48,9 +51,10 @@ class Layout:
     def _label_places(self, image: str, top: str) -> list[str]:
         beside = os.path.splitext(image)[0] + ".txt"
         if self.labels is not None:
-            return [os.path.join(self.labels, beside.removeprefix(top))]
+            return [under(self.labels, name_below(top, beside))]
         parts = _IMAGE_FOLDER.fullmatch(beside)
-        return [f"{parts[1]}labels{parts[2]}", beside] if parts else [beside]
+        places = [f"{parts[1]}labels{parts[2]}", beside] if parts else [beside]
+        return [signed_near(self.origin, place) for place in places]
 
 
 def read_text(path: str) -> str:
@@ -68,22 +72,24 @@ def shared_folder(paths: Sequence[str]) -> str:
     return "".join(f"{name}/" for name, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], folders))
 
 
+def name_below(folder: str, path: str) -> str:
+    """As `under` takes it."""
+    return unquote(path.removeprefix(folder)) if is_web(path) else path.removeprefix(folder)
+
+
 def describe(path: str, split: str | None, labels: str | None) -> Layout:
     if not files.exists(path):
         raise FileNotFoundError(f"{path} does not exist")
     if labels is not None and not is_web(labels) and not files.is_folder(labels):
         raise FileNotFoundError(f"the labels {labels} are not a folder")
     if files.is_folder(path):
-        path = _first_of([os.path.join(path, name) for name in _DESCRIPTIONS]) or path
+        path = _first_of([os.path.join(path, name) for name in _DESCRIPTIONS], path) or path
     if path.lower().endswith((".yaml", ".yml", ".data")) and files.is_file(path):
         entries = _entries(path)
         layout = _classes(path, entries)
-        layout.sources, layout.labels = _sources(path, entries, split), labels
-        return layout
+        return dataclasses.replace(layout, sources=_sources(path, entries, split), labels=labels, origin=path)
     source = path if split is None else _split_folder(path, split)
-    layout = _classes_near(source, labels)
-    layout.sources, layout.labels = [source], labels
-    return layout
+    return dataclasses.replace(_classes_near(source, labels), sources=[source], labels=labels, origin=path)
 
 
 def checked_shape(shape: Any, name: str) -> tuple[int, int]:
@@ -102,7 +108,9 @@ def _entries(file: str) -> dict[str, Any]:
     try:
         entries = yaml.load(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
-        raise ValueError(f"{file} is not valid YAML: {error}") from None
+        mark = getattr(error, "problem_mark", None)  # The whole message would quote the line, with any signed URL.
+        cause = f"{error.problem}, on line {mark.line + 1}" if mark else error
+        raise ValueError(f"{file} is not valid YAML: {cause}") from None
     if not isinstance(entries, dict):
         raise ValueError(f'{file} must have keys such as "train" and "names"')
     return {key: value for key, value in entries.items() if value not in ("", "null", "~")}
@@ -126,7 +134,8 @@ def _sources(file: str, entries: dict[str, Any], split: str | None) -> list[str]
 
 def _split_folder(folder: str, split: str) -> str:
     forms = ("images/{}", "{}/images", "{}", "{}.txt")
-    if found := _first_of([os.path.join(folder, form.format(name)) for form in forms for name in _spellings(split)]):
+    places = [os.path.join(folder, form.format(name)) for form in forms for name in _spellings(split)]
+    if found := _first_of(places, folder):
         return found
     raise FileNotFoundError(f"{folder} has no split {split!r}, as {', '.join(form.format(split) for form in forms)}")
 
@@ -171,16 +180,18 @@ def _classes_near(source: str, labels: str | None) -> Layout:
     folder = source.rstrip("/") if files.is_folder(source) else os.path.dirname(source)
     inner = labels or os.path.dirname(Layout([])._label_places(f"{folder}/image", "")[0])
     above = [folder, parent_of(folder), parent_of(parent_of(folder))]
-    file = _first_of([os.path.join(each, name) for each in (inner, f"{folder}/labels", *above) for name in _NAME_FILES])
+    file = _first_of(
+        [under(each, name) for each in (inner, f"{folder}/labels", *above) for name in _NAME_FILES], source
+    )
     if file is not None and file.endswith(_DESCRIPTIONS):
         return _classes(file, _entries(file))
     return Layout([], names=_lines(file) if file else [])
 
 
-def _listed(file: str, scan: Scan) -> list[str]:
+def _listed(file: str, origin: str, scan: Scan) -> list[str]:
     scan.watch(file)
     paths = [line for line in _lines(file) if line and not line.startswith("#")]
-    return paths and _found(paths, _bases(file), file)
+    return paths and _found(paths, _bases(file), file, origin)
 
 
 def _lines(file: str) -> list[str]:
@@ -193,11 +204,14 @@ def _bases(file: str) -> list[str]:
     return [folder, parent_of(folder), *[absolute("")] * (not is_url(file))]
 
 
-def _found(paths: list[str], bases: list[str], file: str) -> list[str]:
+def _found(paths: list[str], bases: list[str], file: str, origin: str = "") -> list[str]:
     """Reads all paths in the one way that finds the most, since a dataset has often moved since they were written.
 
-    That may leave out their first folders, but never the only ones that name a split.
+    That may leave out their first folders, but never the only ones that name a split. `origin` signs them, if
+    that is not the file itself.
     """
+    if signed := next((Url(path) for path in paths if is_web(path) and Url(path).query), None):
+        raise ValueError(f"{file} names {signed} with a query; give the reader a signature for many objects instead")
     parts = [path.replace("\\", "/").removeprefix("./").split("/") for path in paths]
 
     def read(own: list[str], skipped: int, base: str) -> str:
@@ -208,11 +222,15 @@ def _found(paths: list[str], bases: list[str], file: str) -> list[str]:
 
     tried = parts[:: -(-len(parts) // _PATHS_TRIED)]
     ways = [(skipped, base) for base in bases for skipped in range(max(map(len, tried)))]
-    counts = [sum(files.in_turn(files.exists, [read(own, *way) for own in tried])) for way in ways]
+    counts = [sum(exist_near(origin or file, [read(own, *way) for own in tried])) for way in ways]
     if not max(counts):
-        raise FileNotFoundError(f"{file} names {paths[0]}, which is neither there nor near that file")
-    return [read(own, *ways[counts.index(max(counts))]) for own in parts]
+        hint = "; a web server has no folders, so each split must be a list of images" * (
+            is_web(file) and not os.path.splitext(paths[0])[1]
+        )
+        raise FileNotFoundError(f"{file} names {paths[0]}, which is neither there nor near that file{hint}")
+    way = ways[counts.index(max(counts))]
+    return [signed_near(origin or file, read(own, *way)) for own in parts]
 
 
-def _first_of(paths: list[str]) -> str | None:
-    return next(itertools.compress(paths, files.in_turn(files.exists, paths)), None)
+def _first_of(paths: list[str], origin: str) -> str | None:
+    return next((signed_near(origin, path) for path in itertools.compress(paths, exist_near(origin, paths))), None)
