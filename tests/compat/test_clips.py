@@ -78,6 +78,16 @@ def test_a_clips_frames_share_their_draws_in_the_loader_and_after_it(videos):
     } == {0, 1}
 
 
+def test_a_checkpoint_goes_on_with_the_next_clips(videos):
+    first, second = (
+        build(lambda: fn.readers.video(2, file_root=videos[0], random_shuffle=True), enable_checkpointing=True)
+        for _ in range(2)
+    )
+    first.run()
+    second.restore_checkpoint(first.checkpoint())
+    assert_near(samples(second.run()[0]), samples(first.run()[0]))
+
+
 def test_video_resize(videos):
     options = {"file_root": videos[0], "interpolation_type": types.TRIANGULAR_INTERPOLATION}
     [output] = build(lambda: fn.readers.video_resize(2, 20, 10, **options), 3).run()

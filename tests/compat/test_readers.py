@@ -67,12 +67,35 @@ def test_each_format_gives_its_images_labels_and_names(names, tmp_path, files, p
     assert names_of(pipe).startswith(names)
 
 
-def test_urls_and_compressed_shards_are_refused_with_advice(tmp_path, files):
-    with pytest.raises(ValueError, match=r"^http://127\.0\.0\.1/set is a URL; .* torch_rocal\.readers take URLs$"):
-        build(lambda: fn.decoders.image(fn.readers.file(file_root="http://127.0.0.1/set?sig=hidden")[0]))
-    (tmp_path / "0.tar.gz").write_bytes(gzip.compress(tar_bytes([("0.jpg", files[0]), ("0.cls", b"1")])))
-    with pytest.raises(ValueError, match=r"is compressed; unpack it, or read it with torch_rocal\.readers"):
-        build(lambda: fn.decoders.image(fn.readers.webdataset(tmp_path)))
+@pytest.fixture
+def packed(tmp_path, files):
+    """Two gzipped tars."""
+    for shard in (0, 1):
+        members = [[(f"{n}.jpg", files[n]), (f"{n}.cls", b"%d" % LABELS[n])] for n in (2 * shard, 2 * shard + 1)]
+        (tmp_path / f"{shard}.tar.gz").write_bytes(gzip.compress(tar_bytes(members[0] + members[1])))
+    return tmp_path
+
+
+def test_compressed_archives_are_sharded_as_plain_ones(packed, photos):
+    pipe = build(lambda: fn.decoders.image(fn.readers.webdataset(packed), shard_id=1, num_shards=2), 2)
+    assert_near(samples(pipe.run()[0]), photos[2:])
+    assert (pipe.get_image_labels().tolist(), names_of(pipe)) == (LABELS[2:], "23")
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"), [("_MOST_HELD", "has 2 remote or compressed"), ("MOST_MEMORY_BYTES", "no room")]
+)
+def test_compressed_archives_that_cannot_all_be_held_are_refused_with_advice(limit, message, packed, monkeypatch):
+    monkeypatch.setenv("TORCH_ROCAL_DATA_CACHE_BYTES", "0")
+    monkeypatch.setattr(f"torch_rocal.compat._stores.{limit}", 1)
+    with pytest.raises(ValueError, match=rf"{message}.* read them with torch_rocal\.readers"):
+        build(lambda: fn.decoders.image(fn.readers.webdataset(packed)))
+
+
+def test_a_compressed_archive_that_is_cut_is_named(packed):
+    (packed / "1.tar.gz").write_bytes((packed / "1.tar.gz").read_bytes()[:-200])
+    with pytest.raises(ValueError, match=r"1\.tar\.gz is cut short"):
+        build(lambda: fn.decoders.image(fn.readers.webdataset(packed)))
 
 
 def test_webdatasets_other_parts_come_as_bytes(tmp_path, files):

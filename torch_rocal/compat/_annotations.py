@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import from_paths
+from torch_rocal._io import files
+from torch_rocal._io.urls import is_url
 from torch_rocal._plan.geometry import Flags
 from torch_rocal.compat._masks import LabelMap, PixelRule
 from torch_rocal.compat._objects import Objects, Polygons, runs
@@ -96,7 +98,9 @@ class CocoAnnotations(Annotations):
 
     def __init__(self, root: str, file: str, *, polygons: bool, pixel_rule: PixelRule | None, remaps: bool) -> None:
         root, file = absolute(root), absolute(file)
-        if not os.path.isdir(root):
+        if is_url(file) and not is_url(root):
+            raise ValueError(f"{file} lies in a store, so it may not name local files; download it to use this root")
+        if not is_url(root) and not os.path.isdir(root):
             raise FileNotFoundError(f"file_root, {root}, is not a folder")
         if pixel_rule:
             pycocotools()
@@ -122,9 +126,12 @@ class YoloAnnotations(Annotations):
     """All images, turned upright."""
 
     def __init__(self, root: str, folder: str, *, polygons: bool, remaps: bool) -> None:
-        index = _yolo_index.open_index(describe(absolute(root), None, absolute(folder)), polygons, False)
+        layout = describe(absolute(root), None, absolute(folder))
+        index = _yolo_index.open_index(layout, polygons, False)
         labels = np.unique(index["labels"], return_inverse=True)[1] + 1 if remaps else index["labels"]
-        super().__init__(Texts(index["folder"])[0], index, labels, np.ones(len(labels), bool), polygons)
+        super().__init__(
+            _yolo_index.folder_of_images(layout, index), index, labels, np.ones(len(labels), bool), polygons
+        )
         self._are_numbered = all(text.isdecimal() for text in self._ids)
 
     def ids(self, indices: Indices) -> list[Any]:
@@ -137,7 +144,7 @@ class YoloAnnotations(Annotations):
 
 def _in_file_order(file: str, ids: list[int]) -> list[int]:
     """The index has the categories sorted. Finding their list again is much faster than parsing the whole file."""
-    with open(file, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+    with files.open(file, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as contents:
         for key in re.finditer(rb'"categories"\s*:\s*(?=\[)', contents):
             records = json.JSONDecoder().raw_decode(contents[key.end() :].decode(errors="replace"))[0]
             found: list[Any] = [whole(record.get("id")) for record in records if isinstance(record, dict)]

@@ -13,7 +13,7 @@ from torch_rocal.compat._checks import check_is_on, member, without_effect
 from torch_rocal.compat._enums import Color, DecodeDevice, Decoder, Interpolation, LastBatch, Scaling
 from torch_rocal.compat._fn.geometry import crop_mirror_normalize, resize
 from torch_rocal.compat._graph import ImageNode, Placeholder, current_graph
-from torch_rocal.compat._opening import PathLike, image_source
+from torch_rocal.compat._opening import PathLike, as_text, image_source, is_same
 from torch_rocal.compat._order import Indices, Sharding
 from torch_rocal.compat._source import Store
 from torch_rocal.readers import FrameSequence, Video
@@ -46,6 +46,9 @@ class Clips(Store):
 
     def _videos(self, indices: Indices) -> Indices:
         return self.reader._locate(indices, None)[0]
+
+    def _identity(self, index: int) -> str:
+        return str(self.reader._identity(index))
 
     def _start_reading(self) -> Reading:
         return self.reader._start_reading()
@@ -202,7 +205,7 @@ def _open_videos(file_root: PathLike, file_list: PathLike, file_list_frame_num: 
     preceding = given["file_list_include_preceding_frame"], False
     without_effect("a list takes the frames that lie whole in its span", file_list_include_preceding_frame=preceding)
     check_is_on("videos of a variable rate are read too", skip_vfr_check=given["skip_vfr_check"])
-    path = os.fspath(file_list or file_root)
+    path = as_text(file_list or file_root)
     if not path:
         raise ValueError("the reader needs a file_root or a file_list")
     is_list = path.lower().endswith(ENDINGS)
@@ -210,7 +213,7 @@ def _open_videos(file_root: PathLike, file_list: PathLike, file_list_frame_num: 
     options: dict[str, Any] = {"list_unit": "frames" if file_list_frame_num and is_list else "seconds"}
     options["root"] = file_root if file_list and file_root else None
     reader = Video(path, given["sequence_length"], given["step"], given["stride"], **options)
-    is_flat = all(os.path.dirname(file) == os.path.abspath(path) for file in reader.files) or not reader.classes
+    is_flat = all(is_same(folder, path) for folder in set(map(os.path.dirname, reader.files))) or not reader.classes
     labels = reader._labels if is_list else np.arange(len(reader.files)) if is_flat else _numbered(reader)
     return _source("VideoDecoder", Clips(reader, labels, reader._index.sizes[reader._videos]), **given)
 

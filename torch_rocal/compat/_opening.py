@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_rocal._io.urls import is_url, shown
+from torch_rocal._io.urls import folder_of, is_url
 from torch_rocal._plan.geometry import Size
 from torch_rocal.compat._checks import check_is_on, member, warn, without_effect
 from torch_rocal.compat._enums import Color, Layout, SizePolicy
@@ -17,11 +17,31 @@ from torch_rocal.compat._graph import Graph, ImageNode, Placeholder
 from torch_rocal.compat._order import Sharding
 from torch_rocal.compat._source import Source, Store
 from torch_rocal.readers import FileList, ImageFolder
+from torch_rocal.readers._paths import absolute
 from torch_rocal.transforms._arguments import integer
 
 PathLike = str | os.PathLike[str]
 
 _SCANNED_AT_ONCE = 4096
+
+
+def as_text(path: PathLike) -> str:
+    """A URL is checked, and its text then lacks any signed query."""
+    text = os.fspath(path)
+    return absolute(text) if ":/" in text and not os.path.exists(text) else text
+
+
+def is_same(first: str, second: str) -> bool:
+    if is_url(first) or is_url(second):
+        return first.rstrip("/") == second.rstrip("/")
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def better_signed(first: str, second: str) -> str:
+    """Of two names for one thing, since a script may sign only one."""
+    return (
+        second if is_same(first, second) and getattr(second, "query", "") and not getattr(first, "query", "") else first
+    )
 
 
 class Catalog(Placeholder):
@@ -32,22 +52,21 @@ class Catalog(Placeholder):
     ) -> None:
         """`open` takes the decoder's path, or else this one."""
         super().__init__()
-        self.path, self._open = os.fspath(path), open
+        self.path, self._open = as_text(path), open
         self._switches = {"stick_to_shard": stick_to_shard, "pad_last_batch": pad_last_batch}
         self.options: dict[str, Any] = {}  # Those that some decoder needs to know.
 
     def where(self, *given: PathLike) -> str:
         """The path, which a decoder may repeat."""
-        path = next((os.fspath(each) for each in given if each), self.path)
+        paths = [as_text(each) for each in given if each]
+        path = paths[0] if paths else self.path
         if not path:
             raise ValueError("the decoder needs the data's folder, as file_root or path")
-        if is_url(path):
-            raise ValueError(f"{shown(path)} is a URL; rocAL's readers take files, and torch_rocal.readers take URLs")
-        if any(each and os.path.realpath(each) != os.path.realpath(path) for each in given):
+        if not all(is_same(each, path) for each in paths):
             warn(f"the decoder's path has no effect: samples come from its file_root, {path}")
-        if self.path and os.path.realpath(path) != os.path.realpath(self.path):
+        if self.path and not is_same(path, self.path):
             warn(f"the reader's path, {self.path}, has no effect: samples and labels come from the decoder's, {path}")
-        return path
+        return better_signed(path, self.path)
 
     def open(self, *given: PathLike) -> Store:
         return self._open(self.where(*given))
@@ -82,7 +101,7 @@ def file_catalog(
     def open(root: str) -> Store:
         return filtered(Store(FileList(file_list, root) if file_list else ImageFolder(root)), filters)
 
-    catalog = Catalog(root or (os.path.dirname(os.path.abspath(file_list)) if file_list else ""), open, sticks, pads)
+    catalog = Catalog(root or (folder_of(absolute(file_list)) if file_list else ""), open, sticks, pads)
     catalog.options = {"file_list": file_list, "file_filters": filters}
     return catalog
 

@@ -1,5 +1,6 @@
 """Sounds between the native `AudioBatch` and rocAL's layout, which has time before the channels."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from torch_rocal._codecs.errors import DecodeError
+from torch_rocal._io.urls import is_url
 from torch_rocal._plan.random import Draws
 from torch_rocal.audio import AudioBatch, Downmix, Resample, Slice
 from torch_rocal.audio._base import AudioTransform, run
@@ -84,12 +86,9 @@ def _measure(store: Store, index: int) -> tuple[int, int, int] | None:
     import soundfile
 
     files = store._read(np.array([index]))[0]
-    try:
-        info = soundfile.info(files.name(0))
-        if info.format in ("WAV", "WAVEX", "FLAC"):
+    with contextlib.suppress(soundfile.SoundFileError):
+        if not is_url(name := files.name(0)) and (info := soundfile.info(name)).format in ("WAV", "WAVEX", "FLAC"):
             return info.frames, info.channels, info.samplerate
-    except soundfile.SoundFileError:
-        pass
     try:
         sound = dataclasses.replace(files, steps=[]).load()
     except DecodeError:

@@ -11,17 +11,22 @@ from numpy.typing import NDArray
 from torch_rocal._codecs.errors import DecodeError
 from torch_rocal._codecs.inputs import Inputs, Names
 from torch_rocal._codecs.raw import Form, RawInputs, Shape
+from torch_rocal._io.cache import MOST_MEMORY_BYTES
+from torch_rocal._io.files import is_folder
+from torch_rocal._io.urls import is_url
 from torch_rocal.compat._enums import MissingComponent
 from torch_rocal.compat._objects import Objects, runs
 from torch_rocal.compat._order import Indices
 from torch_rocal.compat._source import Store, no_labels
 from torch_rocal.readers import CaffeLMDB, TFRecord, WebDataset
 from torch_rocal.readers._columns import NO_LABEL
+from torch_rocal.readers._objects import in_folder
 from torch_rocal.readers._paths import LITTER, check_whole_sets
 from torch_rocal.readers._shards import Shards
 from torch_rocal.readers._webdataset import IMAGES, _kind
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_MOST_HELD = 256  # Blocks of archives, each of which takes a descriptor.
 
 
 class Records(Store):
@@ -33,7 +38,7 @@ class Records(Store):
         if missing := [key for key in roles.values() if key not in keys]:
             raise ValueError(f"user_feature_key_map lacks {', '.join(map(repr, missing))}")
         features = {role: keys[key] or None for role, key in roles.items()}
-        super().__init__(_plain(TFRecord(_all_files(path), features=features, boxes=has_boxes)))
+        super().__init__(at_hand(TFRecord(_all_files(path), features=features, boxes=has_boxes)))
         self.has_boxes, self._name_key = has_boxes, keys.get("image/filename")
 
     def labels(self, indices: Indices) -> NDArray[Any]:
@@ -84,19 +89,38 @@ class RawRecords(Records):
             raise OSError(error.cause) from None
 
 
-def _plain(reader: Shards) -> Shards:
-    """The getters need an index of all samples."""
-    if reader._blocks is not None:
-        raise ValueError(f"{reader!r} is compressed; unpack it, or read it with torch_rocal.readers")
-    return reader
+def at_hand(reader: Shards) -> Shards:
+    """With all its archives as plain files here. rocAL's order and the getters may ask for any sample at any time."""
+    if (blocks := reader._blocks) is None:
+        return reader
+    advice = "copy them here and unpack them, or read them with torch_rocal.readers, which takes a few at a time"
+    if (count := len(blocks.sizes)) > _MOST_HELD:
+        raise ValueError(f"{reader!r} has {count} remote or compressed parts, and {_MOST_HELD} is the most; {advice}")
+    held, in_memory = {}, 0
+    for number in range(count):
+        held[number] = block = blocks.load(number)
+        if block.copy is None:
+            raise ValueError(block.damage)
+        in_memory += os.path.getsize(block.copy.path) * os.readlink(block.copy.path).startswith("/memfd:")
+        if in_memory > MOST_MEMORY_BYTES:
+            raise ValueError(f"the disk cache has no room for all archives of {reader!r}; {advice}")
+    return reader._view_of(held)
+
+
+def files_in(folder: str) -> list[str]:
+    """Sorted."""
+    if is_url(folder):
+        return list(in_folder(folder))
+    return [file for name in sorted(os.listdir(folder)) if os.path.isfile(file := os.path.join(folder, name))]
 
 
 def _all_files(path: str) -> str | list[str]:
     """rocAL takes a folder's files whatever their names."""
-    if not os.path.isdir(path):
+    if not is_folder(path):
         return path
-    names = [name for name in sorted(os.listdir(path)) if not name.startswith(LITTER) and not name.endswith(".idx")]
-    files = [file for name in names if os.path.isfile(file := os.path.join(path, name))]
+    files = [
+        file for file in files_in(path) if not (os.path.basename(file).startswith(LITTER) or file.endswith(".idx"))
+    ]
     check_whole_sets(dict.fromkeys(files, "*"))
     return files or path
 
@@ -145,7 +169,7 @@ class Tars(Store):
         tars = WebDataset(
             path, image=images, target=self._parts or None, on_missing=behavior.value, index=index or None
         )
-        super().__init__(_plain(tars))
+        super().__init__(at_hand(tars))
 
     def names(self, indices: Indices) -> list[str]:
         return [self.reader._keys[index] for index in indices]

@@ -16,7 +16,6 @@ Args:
 """
 
 import dataclasses
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -33,10 +32,13 @@ from torch_rocal.compat._graph import ArrayNode, ImageNode, Step, current_graph
 from torch_rocal.compat._opening import (
     Catalog,
     PathLike,
+    as_text,
+    better_signed,
     filtered,
     find_catalog,
     given_limits,
     image_source,
+    is_same,
     largest_sides,
 )
 from torch_rocal.compat._order import Sharding
@@ -249,6 +251,7 @@ def _repeat(catalog: Catalog, **given: Any) -> None:
         elif value and isinstance(value, Mapping):
             catalog.options[name] |= value
         elif value:
-            if catalog.options[name] and os.path.realpath(catalog.options[name]) != os.path.realpath(value):
-                raise ValueError(f"the decoder's {name} is {value}, but the reader's is {catalog.options[name]}")
-            catalog.options[name] = os.fspath(value)
+            path, readers = as_text(value), catalog.options[name]
+            if readers and not is_same(path, readers):
+                raise ValueError(f"the decoder's {name} is {path}, but the reader's is {readers}")
+            catalog.options[name] = better_signed(path, readers)

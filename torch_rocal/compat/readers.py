@@ -1,4 +1,8 @@
-"""rocAL's readers. Most only name the data: the decoder that follows opens, shards and shuffles it."""
+"""rocAL's readers. Most only name the data: the decoder that follows opens, shards and shuffles it.
+
+A path may be a URL, and archives may be compressed. Remote or compressed archives are all fetched or unpacked when
+their decoder is called, since rocAL's order may ask for any sample next. More than 256 of them are refused.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,6 +12,8 @@ import numpy as np
 import torch
 
 from torch_rocal import readers as native
+from torch_rocal._io.files import is_file
+from torch_rocal._io.urls import is_url, under
 from torch_rocal.compat import _stores as stores
 from torch_rocal.compat import types
 from torch_rocal.compat._annotations import CocoAnnotations, YoloAnnotations
@@ -16,7 +22,7 @@ from torch_rocal.compat._clip_readers import sequence_reader, video, video_resiz
 from torch_rocal.compat._enums import Color, LastBatch, Layout, MissingComponent
 from torch_rocal.compat._graph import ArrayNode, Context, ImageNode, Padded, Placeholder, current_graph
 from torch_rocal.compat._masks import PixelRule
-from torch_rocal.compat._opening import Catalog, PathLike, file_catalog, image_source
+from torch_rocal.compat._opening import Catalog, PathLike, as_text, file_catalog, image_source
 from torch_rocal.compat._order import Sharding
 from torch_rocal.compat._source import Source, Store
 from torch_rocal.transforms._arguments import integer
@@ -53,7 +59,7 @@ def file(
         file_list: A file of `path label` lines.
     """
     graph = current_graph()
-    catalog = file_catalog(file_root, os.fspath(file_list), file_filters, stick_to_shard, pad_last_batch)
+    catalog = file_catalog(file_root, as_text(file_list), file_filters, stick_to_shard, pad_last_batch)
     graph.reader, graph.catalog = "labelReader", catalog
     return catalog, Placeholder()
 
@@ -101,7 +107,7 @@ def coco(
 
     def open(root: str) -> Store:
         file, remaps = catalog.options["annotations_file"], not avoid_class_remapping
-        if not os.path.isfile(file):
+        if not is_file(file):
             raise FileNotFoundError(f"annotations_file, {file!r}, is not a file")
         pixel_rule = rule if pixelwise_masks else None
         store = CocoAnnotations(root, file, polygons=has_polygons, pixel_rule=pixel_rule, remaps=remaps)
@@ -111,7 +117,7 @@ def coco(
         return store
 
     catalog = _name("COCOReader", "", open, stick_to_shard, pad_last_batch)
-    catalog.options = {"annotations_file": os.fspath(annotations_file)}
+    catalog.options = {"annotations_file": as_text(annotations_file)}
     for function, is_announced in (("box_encoder", is_box_encoder), ("box_iou_matcher", is_box_iou_matcher)):
         if is_announced:
             current_graph().loose_ends[f"fn.{function}"] = f"is_{function}"
@@ -203,7 +209,9 @@ def mxnet(path: PathLike, stick_to_shard: bool | None = None, pad_last_batch: bo
     Args:
         path: Their folder.
     """
-    return _name("MXNETReader", path, lambda path: Store(native.RecordIO(path)), stick_to_shard, pad_last_batch)
+    return _name(
+        "MXNETReader", path, lambda path: Store(stores.at_hand(native.RecordIO(path))), stick_to_shard, pad_last_batch
+    )
 
 
 def webdataset(
@@ -223,7 +231,7 @@ def webdataset(
     """
     behavior = member(missing_components_behavior, "missing_components_behavior", MissingComponent)
     catalog = _name("WebDataset", path, lambda path: stores.Tars(path, catalog.options["index_path"], ext, behavior))
-    catalog.options = {"index_path": os.fspath(index_paths)}
+    catalog.options = {"index_path": as_text(index_paths)}
     return catalog
 
 
@@ -253,8 +261,9 @@ def numpy(
     sharding = Sharding(
         shard_id, num_shards, random_shuffle, last_batch_policy, pad_last_batch, stick_to_shard, shard_size, seed=seed
     )
-    paths = [path if os.path.exists(path := os.path.join(file_root, each)) else each for each in files]
-    store, graph.reader = stores.Arrays(native.Numpy(paths or file_root)), "NumpyReader"
+    root, names = as_text(file_root), map(as_text, files)
+    paths = [path if is_url(path := under(root, each)) or os.path.exists(path) else each for each in names]
+    store, graph.reader = stores.Arrays(native.Numpy(paths or root)), "NumpyReader"
     shape, dtype = store.shape(), torch.from_numpy(np.empty(0, store.reader._form.dtype)).dtype
     layout = member(output_layout, "output_layout", Layout)
     if layout is not types.NONE and len(layout.name) - 1 != len(shape):
@@ -286,9 +295,10 @@ def cifar10(
     sharding = Sharding(
         shard_id, num_shards, random_shuffle, last_batch_policy, pad_last_batch, stick_to_shard, shard_size
     )
-    files = [os.path.join(file_root, name) for name in sorted(os.listdir(file_root)) if filename_prefix in name]
+    root = as_text(file_root)
+    files = [file for file in stores.files_in(root) if filename_prefix in os.path.basename(file)]
     if not files:
-        raise FileNotFoundError(f"{file_root} has no file with {filename_prefix!r} in its name")
+        raise FileNotFoundError(f"{root} has no file with {filename_prefix!r} in its name")
     graph.reader = "Cifar10Reader"
     return image_source(graph, Store(native.Cifar10(files)), sharding, image_type, lambda: (32, 32))
 

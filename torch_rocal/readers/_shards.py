@@ -187,6 +187,12 @@ class Shards(Stored):
             self._own_views = os.getpid(), _Views(self)
         return self._own_views[1]
 
+    def _view_of(self: Self, held: dict[int, Held]) -> Self:
+        """It keeps those blocks for as long as it lives."""
+        views = _Views(self)
+        views._show(held)
+        return views._view  # type: ignore[return-value]
+
     def _at_hand(self: Self, indices: Indices) -> tuple[Self, Indices]:
         """Itself or a view, and those samples' numbers in that. It raises `DecodeError` for a damaged block."""
         return (self, indices) if self._blocks is None else self._views().locate(indices)  # type: ignore[return-value]
