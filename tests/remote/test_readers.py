@@ -376,12 +376,33 @@ def test_a_remote_yolo_list_stays_within_its_store_and_changed_labels_are_seen(t
 
 @pytest.mark.parametrize(
     ("name", "path"),
-    [("folder", ""), ("listed", "/lists/all.csv"), ("coco", "/all.json"), ("tars", "/*.tar"), ("records", "")],
+    [
+        ("folder", ""),
+        ("yolo", ""),
+        ("listed", "/lists/all.csv"),
+        ("coco", "/all.json"),
+        ("tars", "/*.tar"),
+        ("records", ""),
+    ],
 )
 def test_the_command_line_takes_urls(name, path, tmp_path, upload, capsys):
     count = len(MAKERS[name](tmp_path)(tmp_path))
     assert main(["check", upload(tmp_path) + path, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["samples"] == count
+
+
+@pytest.mark.parametrize("path", ["data.yaml", "lists/train.txt", "annotations/coco.json"])
+def test_the_command_line_passes_a_signature_on_and_does_not_show_it(path, tmp_path, site, capsys):
+    (tmp_path / "box/annotations").mkdir(parents=True)
+    yolo_lists(tmp_path / "box")
+    contents = {"images": [{"id": 0, "file_name": "train/2.jpg"}], "annotations": [], "categories": [{"id": 1}]}
+    (tmp_path / "box/annotations/coco.json").write_text(json.dumps(contents))
+    site.query, url = SAS, f"{site.url}/box/{path}?{SAS}"
+    assert main(["check", url]) == 0
+    with pytest.raises(SystemExit):
+        main(["bench", url])
+    text = "".join(capsys.readouterr())
+    assert text.startswith("Coco(" if "coco" in path else "Yolo(") and "hidden" not in text
 
 
 @pytest.mark.parametrize("name", ["folder", "tars", "parquet", "partitions"])

@@ -1,6 +1,7 @@
 """Checked argument types for argparse."""
 
 import math
+import os
 from argparse import ArgumentTypeError
 from pathlib import Path
 
@@ -10,10 +11,16 @@ from torch_rocal._io.urls import is_url
 
 
 def existing_folder(text: str) -> Path:
+    if is_url(text):
+        raise ArgumentTypeError("expected a folder on this machine, not a URL")
     path = Path(text).expanduser()
     if not path.is_dir():
         raise ArgumentTypeError(f"{text} is not a folder")
     return path
+
+
+def existing_path(text: str) -> Path:
+    return Path(path) if os.path.isfile(path := os.path.expanduser(text)) else existing_folder(text)
 
 
 def folder_or_url(text: str) -> str:

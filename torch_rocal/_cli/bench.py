@@ -9,22 +9,30 @@ import math
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from torch_rocal import DataLoader, readers
-from torch_rocal._cli.arguments import available_device, existing_folder, positive_float, positive_int
+from torch_rocal._cli import formats
+from torch_rocal._cli.arguments import available_device, existing_path, positive_float, positive_int
 from torch_rocal._cli.errors import CommandError
 from torch_rocal._cli.photos import PHOTO_COUNT, write_photos
 from torch_rocal._cli.pipeline import output_dtype, training_transform
 from torch_rocal._cli.stock import find_images, stock_batches
 from torch_rocal._cli.timing import endless_images, images_per_second
+from torch_rocal._codecs.inputs import Inputs
 from torch_rocal._threads import usable_cores
+from torch_rocal.readers import _yolo_layout
+from torch_rocal.readers._base import Stored
+from torch_rocal.readers._cache import Scan
+from torch_rocal.readers._paths import Paths, absolute, pack
 
 SUMMARY = "time the loader beside the stock DataLoader"
 
@@ -35,6 +43,7 @@ examples:
   torch-rocal bench photos/ --device cpu --json  the CPU back end, for a script to read
 """
 
+KINDS = "a folder of images, flat or in class folders, or a YOLO dataset"
 GPU_BATCH_SIZE = 256
 CPU_BATCH_SIZE = 64
 MAX_DEFAULT_WORKERS = 32  # Each worker keeps two batches in shared memory.
@@ -52,9 +61,23 @@ class Settings:
     seconds: float
 
 
+class Listed(Stored):
+    """Images that no class folders hold, read as `ImageFolder` reads its own."""
+
+    def __init__(self, paths: list[str], transform: Any = None) -> None:
+        self._paths, self.transform = Paths(pack(paths)), transform
+
+    def _count(self) -> int:
+        return len(self._paths)
+
+    def _read(self, indices: NDArray[np.int64]) -> tuple[Inputs, NDArray[np.int64]]:
+        return self._paths.inputs(indices), np.zeros_like(indices)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", nargs="?", type=existing_folder, help="images, flat or in class folders (default: generated photos)")
+    add("folder", nargs="?", type=existing_path, help=f"{KINDS} (default: generated photos)")
+    add("--split", metavar="NAME", help="the split of a YOLO dataset that has several, such as train")
     add("--device", type=available_device, help="cpu, cuda or cuda:N (default: the GPU, if there is one)")
     add("--batch-size", type=positive_int, help=f"default: {GPU_BATCH_SIZE} on a GPU, {CPU_BATCH_SIZE} on the CPU")
     add("--workers", type=positive_int, help=f"for the stock loader (default: one a core, up to {MAX_DEFAULT_WORKERS})")
@@ -65,6 +88,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.folder:
         result = compare(arguments.folder, arguments)
+    elif arguments.split is not None:
+        raise CommandError("--split is for a YOLO dataset, and none is named")
     else:
         say(f"No folder given: generating {PHOTO_COUNT} photo-like JPEGs. Pass a folder to time your own images.")
         with tempfile.TemporaryDirectory(prefix="torch_rocal-") as folder:
@@ -75,10 +100,14 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def compare(root: Path, arguments: argparse.Namespace) -> dict[str, Any]:
-    paths = find_images(root)
+    is_yolo = arguments.split is not None or formats.is_yolo(str(root))
+    if not is_yolo and not root.is_dir():
+        raise CommandError(f"{root} is not {KINDS}")
+    paths = yolo_images(root, arguments.split) if is_yolo else find_images(root)
     if not paths:
         raise CommandError(f"no images in {root}; pass a folder of JPEGs, or none to use generated photos")
-    with closing(DataLoader(readers.ImageFolder(root), device=arguments.device)) as loader:
+    make, sources = (Listed, paths) if is_yolo else (readers.ImageFolder, [str(root)])
+    with closing(DataLoader(make(sources), device=arguments.device)) as loader:
         device = loader.device
     settings = Settings(
         device=device,
@@ -86,7 +115,7 @@ def compare(root: Path, arguments: argparse.Namespace) -> dict[str, Any]:
         workers=arguments.workers or min(usable_cores(), MAX_DEFAULT_WORKERS),
         seconds=arguments.seconds,
     )
-    ours, stock = time_ours(root, len(paths), settings), time_stock(paths, settings)
+    ours, stock = time_ours(make, sources, len(paths), settings), time_stock(paths, settings)
     return {
         "folder": str(root) if arguments.folder else None,
         "images": len(paths),
@@ -101,10 +130,17 @@ def compare(root: Path, arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def time_ours(root: Path, images: int, settings: Settings) -> dict[str, Any]:
+@formats.naming_split()
+def yolo_images(root: Path, split: str | None) -> list[str]:
+    scan = Scan(str(root))
+    with scan.bar:
+        return list(_yolo_layout.describe(absolute(root), split, None).images(scan))
+
+
+def time_ours(make: Callable[..., Stored], sources: list[str], images: int, settings: Settings) -> dict[str, Any]:
     say("Timing torch_rocal...")
     repeats = min(math.ceil(MIN_EPOCH_BATCHES * settings.batch_size / images), MAX_REPEATS)
-    reader = readers.ImageFolder([root] * repeats, transform=training_transform(output_dtype(settings.device)))
+    reader = make(sources * repeats, transform=training_transform(output_dtype(settings.device)))
     loader = DataLoader(reader, batch_size=settings.batch_size, shuffle=True, device=settings.device)
     with closing(loader), closing(endless_images(loader)) as batches:
         rate = measure(batches, settings, warm_up=WARM_UP_BATCHES, multiple_of=1)

@@ -30,6 +30,7 @@ examples:
   torch-rocal check ~/imagenet/train
   torch-rocal check 'shards/train-{0000..0127}.tar' --json > report.json
   torch-rocal check lists/train.txt --root images/
+  torch-rocal check pets/data.yaml --split val
   torch-rocal check train.py:make_dataset
 """
 

@@ -18,9 +18,10 @@ from torch_rocal import readers
 from torch_rocal._cli.errors import CommandError
 from torch_rocal._io import files, unpacking
 from torch_rocal._io.urls import folder_of, is_url, parent_of, under
-from torch_rocal.readers import _audio, _list_index, _tfrecord, _video
+from torch_rocal.readers import _audio, _list_index, _tfrecord, _video, _yolo_layout
 from torch_rocal.readers._coco_images import locate
 from torch_rocal.readers._image_folder import EXTENSIONS
+from torch_rocal.readers._nearby import exist_near, signed_near
 from torch_rocal.readers._npy import NpyError, read_header
 from torch_rocal.readers._paths import LITTER, absolute, find_files
 from torch_rocal.readers._shards import COMPRESSED
@@ -28,13 +29,17 @@ from torch_rocal.readers._shards import COMPRESSED
 VOTERS = 1000  # A folder's format is that of most of its first files.
 CLIP_LENGTH, CLIP_STRIDE = 8, 4  # For `preview`; `check` reads every frame.
 _MOST_RECORD_BYTES = 256 << 20
-KNOWN = "images, videos, sounds, a list, COCO's JSON, tars, TFRecords, .rec, LMDB, Parquet, CIFAR-10 or .npy"
+KNOWN = "images, videos, sounds, a list, COCO's JSON, YOLO, tars, TFRecords, .rec, LMDB, Parquet, CIFAR-10 or .npy"
 
 
 @files.listing_once()
-def open_path(path: str, root: str | None) -> Any:
-    """`root` is the folder of the images that a list or COCO's file names."""
+def open_path(path: str, root: str | None, split: str | None = None) -> Any:
+    """`root` is the folder of the images that a list or COCO's file names, and `split` is a YOLO dataset's."""
     path = absolute(path) if is_url(path) else path
+    if split is not None and root is not None:
+        raise CommandError("--split is for a YOLO dataset, and --root is not")
+    if split is not None or (root is None and is_yolo(path)):
+        return _yolo(path, split)
     if path.lower().endswith((".json", *_list_index.ENDINGS)) and not _is_folder(path):
         lists = find_files(path, ".*", "files", are_shards=False)
         if not path.lower().endswith(".json") or _is_nemos(lists[0]):
@@ -44,14 +49,33 @@ def open_path(path: str, root: str | None) -> Any:
         return _coco(lists[0], root)
     if root is not None:
         raise CommandError(f"--root is for a list or COCO's JSON file, and {path} is neither")
+    names, found = _vote(path)
+    if not found:
+        raise CommandError(f"cannot tell the format of {path}; pass {KNOWN}, or your own reader as module:attribute")
+    return FORMATS[names](path, found[0])
+
+
+def _vote(path: str) -> tuple[str, list[str]]:
+    """The key in `FORMATS` that most of the first files have, and those files."""
     found: dict[str, list[str]] = collections.defaultdict(list)
     for file in islice(_files(path), VOTERS):
         if names := next((each for each in FORMATS if re.fullmatch(each, os.path.basename(file), re.I | re.S)), None):
             found[names].append(file)
-    if not found:
-        raise CommandError(f"cannot tell the format of {path}; pass {KNOWN}, or your own reader as module:attribute")
-    names = max(found, key=lambda each: len(found[each]))
-    return FORMATS[names](path, found[names][0])
+    return max(found.items(), key=lambda each: len(each[1]), default=("", []))
+
+
+def is_yolo(path: str) -> bool:
+    names, found = _vote(path) if _is_folder(path) else ("", [])
+    return names in ("", _endings(EXTENSIONS)) and _yolo_layout.is_dataset(absolute(path), found)
+
+
+@contextlib.contextmanager
+def naming_split() -> Iterator[None]:
+    """The reader's advice names its argument."""
+    try:
+        yield
+    except ValueError as error:
+        raise CommandError(str(error).replace("with split=", "with --split")) from error
 
 
 def _is_folder(path: str) -> bool:
@@ -182,15 +206,32 @@ def _arrays(path: str, first: str) -> Any:
     return readers.Numpy(path, layout=next((name for name, side in layouts.items() if side in (1, 3, 4)), None))
 
 
+def _can_draw_masks() -> bool:
+    if not (found := find_spec("pycocotools")):
+        warnings.warn("the masks are left out, since pycocotools is not installed", stacklevel=1)
+    return bool(found)
+
+
+@naming_split()
+def _yolo(path: str, split: str | None) -> Any:
+    """With any masks and keypoints. A mirror exchanges no keypoints if nothing tells their sides."""
+    layout = _yolo_layout.describe(absolute(path), split, None)
+    options: dict[str, Any] = {"keypoints": bool(layout.point_shape)}
+    if layout.point_shape and layout.flip_pairs is None and not layout.point_names:
+        options["flip_pairs"] = []
+    reader = readers.Yolo(path, split, **options)
+    if reader._index["has_polygons"] and _can_draw_masks():
+        return readers.Yolo(path, split, masks=True, **options)
+    return reader
+
+
 def _coco(file: str, root: str | None) -> Any:
     if not files.size_of(file):
         raise CommandError(f"{file} is empty")
     with files.open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as text:
         masks = bool(re.search(rb'"segmentation"\s*:\s*(\{|\[\s*\[)', text))
         keypoints = bool(re.search(rb'"keypoints"\s*:\s*\[\s*[-\d]', text))
-    if masks and not find_spec("pycocotools"):
-        warnings.warn("the masks are left out, since pycocotools is not installed", stacklevel=1)
-        masks = False
+    masks = masks and _can_draw_masks()
     folder, name = folder_of(file), os.path.basename(file)
     reader = readers.Coco(root or folder, file, masks, keypoints)
     if root is not None:
@@ -199,10 +240,10 @@ def _coco(file: str, root: str | None) -> Any:
     below = (split, f"images/{split}", "images", "data")
     places = [place for top in (folder, parent_of(folder)) for place in (top, *(under(top, each) for each in below))]
     names = [reader._names[number] for number in range(min(len(reader), 100))]
-    counts = [sum(files.in_turn(files.is_file, [locate(place, name) for name in names])) for place in places]
+    counts = [sum(exist_near(file, [locate(place, name) for name in names], files.is_file)) for place in places]
     if not max(counts):
         raise CommandError(f"the images of {file}, such as {names[0]}, are not near it; name their folder with --root")
-    root = places[counts.index(max(counts))]
+    root = signed_near(file, places[counts.index(max(counts))])
     return reader if root == folder else readers.Coco(root, file, masks, keypoints)
 
 

@@ -1,15 +1,17 @@
 """Where a YOLO dataset has its images, labels and names, as Ultralytics, Darknet and annotation tools save them."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from torch_rocal._io import files
+from torch_rocal._io.outages import Refusal
 from torch_rocal._io.urls import Url, is_url, is_web, parent_of, under
 from torch_rocal.readers._cache import Scan
 from torch_rocal.readers._extras import require
@@ -17,11 +19,16 @@ from torch_rocal.readers._image_folder import EXTENSIONS, files_under
 from torch_rocal.readers._nearby import exist_near, signed_near
 from torch_rocal.readers._paths import SPLIT, absolute
 
+Item = TypeVar("Item")
+
 _SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 _DESCRIPTIONS = ("data.yaml", "dataset.yaml", "data.yml", "obj.data")
 _NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels", *_DESCRIPTIONS[:3])
 _IMAGE_FOLDER = re.compile(r"(.*/)(?:images|JPEGImages)(/.*)", re.DOTALL)
 _PATHS_TRIED = 32
+_DESCRIPTION_ENDINGS = (".yaml", ".yml", ".data")
+_NAMES_KEY = re.compile(r"^\s*(names|nc)\s*[:=]", re.MULTILINE)
+_LABEL_LINE = re.compile(r'^[ \t"]*[\d.e+]+([ \t,;"]+[\d.e+-]+){4}', re.MULTILINE)
 
 
 @dataclasses.dataclass
@@ -84,12 +91,46 @@ def describe(path: str, split: str | None, labels: str | None) -> Layout:
         raise FileNotFoundError(f"the labels {labels} are not a folder")
     if files.is_folder(path):
         path = _first_of([os.path.join(path, name) for name in _DESCRIPTIONS], path) or path
-    if path.lower().endswith((".yaml", ".yml", ".data")) and files.is_file(path):
+    if path.lower().endswith(_DESCRIPTION_ENDINGS) and files.is_file(path):
         entries = _entries(path)
         layout = _classes(path, entries)
         return dataclasses.replace(layout, sources=_sources(path, entries, split), labels=labels, origin=path)
     source = path if split is None else _split_folder(path, split)
     return dataclasses.replace(_classes_near(source, labels), sources=[source], labels=labels, origin=path)
+
+
+def is_dataset(path: str, images: Sequence[str] = ()) -> bool:
+    """Whether it is a description, or a folder with one, or has images with label files. A folder needs some `images`.
+
+    Text files beside the images may be captions, so only those with a class and coordinates count.
+    """
+    with contextlib.suppress(
+        FileNotFoundError, ValueError, Refusal
+    ):  # A login that may not list is refused what is missing.
+        if files.is_folder(path):
+            if any(_NAMES_KEY.search(text) for text in _texts([under(path, name) for name in _DESCRIPTIONS], path)):
+                return True
+        elif path.lower().endswith(_DESCRIPTION_ENDINGS):
+            return True
+        elif path.lower().endswith(".txt"):
+            listed = _spread(_paths_in(path))
+            is_bare = listed and all(line.lower().endswith(EXTENSIONS) for line in listed)
+            images = _found(listed, _bases(path), path) if is_bare else ()
+        else:
+            return False
+        places = [place for image in _spread(images) for place in Layout([])._label_places(image, "")]
+        return any(map(_LABEL_LINE.search, _texts(places, path)))
+    return False
+
+
+def _texts(paths: list[str], origin: str) -> Iterator[str]:
+    """Of those that are files."""
+    for path in itertools.compress(paths, exist_near(origin, paths, files.is_file)):
+        yield read_text(signed_near(origin, path))
+
+
+def _spread(items: Sequence[Item]) -> list[Item]:
+    return list(items[:: -(-len(items) // _PATHS_TRIED) or 1])
 
 
 def checked_shape(shape: Any, name: str) -> tuple[int, int]:
@@ -190,8 +231,12 @@ def _classes_near(source: str, labels: str | None) -> Layout:
 
 def _listed(file: str, origin: str, scan: Scan) -> list[str]:
     scan.watch(file)
-    paths = [line for line in _lines(file) if line and not line.startswith("#")]
+    paths = _paths_in(file)
     return paths and _found(paths, _bases(file), file, origin)
+
+
+def _paths_in(file: str) -> list[str]:
+    return [line for line in _lines(file) if line and not line.startswith("#")]
 
 
 def _lines(file: str) -> list[str]:
@@ -220,7 +265,7 @@ def _found(paths: list[str], bases: list[str], file: str, origin: str = "") -> l
         keeps_all = skipped >= len(own) or has_split == [True, False] or is_there
         return under(base, "/".join(own if keeps_all else own[skipped:]))
 
-    tried = parts[:: -(-len(parts) // _PATHS_TRIED)]
+    tried = _spread(parts)
     ways = [(skipped, base) for base in bases for skipped in range(max(map(len, tried)))]
     counts = [sum(exist_near(origin or file, [read(own, *way) for own in tried])) for way in ways]
     if not max(counts):
