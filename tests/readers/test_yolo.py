@@ -137,6 +137,23 @@ def test_a_box_is_clipped_and_a_polygon_has_its_own_area(tmp_path):
     assert [target[key].tolist() for key in ("labels", "area", "iscrowd")] == [[4, 1], [1200, 400], [0, 0]]
 
 
+@pytest.mark.parametrize("form", ["{}\n", '"{}"\r\n', "{},\r", '# A note;\n"{}";\n'])
+@pytest.mark.parametrize("name", ["caf\u00e9", "cafe\u0301"])
+def test_lists_and_names_may_be_saved_as_spreadsheets_and_other_systems_do(form, name, tmp_path):
+    write(tmp_path, {"images/caf\u00e9.jpg": PHOTO, "labels/caf\u00e9.txt": BOXES})
+    write(tmp_path, {"all.txt": form.format(f"images/{name}.jpg"), "obj.names": form.format("cat") + form.format("#")})
+    write(tmp_path, {"obj.data": "train = all.txt\rnames =\u00a0obj.names\r"})
+    reader = readers.Yolo(tmp_path)
+    assert reader[0][1]["boxes"].tolist() == CORNERS
+    assert [each["name"] for each in reader.categories.values()] == ["cat", "#"]
+
+
+def test_an_empty_line_among_the_names_is_a_class_with_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="classes.txt has an empty line, which is taken for class 1"):
+        reader = readers.Yolo(write(tmp_path, pair("images", "labels") | {"classes.txt": "cat\n\ndog\n\n"}))
+    assert [each["name"] for each in reader.categories.values()] == ["cat", "", "dog"]
+
+
 def test_names_stay_text(tmp_path):
     reader = readers.Yolo(write(tmp_path, ULTRALYTICS | {"data.yaml": "val: images/val\nnames: [no, 007]"}))
     assert [each["name"] for each in reader.categories.values()] == ["no", "007"]

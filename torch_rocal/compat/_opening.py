@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_rocal._io.urls import folder_of, is_url
+from torch_rocal._io.urls import folder_of, is_url, whole
 from torch_rocal._plan.geometry import Size
 from torch_rocal.compat._checks import check_is_on, member, warn, without_effect
 from torch_rocal.compat._enums import Color, Layout, SizePolicy
@@ -39,9 +39,7 @@ def is_same(first: str, second: str) -> bool:
 
 def better_signed(first: str, second: str) -> str:
     """Of two names for one thing, since a script may sign only one."""
-    return (
-        second if is_same(first, second) and getattr(second, "query", "") and not getattr(first, "query", "") else first
-    )
+    return second if first.rstrip("/") == second.rstrip("/") and whole(first) == first else first
 
 
 class Catalog(Placeholder):

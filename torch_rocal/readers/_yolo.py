@@ -36,7 +36,8 @@ class Yolo(Coco):
             folder in place of the last `images` or `JPEGImages` of its path, or else beside it.
         classes: The names of the classes. By default they come from the YAML or .data file, or from a `classes.txt`,
             `obj.names`, `_darknet.labels` or `data.yaml` among the labels or up to two folders above the images.
-            Without any of those, the classes are named by their numbers.
+            Without any of those, the classes are named by their numbers. In a file of names, a line that starts with
+            "# " is a note. An empty line before the last name counts as a class, with a warning.
         masks: Whether to add "masks", which are drawn from the polygons. At least one object must have a polygon.
         keypoints: Whether to add "keypoints" and "visibility".
         keypoint_shape: The number of keypoints, and then 2 or 3 for the numbers that each has, such as (17, 3). It

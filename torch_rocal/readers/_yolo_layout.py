@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -13,6 +14,7 @@ from urllib.parse import unquote
 from torch_rocal._io import files
 from torch_rocal._io.outages import Refusal
 from torch_rocal._io.urls import Url, is_url, is_web, parent_of, under
+from torch_rocal.readers._accents import spellings
 from torch_rocal.readers._cache import Scan
 from torch_rocal.readers._extras import require
 from torch_rocal.readers._image_folder import EXTENSIONS, files_under
@@ -144,7 +146,7 @@ def _entries(file: str) -> dict[str, Any]:
     """Every value stays text, so that a class may be named "no" or "007"."""
     text = read_text(file)
     if file.lower().endswith(".data"):
-        return dict(re.findall(r"^\s*(\w+)\s*=[ \t]*(.*?)\s*$", text, re.MULTILINE))
+        return dict(re.findall(r"^\s*(\w+)\s*=[^\S\n]*(.*?)\s*$", "\n".join(text.splitlines()), re.MULTILINE))
     yaml = require("yaml", "coco")
     try:
         entries = yaml.load(text, yaml.BaseLoader)
@@ -192,7 +194,7 @@ def _classes(file: str, entries: dict[str, Any]) -> Layout:
     """All that a YAML or a .data file says of them."""
     names, count = entries.get("names") or [], str(entries.get("nc", entries.get("classes", "")))
     if isinstance(names, str):
-        names = _lines(_found([names], _bases(file), file)[0])
+        names = _names_in(_found([names], _bases(file), file)[0])
     elif isinstance(names, dict):
         if names.keys() != set(map(str, range(len(names)))):
             raise ValueError(f'{file}: the keys of "names" must count from 0 to {len(names) - 1}')
@@ -226,7 +228,7 @@ def _classes_near(source: str, labels: str | None) -> Layout:
     )
     if file is not None and file.endswith(_DESCRIPTIONS):
         return _classes(file, _entries(file))
-    return Layout([], names=_lines(file) if file else [])
+    return Layout([], names=_names_in(file) if file else [])
 
 
 def _listed(file: str, origin: str, scan: Scan) -> list[str]:
@@ -239,8 +241,20 @@ def _paths_in(file: str) -> list[str]:
     return [line for line in _lines(file) if line and not line.startswith("#")]
 
 
+def _names_in(file: str) -> list[str]:
+    names = [line for line in _lines(file) if not line.startswith("# ")]
+    if "" in names:
+        message = f"{file} has an empty line, which is taken for class {names.index('')}, as Darknet takes it"
+        warnings.warn(f"{message}; remove the line, or give that class a name", stacklevel=1)
+    return names
+
+
 def _lines(file: str) -> list[str]:
-    return [line.strip() for line in read_text(file).rstrip().splitlines()]
+    """Without what a spreadsheet or Windows' Explorer adds: quotes around a line, or a separator after each."""
+    lines = [line.strip() for line in read_text(file).rstrip().splitlines()]
+    if all(line.endswith((",", ";")) for line in lines if line):
+        lines = [line.rstrip(",;") for line in lines]
+    return [line[1:-1] if len(line) > 2 and line[0] == line[-1] == '"' else line for line in lines]
 
 
 def _bases(file: str) -> list[str]:
@@ -265,16 +279,22 @@ def _found(paths: list[str], bases: list[str], file: str, origin: str = "") -> l
         keeps_all = skipped >= len(own) or has_split == [True, False] or is_there
         return under(base, "/".join(own if keeps_all else own[skipped:]))
 
-    tried = _spread(parts)
+    def places(own: list[str], way: tuple[int, str]) -> list[str]:
+        return [read(each.split("/"), *way) for each in spellings("/".join(own))]
+
+    tried, origin = _spread(parts), origin or file
     ways = [(skipped, base) for base in bases for skipped in range(max(map(len, tried)))]
-    counts = [sum(exist_near(origin or file, [read(own, *way) for own in tried])) for way in ways]
+    counts = [sum(exist_near(origin, [place for own in tried for place in places(own, way)])) for way in ways]
     if not max(counts):
         hint = "; a web server has no folders, so each split must be a list of images" * (
             is_web(file) and not os.path.splitext(paths[0])[1]
         )
         raise FileNotFoundError(f"{file} names {paths[0]}, which is neither there nor near that file{hint}")
-    way = ways[counts.index(max(counts))]
-    return [signed_near(origin or file, read(own, *way)) for own in parts]
+    best = ways[counts.index(max(counts))]
+    choices = [places(own, best) for own in parts]
+    unsure = [place for own in choices if len(own) > 1 for place in own]
+    there = set(itertools.compress(unsure, exist_near(origin, unsure)))
+    return [signed_near(origin, next(filter(there.__contains__, own), own[0])) for own in choices]
 
 
 def _first_of(paths: list[str], origin: str) -> str | None:
