@@ -21,7 +21,7 @@ nav:
       - docs/compat.md
       - docs/tools.md
   - Reference:
-      - docs/reference/README.md
+      - Overview: docs/reference/README.md
       - docs/reference/loader.md
       - docs/reference/decoding.md
       - docs/reference/readers.md
@@ -78,7 +78,7 @@ plugins:
             extensions: [scripts/site_signatures.py]
             filters: ["!^_"]
             line_length: 100
-            members_order: source
+            members_order: alphabetical
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
