@@ -67,6 +67,7 @@ NAMED = {
     "coco": lambda at: decoded(fn.readers.coco(at("coco.json")), file_root=at("photos")),
     "tar": lambda at: decoded(fn.readers.webdataset(at("tars/shard-{0000..0002}.tar"))),
     "named arrays": lambda at: fn.readers.numpy(file_root=at("arrays"), files=[f"{n}.npy" for n in LABELS], **SHARD),
+    "whole names": lambda at: fn.readers.numpy(files=[at(f"arrays/{n}.npy") for n in LABELS], **SHARD),
     "sounds": lambda at: fn.decoders.audio(fn.readers.file("", file_list=at("sounds.txt"))[0], **SHARD),
     "listed videos": lambda at: fn.readers.video(2, file_list=at("videos.txt"), **SHARD),
 }

@@ -261,8 +261,8 @@ def numpy(
     sharding = Sharding(
         shard_id, num_shards, random_shuffle, last_batch_policy, pad_last_batch, stick_to_shard, shard_size, seed=seed
     )
-    root, names = as_text(file_root), map(as_text, files)
-    paths = [path if is_url(path := under(root, each)) or os.path.exists(path) else each for each in names]
+    root = as_text(file_root)
+    paths = [_in_root(root, as_text(each)) for each in files]
     store, graph.reader = stores.Arrays(native.Numpy(paths or root)), "NumpyReader"
     shape, dtype = store.shape(), torch.from_numpy(np.empty(0, store.reader._form.dtype)).dtype
     layout = member(output_layout, "output_layout", Layout)
@@ -315,6 +315,13 @@ def _database(name: str, kind: Any, path: PathLike, has_boxes: bool, *options: b
     reader = f"{name}Reader{'Detection' if has_boxes else ''}"
     catalog = _name(reader, path, lambda path: stores.Database(kind(path), bool(has_boxes)), *options)
     return (catalog, Placeholder(), Placeholder()) if has_boxes else (catalog, Placeholder())
+
+
+def _in_root(root: str, name: str) -> str:
+    """A name may also be a whole path."""
+    if is_url(name):
+        return name
+    return path if is_url(path := under(root, name)) or os.path.exists(path) else name
 
 
 def _stacked(context: Context, arrays: torch.Tensor | list[torch.Tensor]) -> Padded:
