@@ -1,8 +1,10 @@
 """Fetches those of a batch's whole files that are objects in a store."""
 
 import dataclasses
+import itertools
 import os
 import time
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from torch_rocal._io import files
 from torch_rocal._io.cache import FRESH_SECONDS, memory_file, write_all
 from torch_rocal._io.client import Copy
 from torch_rocal._io.outages import wait_for
-from torch_rocal._io.urls import is_url
+from torch_rocal._io.urls import are_urls
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,13 +34,15 @@ class _Fetched(Inputs):
 
 class Fetching:
     def __init__(self, inputs: Inputs) -> None:
-        rows = np.flatnonzero(inputs.lengths == IS_PATH)
-        paths = zip(rows.tolist(), inputs.places(rows), strict=True)
-        self._urls = {row: path for row, path in paths if isinstance(path, str) and is_url(path)}
+        are_wanted = inputs.lengths == IS_PATH
+        are_wanted[list(inputs.faults)] = False
+        paths = inputs.paths(rows := np.flatnonzero(are_wanted))
+        found = are_urls(paths)
+        self._rows, self._urls = rows[found], list(itertools.compress(paths, found))
         self._start()
 
     def _start(self) -> None:
-        self._futures, self._time = files.fetch(list(self._urls.values())) if self._urls else [], time.monotonic()
+        self._futures, self._time = files.fetch(self._urls) if self._urls else [], time.monotonic()
 
     def is_done(self) -> bool:
         return all(future.done() for future in self._futures)
@@ -53,22 +57,22 @@ class Fetching:
             wait_for(future)
         futures, self._futures = self._futures, []
         addresses, lengths, faults = inputs.addresses.copy(), inputs.lengths.copy(), dict(inputs.faults)
-        paths: dict[int, str] = {}
+        paths: list[Any] = list(itertools.chain.from_iterable(future.result() for future in futures))
+        others = {place: found for place, found in enumerate(paths) if type(found) is not str}
         owners: list[object] = [inputs]
-        for row, found in zip(self._urls, (each for future in futures for each in future.result()), strict=True):
+        for place, found in others.items():
+            paths[place], row = "", int(self._rows[place])
             if isinstance(found, OSError):
-                paths[row], faults[row] = "", found.strerror or str(found)
-            elif isinstance(found, str):
-                paths[row] = found
+                faults[row] = found.strerror or str(found)
             elif as_files:
                 owners.append(copy := Copy(memory_file()))
                 write_all(copy.descriptor, memoryview(found), 0)
-                paths[row] = copy.path
+                paths[place] = copy.path
             else:
                 owners.append(array := np.frombuffer(found, np.uint8))
                 addresses[row], lengths[row] = array.ctypes.data, len(array)
-        if paths:
-            owners.append(local := from_paths(list(paths.values())))
-            addresses[list(paths)] = local.addresses
+        owners.append(local := from_paths(paths))
+        are_files = lengths[self._rows] == IS_PATH
+        addresses[self._rows[are_files]] = local.addresses[are_files]
         kept = inputs.offsets, faults, inputs.upright, inputs.guards, inputs.stated_sizes
         return _Fetched(addresses, lengths, owners, None, *kept, original=inputs)

@@ -102,6 +102,11 @@ class Inputs:
         """Of a whole file. Unlike its name, it has any query of a URL."""
         return os.fsdecode(self._contents(index))
 
+    def paths(self, indices: NDArray[np.int64]) -> list[str]:
+        """As `path`, with no Python for each."""
+        texts = (ctypes.c_char_p * len(indices)).from_buffer(self.addresses[indices])[:]
+        return os.fsdecode(b"\0".join([*texts, b""])).split("\0")[:-1]
+
     def name(self, index: int) -> str:
         if self.lengths[index] == IS_PATH:
             return shown(self.path(index))
@@ -131,7 +136,7 @@ class Inputs:
     def places(self, indices: NDArray[np.int64]) -> "list[Place | None]":
         """Where another process finds each, unless `source` would raise."""
         if not self.faults and (self.lengths[indices] == IS_PATH).all():
-            return [os.fsdecode(ctypes.c_char_p(address).value or b"") for address in self.addresses[indices].tolist()]
+            return [*self.paths(indices)]
         return [None if index in self.faults else self._place(index) for index in indices.tolist()]
 
     def _place(self, index: int) -> "Place | None":
@@ -178,7 +183,7 @@ class Inputs:
     def __reduce__(self) -> tuple[Any, ...]:
         """Images go between processes as one tensor, which travels in shared memory."""
         if (self.lengths == IS_PATH).all():
-            return gather, ([self.path(index) for index in range(len(self))], None, self.upright)
+            return gather, (self.paths(np.arange(len(self))), None, self.upright)
         parts = [self._contents(index) + b"\0" for index in range(len(self))]
         starts = np.cumsum([0, *map(len, parts[:-1])])
         return _from_tensor, (

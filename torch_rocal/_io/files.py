@@ -148,12 +148,15 @@ def _urls(folder: str, listed: list[tuple[str, Info | None]]) -> list[Url]:
     return sorted(Url(f"{store}/{key}", info) for key, info in kept)
 
 
-def fetch(urls: Sequence[str]) -> list[Future[list[Fetched]]]:
-    """For objects that are samples, of which nothing is known. Each future gives a run of them, in order."""
-    own, texts = client.account.get(), list(map(whole, urls))
+def fetch(urls: list[str]) -> list[Future[list[Fetched]]]:
+    """For objects that are samples, of which nothing is known. Each future gives a run of them, in order.
+
+    The text of each URL has its query.
+    """
+    own = client.account.get()
     since = time.time() if own is None else own.since
     length = max(-(-len(urls) // client.fetcher_count(urls[0])), _WORTH_A_FETCHER)
-    return [client.call("objects", urls[at], texts[at : at + length], since) for at in range(0, len(urls), length)]
+    return [client.call("objects", urls[at], urls[at : at + length], since) for at in range(0, len(urls), length)]
 
 
 def contents_of(fetched: Fetched) -> bytes:
@@ -168,7 +171,7 @@ def contents_of(fetched: Fetched) -> bytes:
 def read(path: str) -> bytes:
     if not is_url(path):
         return contents_of(path)
-    wait_for(future := fetch([path])[0])
+    wait_for(future := fetch([whole(path)])[0])
     return contents_of(future.result()[0])
 
 

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 import urllib.parse
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 SCHEMES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "http", "https", "hf")
@@ -41,6 +42,10 @@ class Url(str):
 
 def is_url(path: object) -> bool:
     return isinstance(path, str) and "://" in path and _URL.match(path) is not None
+
+
+def are_urls(paths: Iterable[str]) -> list[bool]:
+    return list(map(bool, map(_URL.match, paths)))
 
 
 def is_web(path: str) -> bool:
