@@ -126,7 +126,11 @@ def test_skipping_repeats_a_sample_only_to_keep_in_step_with_other_ranks(tmp_pat
     assert labels_of(folder_loader(tmp_path, 1, even_shards=False, **options)) == [[4]]
 
 
-def test_after_ctrl_c_an_iterator_says_how_to_go_on(root, hardware):
+def test_after_ctrl_c_an_iterator_says_how_to_go_on(root, hardware, request):
+    # A shell's background jobs inherit that it is ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def interrupt(batch):
         calls.append(batch)
         if len(calls) == 2:

@@ -13,9 +13,8 @@ from torch_rocal.readers._extras import REQUIREMENTS
 def test_the_advice_has_the_extras_of_the_package():
     project = pytest.importorskip("tomllib").loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
     extras = project["project"]["optional-dependencies"]
-    assert {
-        name: extras[name] for name in extras.keys() - {"test", "lint", "oldest", "wheel", "newest"}
-    } == REQUIREMENTS
+    for_developers = {"test", "lint", "docs", "oldest", "wheel", "newest"}
+    assert {name: extras[name] for name in extras.keys() - for_developers} == REQUIREMENTS
     assert set(EXTRAS.values()) == set(REQUIREMENTS)
 
 
