@@ -1,5 +1,6 @@
 """`readers.Audio`: what it indexes, and the loader's promises for sounds."""
 
+import os
 import pickle
 import shutil
 
@@ -200,6 +201,22 @@ def test_the_cached_index_is_that_of_earlier_releases(tmp_path, keeps_indices):
     assert index.pop("ends").tolist() == [2]
     found = {name: array.tobytes().rstrip(b" ") for name, array in index.items()}
     assert found == {"paths": b"a.wav\0b/c.mp3\0", "targets": b"Yes\0No\0", "classes": b""}
+
+
+def test_a_pattern_stands_for_the_files_that_it_matches(folder):
+    def names(path):
+        reader = readers.Audio(path)
+        assert set(reader.targets) == {-1}
+        return [os.path.relpath(each, folder) for each in reader._paths]
+
+    (folder / "0001/take [1].wav").write_bytes((folder / "0001/sound.wav").read_bytes())
+    (folder / "0001/notes.txt").write_text("")
+    both = ["0001/sound.wav", "0001/take [1].wav"]
+    assert names(folder / "0001/*.wav") == names(folder / "000[1]") == names(folder / "0001/**") == both
+    assert names(folder / "{0001,0001}/sound.wav") == both[:1] * 2
+    assert names(folder / "0001/take [1].wav") == both[1:]
+    with pytest.raises(FileNotFoundError, match="matches no file"):
+        readers.Audio(folder / "*/*.xyz")
 
 
 def test_arguments_that_do_not_fit_the_path_are_refused(folder):

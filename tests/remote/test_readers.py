@@ -208,6 +208,7 @@ SIGNED = {
     "videos": (videos, lambda at: readers.Video(at("{0..2}.mp4"), 3, transform=augment())),
     "listed videos": (listed_videos, lambda at: readers.Video(at("all.txt"), 3, transform=augment())),
     "sounds": (sounds, lambda at: readers.Audio([at(f"{n}.flac") for n in LABELS])),
+    "a pattern of sounds": (sounds, lambda at: readers.Audio(at("{0..3}.flac"))),
     "listed sounds": (sounds, lambda at: readers.Audio(at("all.jsonl"))),
     "external": (folder, lambda at: readers.External([(at(f"{n:04}/image.jpg"), n) for n in LABELS], augment())),
 }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torch_rocal._io.files import is_file, is_folder
+from torch_rocal._io.files import exists, is_file, is_folder
 from torch_rocal._io.urls import shown_all
 from torch_rocal.audio._base import steps_of
 from torch_rocal.audio._segments import SoundSegments
@@ -18,7 +18,7 @@ from torch_rocal.readers._image_folder import class_folders, numbering_without
 from torch_rocal.readers._list_columns import Chosen, Kind
 from torch_rocal.readers._list_index import RootedPaths, open_lists, targets_at
 from torch_rocal.readers._list_parser import Syntax
-from torch_rocal.readers._paths import PathLike, Paths, Texts, as_list, pack
+from torch_rocal.readers._paths import PathLike, Paths, Texts, as_list, find_files, pack
 
 EXTENSIONS = (
     *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".m4b", ".aac", ".mka"),
@@ -56,7 +56,8 @@ class Audio(Stored):
     Args:
         path: One or several folders, lists or sound files, all of one kind. Folders are read as by `ImageFolder`. Lists
             are read as by `FileList`, and may be manifests of NeMo or Hugging Face. A row with an `offset` gives that
-            part of its file. A sound file, or a video with sound, has the label -1.
+            part of its file. A sound file, or a video with sound, has the label -1. A pattern with braces or wildcards
+            stands for the files that it matches, and for those directly in the folders that it matches.
         transform: A transform of `torch_rocal.audio`, which is applied to each batch.
         extensions: For folders, the endings of the files to take. The default is .wav, .flac, .ogg, .oga, .opus, .mp3,
             .m4a, .m4b, .aac, .mka, .aif, .aiff, .aifc, .sph, .wma, .au, .rf64, .w64, .caf and .wv. Others, such as .mp4
@@ -134,7 +135,8 @@ class Audio(Stored):
         self.targets: NDArray[np.int64] | Texts
         self.classes: list[str] = []
         self._spans: NDArray[np.float64] | None = None
-        paths, syntax = as_list(path, "path"), Syntax(columns, header, delimiter, encoding)
+        paths = [match for given in as_list(path, "path") for match in _matches(given)]
+        syntax = Syntax(columns, header, delimiter, encoding)
         kind, *others = sorted(set(map(_kind_of, paths)))
         if others:
             raise ValueError(f"path has both {kind} and {others[0]}; make a reader of each, and join them with +")
@@ -176,6 +178,12 @@ class Audio(Stored):
         if self.transform is not None:
             list(steps_of(self.transform))  # Refuses what cannot take sounds.
         return self.transform
+
+
+def _matches(path: str) -> list[str]:
+    if set(path).isdisjoint("*?[{") or exists(path):
+        return [path]
+    return find_files(path, "|".join(rf".*\{ending}" for ending in EXTENSIONS), "sounds", are_shards=False)
 
 
 def _kind_of(path: str) -> str:
