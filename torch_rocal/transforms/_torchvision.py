@@ -164,6 +164,10 @@ class Translation:
             match = Match.NEAR if self.gives_tensors else Match.EXACT
         if match != Match.EXACT:
             ours._inexact = f"{name}, {match.value}"
+        if name == "ElasticTransform" and interpolation_mode(step.interpolation).value == "bicubic":
+            if not self._asked:
+                raise TypeError("a bicubic ElasticTransform has a filter of its own in torchvision")
+            ours._inexact = f"{name}, which takes Pillow's bicubic filter and not that of grid_sample"
         ours._as_pillow = not self.gives_tensors and match == Match.EXACT
         self._has_views |= bool(ours._views)
         self._types = _CONVERSIONS.get(name, self._types)
