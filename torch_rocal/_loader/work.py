@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import pickle
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch_rocal._codecs.fetching import Fetching
 from torch_rocal._engine.groups import Group
 from torch_rocal._io.outages import StorageError, is_outage
 from torch_rocal._plan.objects import MaskColumn
-from torch_rocal._record.contents import map_contents
+from torch_rocal._record.contents import map_contents, with_items
 from torch_rocal._record.recorder import Report
 from torch_rocal._record.recordings import Recording
 from torch_rocal._targets.transfer import Together, pickled_inline
@@ -111,17 +111,14 @@ def map_leaves(function: Callable[[Any], Any], value: Any, is_leaf: Callable[[An
     """Goes through the containers that `default_collate` knows."""
     if type(value) in (Slot, torch.Tensor) or is_leaf(value):  # The usual leaves need none of the slow checks.
         return function(value)
-    if isinstance(value, list | tuple):
-        items = [map_leaves(function, item, is_leaf) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if isinstance(value, Mapping):
-        entries = {key: map_leaves(function, item, is_leaf) for key, item in value.items()}
-        if not isinstance(value, MutableMapping):
-            return entries
-        twin = copy.copy(value)
-        twin.update(entries)
-        return twin
-    return function(value)
+    if type(value) in (list, tuple):
+        return type(value)([map_leaves(function, item, is_leaf) for item in value])
+    if type(value) is dict:
+        return {key: map_leaves(function, item, is_leaf) for key, item in value.items()}
+    if not isinstance(value, list | tuple | Mapping):
+        return function(value)
+    pairs = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return with_items(value, {key: new for key, old in pairs if (new := map_leaves(function, old, is_leaf)) is not old})
 
 
 def is_text_column(value: Any) -> bool:
@@ -151,7 +148,7 @@ def to_device(batch: Any, device: torch.device) -> Any:
     """Moves tensors, and whatever else has a `to` method, on the current stream."""
 
     def is_movable(value: Any) -> bool:
-        return callable(getattr(value, "to", None)) and not isinstance(value, type)
+        return callable(getattr(type(value), "to", None))
 
     def move(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -159,8 +156,12 @@ def to_device(batch: Any, device: torch.device) -> Any:
         if dataclasses.is_dataclass(value) and not is_movable(value) and not isinstance(value, type):
             value = copy.copy(value)
             for field in dataclasses.fields(value):
-                object.__setattr__(value, field.name, to_device(getattr(value, field.name), device))
-        moved = value.to(device) if is_movable(value) else None
+                if hasattr(value, field.name):
+                    object.__setattr__(value, field.name, to_device(getattr(value, field.name), device))
+        try:
+            moved = value.to(device) if is_movable(value) else None
+        except TypeError:  # That method is not about devices, as that of a quantity with a unit.
+            moved = None
         return value if moved is None else moved  # Some move in place.
 
     return map_leaves(move, batch, is_movable)

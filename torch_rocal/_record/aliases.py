@@ -1,11 +1,18 @@
 """Lets a stand-in's class pass for the one that it names as its own `_stands_for`."""
 
+import copyreg
 import operator
 from typing import Any
 
 
 class Alias(type):
     """Such a class has the other's name, and equals it, also as the key of a dict. Only `is` tells them apart."""
+
+    def __init_subclass__(cls) -> None:
+        """Its classes are pickled as the ones that they stand for. Torch sends a tensor's class along with it."""
+        copyreg.pickle(
+            cls, lambda kind: (operator.getitem, ((kind._shown,), 0)) if kind._shown is not kind else kind.__qualname__
+        )
 
     def __init__(cls, *arguments: Any) -> None:
         super().__init__(*arguments)

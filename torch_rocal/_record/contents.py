@@ -1,5 +1,7 @@
 """Finds the tensors and images in a batch of any shape, and exchanges them."""
 
+import collections
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, MutableMapping
@@ -12,6 +14,7 @@ from PIL import Image
 Exchange = Callable[[Any], Any]
 
 _PLAIN = (torch.Tensor, int, float, str, bytes, bool, type(None))
+_CONTAINERS = (list, tuple, collections.deque, Mapping)
 
 
 def map_contents(exchange: Exchange, batch: Any, in_others: Exchange | None = None) -> Any:
@@ -29,36 +32,61 @@ def _map(exchange: Exchange, value: Any, in_others: Exchange | None, above: set[
         return value
     if (exchanged := exchange(value)) is not value:
         return exchanged
-    if isinstance(value, list | tuple | Mapping):
-        before = value if isinstance(value, Mapping) else dict(enumerate(value))
-    elif dataclasses.is_dataclass(value) or callable(getattr(type(value), "to", None)):
-        before = _attributes(value)
-    elif in_others is not None and not callable(value):
-        before, exchange, in_others = _attributes(value), in_others, None
-    else:
-        return value
+    is_container = isinstance(value, _CONTAINERS)
+    if not (is_container or dataclasses.is_dataclass(value) or callable(getattr(type(value), "to", None))):
+        if in_others is None or callable(value):
+            return value
+        exchange, in_others = in_others, None
+
+    def changes(pairs: Any) -> dict[Any, Any]:
+        return {key: new for key, old in pairs if (new := _map(exchange, old, in_others, above)) is not old}
+
     above.add(id(value))
-    changed = {key: new for key, old in before.items() if (new := _map(exchange, old, in_others, above)) is not old}
+    items = changes(value.items() if isinstance(value, Mapping) else enumerate(value)) if is_container else {}
+    # Any other mapping has its items among its attributes.
+    has_own = type(value) not in _CONTAINERS and (isinstance(value, dict) or not isinstance(value, Mapping))
+    attributes = changes(_attributes(value).items()) if has_own and type(value) is not dict else {}
     above.remove(id(value))
-    return _with(value, changed) if changed else value
+    if not (items or attributes):
+        return value
+    twin = with_items(value, items) if items else copy.copy(value)
+    for name, attribute in attributes.items():
+        object.__setattr__(twin, name, attribute)
+    return twin
 
 
 def _attributes(value: Any) -> dict[str, Any]:
+    """It goes around `__getattr__`, which in a mapping may raise any error."""
     kinds = [vars(kind) for kind in type(value).__mro__ if "__slots__" in vars(kind)]
     slots = [name for own in kinds for name, each in own.items() if isinstance(each, MemberDescriptorType)]
-    return {**getattr(value, "__dict__", {}), **{name: getattr(value, name) for name in slots if hasattr(value, name)}}
+    found = dict(vars(value)) if type(value).__dictoffset__ else {}
+    for name in slots:
+        with contextlib.suppress(AttributeError):
+            found[name] = object.__getattribute__(value, name)
+    return {name: each for name, each in found.items() if isinstance(name, str)}
 
 
-def _with(value: Any, changed: dict[Any, Any]) -> Any:
-    if isinstance(value, list | tuple):
-        items = [changed.get(number, item) for number, item in enumerate(value)]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
-        return {**value, **changed}
-    twin = copy.copy(value)
+def with_items(container: Any, changed: dict[Any, Any]) -> Any:
+    """A copy with other items at those keys or places. A subclass's constructor may take anything, so it is avoided."""
+    kind = type(container)
+    if isinstance(container, tuple):
+        items = [changed.get(place, item) for place, item in enumerate(container)]
+        try:
+            twin = tuple.__new__(kind, items)
+        except TypeError:  # Its class is written in C.
+            return kind(items)
+        if kind.__dictoffset__:
+            vars(twin).update(vars(container))
+        return twin
+    if isinstance(container, Mapping) and not isinstance(container, MutableMapping):
+        try:
+            return kind({**container, **changed}) if changed else container
+        except TypeError:  # As `default_collate` has it.
+            return {**container, **changed}
+    try:
+        copied = copy.copy(container)
+    except KeyError:  # From its `__getattr__`, which is asked for `__setstate__`.
+        copied = kind(container)
     for key, item in changed.items():
-        if isinstance(twin, MutableMapping):
-            twin[key] = item
-        else:
-            object.__setattr__(twin, key, item)
-    return twin
+        copied[key] = item
+    return copied
