@@ -488,3 +488,56 @@ def test_small_tensors_of_any_kind_come_from_workers(hardware):
         return whole, whole, whole[2:], whole.view(2, 3).t(), whole[:0], torch.tensor(n), kinds, kinds[3].conj()
 
     compare(Samples(4, make), hardware, collate_fn=list, num_workers=1)
+
+
+def test_an_image_has_its_file_until_it_is_loaded(paths, tmp_path, kernels):
+    picture(20, 30).save(png := tmp_path / "0.png")
+
+    def make(n):
+        image, loaded = Image.open(path := [paths[0], png][n]), Image.open(path)
+        file, tensor = image.fp, small(loaded)
+        file.seek(0)
+        return file.name, file.read(), small(image), tensor, image.fp, loaded.fp
+
+    assert_on_device(compare(Samples(2, make), kernels, collate_fn=list), 2)
+
+
+class Subclass(Image.Image):
+    pass
+
+
+def test_an_image_may_be_given_another_class(paths):
+    def make(image):
+        image = image.convert("RGB")
+        image.__class__ = Subclass
+        return small(image.rotate(4)), isinstance(image, Subclass)
+
+    compare(opened(paths, make), CPU)
+
+
+def changed_after_inference(x):
+    with torch.inference_mode():
+        mean = x.mean()
+    return x.sub_(mean)
+
+
+def around_autocast(x):
+    before = F.gaussian_blur(x, 3)
+    with torch.autocast("cpu"):
+        return before.square(), F.gaussian_blur(x, 3)
+
+
+def gradient(x):
+    return torch.autograd.grad(x.requires_grad_().square().sum(), x)
+
+
+def as_data(x):
+    (other := torch.zeros(1)).data = x
+    x.mul_(2)
+    return other
+
+
+@pytest.mark.parametrize("then", [changed_after_inference, around_autocast, gradient, as_data])
+def test_a_tensor_gets_the_same_values_in_any_of_torchs_modes(paths, then):
+    compare(opened(paths, lambda image: then(small(image))), CPU)
+    assert "data" not in vars(torch.Tensor)

@@ -55,17 +55,20 @@ class Packer:
 
     def __call__(self, samples: list[Any], names: Sequence[object] | None = None) -> Work:
         """A stream's samples have no `names` until they arrive."""
-        work = (None if self.is_batching or names else self._as_one_batch(samples[0])) or self._pack(samples, names)
+        if isinstance(samples, Sequence) or names is None:
+            work = (None if self.is_batching or names else self._as_one_batch(samples[0])) or self._pack(samples, names)
+        else:  # What `__getitems__` gives is between it and the `collate_fn`.
+            work = self._collated(samples, len(names))
         if self.session is None:
             return work
         if Recorder.has_recorded and work.groups:
             work.skeleton = forced(work.skeleton)
         elif Recorder.has_recorded:
             parcel = Parcel(self.session.post) if state.recorder is None else state.recorder.parcel
-            work.skeleton, work.recording = take_recording(work.skeleton, parcel)
+            work.skeleton, work.recording = take_recording(work.skeleton, parcel, self.session.abilities.repeats)
         if state.recorder is not None:
-            work.report = dataclasses.replace(state.recorder.report, samples=len(samples))
-        self.session.note(len(samples), has_gained=bool(work.groups or work.recording))
+            work.report = dataclasses.replace(state.recorder.report, samples=work.count)
+        self.session.note(work.count, has_gained=bool(work.groups or work.recording))
         return work
 
     def _as_one_batch(self, sample: Any) -> Work | None:
@@ -118,10 +121,14 @@ class Packer:
         else:
             skeleton = strip(samples)
         if self.collate_fn is not None and not any(images) and not any(waiting):
-            batch = self.collate_fn(samples) if self.session is None else self.session.collate(self.collate_fn, samples)
-            return Work(batch, len(samples), [], opaque=True)
+            return self._collated(samples, len(samples))
         groups = self._group(images, waiting, names)
         return Work(skeleton, len(samples), groups, collated=collates, has_targets=has_targets)
+
+    def _collated(self, samples: Any, count: int) -> Work:
+        collate_fn = self.collate_fn or default_collate
+        batch = collate_fn(samples) if self.session is None else self.session.collate(collate_fn, samples)
+        return Work(batch, count, [], opaque=True)
 
     def _group(
         self, images: list[list[EncodedImage]], waiting: list[list[Placeholder]], names: Sequence[object] | None

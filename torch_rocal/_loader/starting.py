@@ -30,6 +30,8 @@ from torch_rocal.readers._base import is_our_stream, is_stream, unsharded
 if TYPE_CHECKING:
     from torch_rocal._loader.loader import DataLoader
 
+_REPEATS_IN_KERNELS, _REPEATS_ON_CPU = 16, 3
+
 
 def start(
     loader: "DataLoader", order: Order | SamplerOrder | None, progress: Progress, index: Index | str
@@ -108,7 +110,8 @@ def _packer(loader: "DataLoader") -> Packer:
     # The stock loader treats a DataPipe in ways of its own, which it would not do to a wrapper.
     records = loader.record and not orders.is_reader(loader.dataset) and not isinstance(loader.dataset, IterDataPipe)
     has_kernels = loader.device.type == "cuda" or bool(os.environ.get(EMULATE))
-    abilities = Abilities(has_kernels, loader.on_error != "raise", ImageFile.LOAD_TRUNCATED_IMAGES)
+    repeats = _REPEATS_IN_KERNELS if has_kernels else _REPEATS_ON_CPU
+    abilities = Abilities(has_kernels, loader.on_error != "raise", ImageFile.LOAD_TRUNCATED_IMAGES, repeats)
     session = Session(is_stream(loader.dataset), abilities) if records and not is_our_stream(loader.dataset) else None
     return Packer(
         loader._own_collate_fn(), session, loader.batch_sampler is not None, loader.collate_fn is default_collate

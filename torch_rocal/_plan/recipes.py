@@ -22,6 +22,9 @@ _NAMES = np.frombuffer(" ".join(_MOVES + _STEPS).encode() + b"\0", np.uint8)
 _STARTS: dict[str, tuple[int, tuple[int, ...]]] = {
     name: (kind, (1,) if name in _MOVES else (1, 0, 0)) for kind, name in enumerate(_MOVES + _STEPS)
 }
+_LINEAR = ("uint8", "float16", "bfloat16", "float32", "scale", "normalize")
+_CHEAP = {_STARTS[name][0] for name in (*_LINEAR, "pad", "flip", "reshape")}
+_CROP, _RESIZE = _STARTS["crop"][0], _STARTS["resize"][0]
 _LARGEST = 1e30  # Of an argument, as in csrc/host/augment/planner.cpp.
 _LONGEST = 4096  # Of a recipe's numbers, whose writing takes quadratic time.
 
@@ -44,6 +47,19 @@ class Recipe(NamedTuple):
         if len(self.numbers) > _LONGEST:
             raise ValueError("the kernels cannot take so many steps")
         return tuple.__new__(Recipe, (self.numbers + other.numbers, self.data + other.data))
+
+    def costly_start(self) -> tuple[float, ...]:
+        """Its numbers as far as the first op that takes time even where a later crop drops its pixels, if any does."""
+        numbers, at, resized = self.numbers, 0, 0
+        while at < len(numbers):
+            kind, at = numbers[at], at + 2 + int(numbers[at + 1])
+            if kind == _CROP:
+                resized = 0
+            elif kind == _RESIZE and not resized:
+                resized = at
+            elif kind not in _CHEAP:
+                return numbers[: resized or at]
+        return numbers[:resized]
 
 
 @dataclasses.dataclass

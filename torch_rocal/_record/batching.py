@@ -41,6 +41,8 @@ def _join(function: Function, tensors: Sequence[Any], dim: int = 0, *, out: None
     model = first._memory.value
     is_whole = window(first)[1:] == ((0,), (0, 0, *model.layout[1:3]))
     for tensor in tensors:
+        if not is_waiting(tensor):
+            raise Unknown
         value = tensor._memory.value
         is_alike = tensor._view is first._view and value.layout is model.layout and value.dtype is model.dtype
         if is_whole and is_alike and type(value.pictures[0]) is Picture:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import operator
 import struct
 from collections.abc import Callable, Sequence
@@ -15,6 +14,7 @@ from PIL import Image
 from torch_rocal._plan.pending import AS_PILLOW, PILLOWS_MANNER
 from torch_rocal._plan.recipes import Recipe
 from torch_rocal._record.checks import check, verdicts
+from torch_rocal._record.keeping import kept
 from torch_rocal._record.pictures import Origin, Picture
 from torch_rocal._record.recorder import Unknown, recording, state
 
@@ -30,7 +30,6 @@ _OF_LEVELS = ("RGB", "L", "HSV")
 MODES = (*_OF_LEVELS, "P")  # In which the kernels have an image's own values. Any other waits only to be converted.
 _MOVES = ("crop", "transpose", "resize 0", "transform", "pad")  # The kinds of step that palette indices can take.
 NO_STEPS = Recipe()
-_serials = itertools.count()
 _FOUR_FLOATS = struct.Struct("4f")
 
 
@@ -49,13 +48,13 @@ def _or_in_pillow(method: Callable[..., Any]) -> Callable[..., Any]:
 class Core:
     """It never changes. A call that it cannot record gives a real core."""
 
-    __slots__ = ("_depth", "_make", "_serial", "mode", "origin", "picture", "size")
+    __slots__ = ("__weakref__", "_depth", "_make", "mode", "origin", "picture", "size")
     readonly = 0
 
     def __init__(self, picture: Picture, mode: str, make: Callable[[], Pixels], depth: int = 0) -> None:
         self.origin, _, _, height, width, _ = self.picture = picture
         self.mode, self.size = mode, (width, height)
-        self._make, self._depth, self._serial = make, depth, next(_serials)
+        self._make, self._depth = make, depth
 
     @property
     def bands(self) -> int:
@@ -63,15 +62,13 @@ class Core:
 
     def pixels(self) -> Pixels:
         """As Pillow makes them. They are shared, so nothing may change them."""
-        made = self.origin.pixels
-        if (recorder := state.recorder) is not None:
-            recorder.keep_only(made)
-            if not self.origin.is_blamed:
-                self.origin.is_blamed = True
-                recorder.blame()
-        if (pixels := made.get(self._serial)) is None:
+        if (recorder := state.recorder) is not None and not self.origin.is_blamed:
+            self.origin.is_blamed = True
+            recorder.blame()
+        if (pixels := kept.get(self)) is None:
             with recording(None):
-                pixels = made[self._serial] = self._make()
+                pixels = self._make()
+            kept.put(self, pixels, 4 * self.size[0] * self.size[1])
         return pixels
 
     def then(self, kind: str, change: Change, make: Callable[[Pixels], Pixels], mode: str | None = None) -> "Core":
@@ -87,7 +84,6 @@ class Core:
         """That `change` makes of its pixels what the library does, unless that kind is known to."""
         if not verdicts.get(kind):
             check(kind, lambda: (change(Picture.of(np.asarray(image_of(self.pixels())))), expected()))
-            self.origin.pixels.clear()
 
     def _as(self, kind: str, change: Change, name: str, *arguments: Any, mode: str | None = None) -> "Core":
         return self.then(kind, change, operator.methodcaller(name, *arguments), mode)

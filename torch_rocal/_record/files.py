@@ -14,7 +14,7 @@ from torch_rocal._record.pictures import Origin
 _LONGEST = 64 << 20  # Of a file. It may have much else after its first image.
 _SHORT = 256 << 10  # Reading that much in vain costs little beside decoding it.
 _SIGNATURE = 8  # Bytes.
-_WHEN_OPEN = BLANK | {"fp": None, "_exclusive_fp": False}
+_WHEN_OPEN = BLANK | {"_exclusive_fp": False}
 
 
 def read(file: Any, signatures: tuple[bytes, ...], parcel: Parcel) -> tuple[Any, Any, str | bytes] | None:
@@ -75,7 +75,9 @@ class _FileAlias(Alias, abc.ABCMeta):
 
 
 class RecordedFile(RecordedImage, metaclass=_FileAlias):
-    """Its `tile` is empty once Pillow would have loaded it."""
+    """Its `tile` is empty once Pillow would have loaded it. Until then, or until it is closed, it has no `fp`."""
+
+    fp: Any
 
     @classmethod
     def _of(cls, file: File, core: Core, name: str | bytes) -> Any:
@@ -97,7 +99,19 @@ class RecordedFile(RecordedImage, metaclass=_FileAlias):
         kind = RecordedImage if isinstance(self._unless_loaded(), RecordedFile) else plain
         kind.thumbnail(self, *arguments, **options)
 
+    def __exit__(self, *arguments: object) -> None:
+        self.fp = None
+
+    def close(self) -> None:
+        self.fp = None
+        self._stands_for.close(self)
+
     def __getattr__(self, name: str) -> Any:
+        if name == "fp":
+            own = self._unless_loaded()
+            if "fp" in vars(own) and own.filename:
+                own.fp.name = own.filename
+            return vars(own).get("fp")
         if name != "info" and not name.startswith("__") and "decoderconfig" not in vars(self):
             self._parse()
         return vars(self)[name] if name in vars(self) else super().__getattr__(name)
@@ -105,15 +119,16 @@ class RecordedFile(RecordedImage, metaclass=_FileAlias):
     def _parse(self) -> None:
         own = vars(self)
         parsed = vars(own["_header"].opened)
-        own.update({name: value for name, value in parsed.items() if name not in own and name != "info"})
+        own.update({name: value for name, value in parsed.items() if name not in own and name not in ("info", "fp")})
 
     def _core(self) -> Core | None:
         self.tile: list[Any] = []
+        self.fp = None
         return RecordedImage._core(self)
 
     def _force(self) -> None:
         self._parse()
-        self.tile = []
+        self.tile, self.fp = [], None
         super()._force()
 
     def _unless_loaded(self) -> Any:

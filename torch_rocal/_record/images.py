@@ -11,6 +11,7 @@ from PIL import Image, ImageFilter
 
 from torch_rocal._record.aliases import SHOWN_CLASS, Alias
 from torch_rocal._record.cores import MODES, Core, Pixels, image_of
+from torch_rocal._record.keeping import lock
 from torch_rocal._record.recorder import Unknown, state
 
 _KNOWN_FILTERS = (ImageFilter.BuiltinFilter.filter, ImageFilter.GaussianBlur.filter, ImageFilter.BoxBlur.filter)
@@ -80,13 +81,18 @@ def _find_info(attributes: dict[str, Any]) -> None:
         attributes["info"] = copy_of(attributes["_header"].opened.info)
 
 
+def _core_if_any(image: Any) -> Core | None:
+    """None unless the next step may be recorded. Another thread may make the image a plain one at any time."""
+    method = getattr(type(image), "_core", None)
+    return None if method is None else method(image)
+
+
 def _recorded(name: str, is_known: Callable[..., bool] | None = None) -> Any:
     """The method of that name, which must leave its image as it is and reach the pixels only through a `Core`."""
 
     @functools.wraps(getattr(Image.Image, name))
     def method(self: "RecordedImage", *arguments: Any, **options: Any) -> Image.Image:
-        is_recording = isinstance(self, RecordedImage) and self._core() is not None
-        if not (is_recording and (is_known is None or is_known(self, *arguments, **options))):
+        if not (_core_if_any(self) is not None and (is_known is None or is_known(self, *arguments, **options))):
             force(self)
             return getattr(Image.Image, name)(self, *arguments, **options)
         return self._derived(getattr(self._shell(), name)(*arguments, **options))
@@ -109,10 +115,17 @@ def _points(_: Image.Image, lut: Any = None, *__: object, **___: object) -> bool
 _convert, _point = _recorded("convert", _converts), _recorded("point", _points)
 
 
+def _set_class(image: "RecordedImage", kind: type) -> None:
+    """Some libraries give an image a class of their own, which needs real pixels."""
+    if not isinstance(kind, Alias) and kind is not image._stands_for:
+        force(image)
+    SHOWN_CLASS.fset(image, kind)
+
+
 class RecordedImage(Image.Image, metaclass=Alias):
     """All of Pillow reaches pixels through `im`. That makes them, and leaves a plain PIL image."""
 
-    __class__ = SHOWN_CLASS
+    __class__ = SHOWN_CLASS.setter(_set_class)
     _stands_for: Any = Image.Image
     _im: Any
 
@@ -126,20 +139,20 @@ class RecordedImage(Image.Image, metaclass=Alias):
     transpose = _recorded("transpose")
 
     def convert(self, mode: str | None = None, *arguments: Any, **options: Any) -> Image.Image:
-        if mode == self._mode and not (arguments or options) and (core := self._core()) is not None:
+        if mode == self._mode and not (arguments or options) and (core := _core_if_any(self)) is not None:
             return self._with(core)
         return _convert(self, mode, *arguments, **options)
 
     def point(self, lut: Any, mode: str | None = None) -> Image.Image:
         """Pillow's would round each of a table's levels first."""
-        if type(lut) is list and mode is None and (core := self._core()) is not None:
+        if type(lut) is list and mode is None and (core := _core_if_any(self)) is not None:
             with contextlib.suppress(Unknown, TypeError, ValueError):
                 return self._with(core.looked_up(bytes(lut)))
         return _point(self, lut, mode)
 
     @property
     def im(self) -> Any:
-        self._force()
+        force(self)
         return Image.Image.im.fget(self)  # type: ignore[attr-defined]
 
     @im.setter
@@ -153,14 +166,13 @@ class RecordedImage(Image.Image, metaclass=Alias):
         return Image.Image.__array_interface__.fget(self)  # type: ignore[attr-defined]
 
     def load(self) -> Any:
-        plain = self._stands_for
-        if self._core() is not None:
+        if _core_if_any(self) is not None:
             return _PixelAccess(self)
         force(self)
-        return plain.load(self)
+        return getattr(self, "_stands_for", type(self)).load(self)
 
     def thumbnail(self, *arguments: Any, **options: Any) -> None:
-        if self._core() is not None:
+        if _core_if_any(self) is not None:
             return self._shell().thumbnail(*arguments, **options)
         force(self)
         return Image.Image.thumbnail(self, *arguments, **options)
@@ -178,14 +190,15 @@ class RecordedImage(Image.Image, metaclass=Alias):
         return Image.Image.__eq__(self, other)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        self._force()
+        force(self)
         return self.__reduce_ex__(protocol)
 
     def _core(self) -> Core | None:
         """None unless the next step may be recorded."""
         if (palette := self.palette) is not None and palette.dirty:  # Only real pixels can take a new one.
             return None
-        return self._im if isinstance(self._im, Core) and state.recorder is not None else None
+        core = self._im
+        return core if isinstance(core, Core) and state.recorder is not None and not core.origin.is_kept else None
 
     def _force(self) -> None:
         self._take_pixels()
@@ -243,7 +256,9 @@ class _PixelAccess:
 
 def force(value: object) -> None:
     if isinstance(value, RecordedImage):
-        value._force()
+        with lock:
+            if isinstance(value, RecordedImage):
+                value._force()
 
 
 def recorded(core: Core) -> Image.Image:
@@ -254,7 +269,7 @@ def recorded(core: Core) -> Image.Image:
 
 def core_of(image: object) -> Core:
     """Of an image whose next step may be recorded."""
-    core = image._core() if isinstance(image, RecordedImage) else None
+    core = _core_if_any(image) if isinstance(image, RecordedImage) else None
     if core is None or core.mode not in MODES:
         raise Unknown
     return core

@@ -268,6 +268,13 @@ records(_V1_TENSOR, "gaussian_blur")(_blur)
 records(f"{_V2}._misc", "gaussian_blur_image")(_blur)
 
 
+@records("torch.overrides", "_get_overloaded_args")
+def _overloaded(original: Function, relevant_args: Any, get_type_fn: Any = None) -> list[Any]:
+    """It takes one argument of each type, and to it a stand-in's type is that of a real tensor."""
+    arguments = sorted(relevant_args, key=lambda each: not isinstance(each, RecordedTensor))
+    return original(arguments, get_type_fn)
+
+
 @records("torch.utils.data._utils.collate", "collate_tensor_fn")
 def _collate_tensors(_: Function, batch: Any, *, collate_fn_map: Any = None) -> torch.Tensor:
     """In a worker it would allocate shared memory for the result."""

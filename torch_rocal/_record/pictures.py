@@ -20,6 +20,7 @@ from torch_rocal._record.recorder import Unknown
 
 Box = Sequence[int]  # The top, left, height and width.
 _LONGEST_SIDE = 1 << 15
+_MOST_SENDINGS = 2  # The views that a stream makes of one file may well fall into two batches.
 _new = tuple.__new__  # It takes half the time of a named tuple's constructor.
 
 
@@ -34,7 +35,7 @@ class Origin:
         "may_be_damaged",
         "mode",
         "name",
-        "pixels",
+        "sendings",
         "upright",
     )
 
@@ -54,8 +55,13 @@ class Origin:
         """
         self.contents, self.name, self.mode, self.is_regular, self.upright = contents, name, mode, is_regular, upright
         self.may_be_damaged = may_be_damaged
-        self.pixels: dict[int, Any] = {}  # What Pillow has made of it so far.
+        self.sendings = 0  # The batches that have had it.
         self.is_blamed = False
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the dataset uses it again and again. Pillow decodes that once, but a job each time."""
+        return self.sendings >= _MOST_SENDINGS
 
     @property
     def kind(self) -> tuple[str, bool]:

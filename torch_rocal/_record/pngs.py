@@ -120,7 +120,9 @@ class RecordedPng(RecordedFile, PngImagePlugin.PngImageFile):
         own = vars(self)
         if (miniature := own.pop("_miniature", None)) is not None:
             miniature.load()
-            own.update({name: value for name, value in vars(miniature).items() if name in _SET_BY_LOADING}, tile=[])
+            own.update(
+                {name: value for name, value in vars(miniature).items() if name in _SET_BY_LOADING}, tile=[], fp=None
+            )
 
     def _unless_loaded(self) -> Any:
         own = super()._unless_loaded()
@@ -147,4 +149,5 @@ def open_png(contents: Any, address: Any, name: str | bytes) -> RecordedPng | No
     image, tile = RecordedPng._of(file, core, name), miniature.tile[0]._replace(extents=(0, 0, *file.size))
     own = {key: value for key, value in vars(image).items() if key not in ("palette", "readonly", "_readonly")}
     image.__dict__ = dict(vars(miniature) | own, tile=[tile], _fp=None, _miniature=miniature)
+    del image.fp
     return image

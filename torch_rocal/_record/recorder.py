@@ -52,6 +52,7 @@ class Abilities(NamedTuple):
     decodes_png: bool  # Faster than Pillow in the workers would.
     outlives_errors: bool  # Then it must know of a bad sample before the batch is collated.
     takes_truncated: bool  # As `ImageFile.LOAD_TRUNCATED_IMAGES` is in its own process.
+    repeats: int  # How often it can do one step of one image, before Pillow would be faster by doing that once.
 
 
 class Recorder:
@@ -63,7 +64,6 @@ class Recorder:
         self.parcel, self.abilities, self.report = parcel, abilities, Report()
         self.origins: list[weakref.ref[Any]] = []  # Of the images that it has read.
         self.is_collating = False  # Then calls on whole batches may be left to torch on the device.
-        self._kept: dict[Any, Any] = {}
 
     def blame(self, cause: str = "") -> None:
         """Notes that the code that is running costs an image its recording."""
@@ -78,18 +78,13 @@ class Recorder:
         self.parcel.lodge(origin)
         self.origins.append(weakref.ref(origin))
 
-    def keep_only(self, pixels: dict[Any, Any]) -> None:
-        """Empties the cache that it was given before, so that a batch does not hold all of its decoded images."""
-        if pixels is not self._kept:
-            self._kept.clear()
-            self._kept = pixels
-
 
 class _State(threading.local):
     recorder: Recorder | None = None
 
 
 state = _State()
+os.register_at_fork(after_in_child=lambda: setattr(state, "recorder", None))  # A dataset may start processes.
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -18,8 +18,10 @@ from torch_rocal._record.contents import map_contents
 from torch_rocal._record.images import force
 from torch_rocal._record.parcels import Parcel
 from torch_rocal._record.pictures import Origin, Picture
-from torch_rocal._record.tape import Program, Value
+from torch_rocal._record.recorder import Unknown, state
+from torch_rocal._record.tape import Program, Value, evaluate
 from torch_rocal._record.tensors import RecordedTensor, is_waiting
+from torch_rocal._record.views import Layout
 from torch_rocal._targets.transfer import Together
 
 _FORM = Form(np.dtype(np.uint8), None, is_interleaved=True)
@@ -56,17 +58,20 @@ class _Part(NamedTuple):
 class Recording:
     """It can be sent to another process."""
 
-    def __init__(self, wanted: Sequence[Value], parcel: Parcel) -> None:
+    def __init__(self, wanted: Sequence[Value], parcel: Parcel, repeats: int) -> None:
+        """Raises `Unknown` if the job would do the same steps more often than that."""
         self.program, self.parcel = Program(wanted, by_codec), parcel
         # Values that are alike are parts of one column, and so take the same launches.
         columns: dict[tuple[Any, ...], list[Picture]] = {}
         positions: dict[tuple[Any, ...], int] = {}
         self._spans: dict[int, tuple[int, int, int]] = {}  # Each one's column, and its start and length there.
-        for number, (layout, pictures) in self.program.take_given().items():
+        for number, value in self.program.take_given().items():
+            layout, pictures = cast(tuple[Layout, list[Picture]], (value.layout, value.pictures))
             key = pictures[0].origin.kind, layout, pictures[0].dtype
             column, position = columns.setdefault(key, []), positions.setdefault(key, len(positions))
             self._spans[number] = position, len(column) * layout.area, len(pictures) * layout.area
             column += pictures
+        _refuse_repeats(list(columns.values()), repeats)
         self._dtypes = {position: key[2] for key, position in positions.items()}
         self._parts = [
             self._part({(positions[key], key[1].is_interleaved): own for key, own in columns.items() if key[0] == kind})
@@ -85,6 +90,8 @@ class Recording:
             recipes = Recipes.of(own, [picture.recipe for picture in pictures])
             arrays = recipes.entries, recipes.numbers, recipes.data
             packed.append((position, is_interleaved, [self.parcel.put([array.view(np.uint8)]) for array in arrays]))
+        for origin in rows:
+            origin.sendings += 1
         (mode, is_raw), contents = next(iter(rows)).kind, [origin.contents for origin in rows]
         shapes = [raw.array.shape for raw in contents] if is_raw else None
         row = self.parcel.put([Raw(raw.array, _FORM).to_bytes() for raw in contents] if is_raw else contents)
@@ -138,8 +145,26 @@ class Recording:
             number: columns[position].as_strided((length,), (1,), start)
             for number, (position, start, length) in self._spans.items()
         }
-        memories = self.program.run(given, device)
-        return map_contents(lambda leaf: leaf.tensor(memories[leaf.number]) if type(leaf) is Awaited else leaf, batch)
+        return _filled(batch, self.program.run(given, device))
+
+
+def _filled(batch: Any, memories: list[torch.Tensor]) -> Any:
+    return map_contents(lambda leaf: leaf.tensor(memories[leaf.number]) if type(leaf) is Awaited else leaf, batch)
+
+
+def _refuse_repeats(columns: list[list[Picture]], most: int) -> None:
+    """Each picture has a whole recipe, so a job blurs an image anew for each patch that is cut from the result."""
+    origins = {picture.origin for column in columns for picture in column}
+    if sum(map(len, columns)) <= most * len(origins):
+        return
+    starts = [(each.origin, start) for column in columns for each in column if (start := each.recipe.costly_start())]
+    if len(starts) <= most * len(set(starts)):
+        return
+    for origin in origins:
+        if state.recorder is not None and not origin.is_blamed:
+            state.recorder.blame("many results share the steps of one image, which the device would repeat for each")
+        origin.is_blamed = True
+    raise Unknown
 
 
 def forced(batch: Any) -> Any:
@@ -155,7 +180,7 @@ def _real(leaf: Any) -> Any:
     return leaf._forced()
 
 
-def take_recording(batch: Any, parcel: Parcel) -> tuple[Any, Recording | None]:
+def take_recording(batch: Any, parcel: Parcel, repeats: int) -> tuple[Any, Recording | None]:
     """Whatever else in the batch was recorded gets its pixels now."""
     wanted: dict[Value, int] = {}
 
@@ -165,4 +190,7 @@ def take_recording(batch: Any, parcel: Parcel) -> tuple[Any, Recording | None]:
         return Awaited(wanted.setdefault(value, len(wanted)), leaf)
 
     batch = map_contents(take, batch, _real)
-    return batch, Recording(list(wanted), parcel) if wanted else None
+    try:
+        return batch, Recording(list(wanted), parcel, repeats) if wanted else None
+    except Unknown:
+        return _filled(batch, [evaluate(value) for value in wanted]), None

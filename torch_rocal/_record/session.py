@@ -7,17 +7,21 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
+
 from torch_rocal._record import arrays, libraries, shortcuts  # noqa: F401  They add their hooks.
 from torch_rocal._record.batching import BlankBatches
 from torch_rocal._record.parcels import Parcel, Post
 from torch_rocal._record.pillow import hooks
 from torch_rocal._record.recorder import Abilities, Recorder, Site, recording, state
+from torch_rocal._record.tensors import RecordedTensor
 from torch_rocal._record.truthful import TruthfulTypes
 
 # In samples. A recording that ends in Pillow after all costs a few percent.
 _PATIENCE, _REST = 64, 4096
 _EVIDENCE = 16  # Images.
 _OBJECTS = 100_000  # That may be made between two collections.
+_DATA = vars(torch._C.TensorBase)["data"]
 _KEEPS = Site("", 0, "the dataset keeps its images, so recording has stopped")
 
 
@@ -33,7 +37,22 @@ class _RareCollections:
             gc.set_threshold(self._before)
 
 
+class _RealData:
+    """`real.data = recorded` asks only the real tensor, which would be left without memory."""
+
+    @staticmethod
+    def _set(tensor: torch.Tensor, data: Any) -> None:
+        _DATA.__set__(tensor, data._forced() if isinstance(data, RecordedTensor) else data)
+
+    def install(self) -> None:
+        type.__setattr__(torch.Tensor, "data", property(_DATA.__get__, self._set))
+
+    def remove(self) -> None:
+        type.__delattr__(torch.Tensor, "data")
+
+
 hooks.add(_RareCollections())
+hooks.add(_RealData())
 hooks.add(_types := TruthfulTypes())
 
 

@@ -7,14 +7,29 @@ from typing import Any, NamedTuple
 
 import torch
 
+from torch_rocal._record.keeping import kept
 from torch_rocal._record.pictures import Picture
 from torch_rocal._record.views import Layout, View
+
+_CPU = torch.device("cpu")
 
 
 class Value:
     """What some memory holds at one time. It never changes: a call that writes to the memory gives a new one."""
 
-    __slots__ = ("arguments", "dtype", "function", "has_pixels", "layout", "options", "pictures", "view", "writes")
+    __slots__ = (
+        "__weakref__",
+        "arguments",
+        "dtype",
+        "function",
+        "has_pixels",
+        "layout",
+        "options",
+        "pictures",
+        "view",
+        "was_made",
+        "writes",
+    )
 
     def __init__(
         self,
@@ -35,6 +50,7 @@ class Value:
         """
         self.function, self.arguments, self.options, self.view, self.dtype = function, arguments, options, view, dtype
         self.layout, self.pictures, self.writes, self.has_pixels = layout, pictures, writes, has_pixels
+        self.was_made = False  # On the host.
 
 
 class Read(NamedTuple):
@@ -78,7 +94,7 @@ class Program:
         """`revise` gives another way to a value, or None if its pictures will be given."""
         numbers: dict[Value, int] = {}
         ways: dict[Value, Value | None] = {}
-        self._given: dict[int, Any] = {}
+        self._given: dict[int, Value] = {}
         self.calls: list[_Call] = []
         waiting = list(wanted)
         while waiting:
@@ -86,7 +102,7 @@ class Program:
                 waiting.pop()
                 continue
             if (way := ways[value] if value in ways else ways.setdefault(value, revise(value))) is None:
-                self._given[numbers.setdefault(value, len(numbers))] = value.layout, value.pictures
+                self._given[numbers.setdefault(value, len(numbers))] = value
             elif missing := [
                 read.value for read in reads_in((way.arguments, way.options)) if read.value not in numbers
             ]:
@@ -100,7 +116,7 @@ class Program:
                 self.calls.append(_Call(number, way.function, arguments, options, way.view, way.writes))
         self._wanted = [numbers[value] for value in wanted]
 
-    def take_given(self) -> dict[int, tuple[Layout, list[Picture]]]:
+    def take_given(self) -> dict[int, Value]:
         """What `run` must be given, by its number. It does not keep them, since pictures cannot be sent."""
         given, self._given = self._given, {}
         return given
@@ -108,12 +124,15 @@ class Program:
     def change_constants(self, change: Callable[[Any], Any]) -> None:
         self.calls = [call._replace(arguments=map_arguments(change, call.arguments)) for call in self.calls]
 
-    def run(self, given: dict[int, torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+    def run(
+        self, given: dict[int, torch.Tensor], device: torch.device, *, keeps_given: bool = False
+    ) -> list[torch.Tensor]:
         """Gives the memory of each value that was wanted."""
         if not self.calls:
             return [given[number] for number in self._wanted]
         memories, reads = dict(given), [reads_in((call.arguments, call.options)) for call in self.calls]
         uses = collections.Counter([*self._wanted, *(read.value for own in reads for read in own)])
+        uses.update(list(given) if keeps_given else [])
 
         def real(argument: Any) -> Any:
             if isinstance(argument, Read):
@@ -148,4 +167,20 @@ def _as_memory(result: torch.Tensor, view: View) -> torch.Tensor:
 
 def evaluate(value: Value) -> torch.Tensor:
     """Its memory, made on the host by the very calls that were recorded."""
-    return Program([value]).run({}, torch.device("cpu"))[0]
+
+    def unless_shared(each: Value) -> Value | None:
+        is_shared, each.was_made = each.was_made and each is not value, True
+        return None if is_shared else each
+
+    program = Program([value], unless_shared)
+    with torch.inference_mode(False), torch.autocast("cpu", enabled=False):  # As when the calls were recorded.
+        given = {number: _shared(each) for number, each in program.take_given().items()}
+        return program.run(given, _CPU, keeps_given=True)[0]
+
+
+def _shared(value: Value) -> torch.Tensor:
+    """The memory of one that is needed again, as a whole image is for each of its patches."""
+    if (memory := kept.get(value)) is None:
+        memory = Program([value]).run({}, _CPU)[0]
+        kept.put(value, memory, memory.nbytes)
+    return memory

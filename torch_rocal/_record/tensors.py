@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from torch_rocal._record.aliases import SHOWN_CLASS, Alias
+from torch_rocal._record.keeping import lock
 from torch_rocal._record.pictures import Picture
 from torch_rocal._record.recorder import Unknown, state
 from torch_rocal._record.tape import Read, Value, evaluate, map_arguments, shown
@@ -128,12 +129,14 @@ class RecordedTensor(torch.Tensor, metaclass=_TensorAlias):
 
     def _forced(self) -> torch.Tensor:
         if self._real is None:
-            memory = self._memory
-            if memory.real is None:
-                with torch._C.DisableTorchFunction():
-                    memory.real, memory.value = evaluate(memory.value), None
-            real = shown(memory.real, self._view)
-            self._real = real if self._stands_for is torch.Tensor else real.as_subclass(self._stands_for)
+            with lock:
+                memory = self._memory
+                if memory.real is None:
+                    with torch._C.DisableTorchFunction():
+                        memory.real, memory.value = evaluate(memory.value), None
+                if self._real is None:
+                    real = shown(memory.real, self._view)
+                    self._real = real if self._stands_for is torch.Tensor else real.as_subclass(self._stands_for)
         return self._real
 
 
@@ -185,7 +188,13 @@ def tensor_of(value: Value) -> RecordedTensor:
 
 
 def is_waiting(value: object) -> bool:
-    return isinstance(value, RecordedTensor) and value._memory.real is None
+    """One that the dataset keeps and uses in batch after batch gets its values now."""
+    if not isinstance(value, RecordedTensor) or (held := value._memory.value) is None:
+        return False
+    if held.pictures and type(first := held.pictures[0]) is Picture and first.origin.is_kept:
+        value._forced()
+        return False
+    return True
 
 
 def frozen(arguments: Any) -> Any:

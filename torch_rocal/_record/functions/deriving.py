@@ -50,6 +50,8 @@ def derive(
     """The result of a call that takes each picture of its first argument through `change`."""
     function, arguments, options = call
     tensor = arguments[0]
+    if torch.is_autocast_enabled("cpu"):  # Then the call may work in another type.
+        raise Unknown
     pictures, source = [change(picture) for picture in pictures_in(tensor)], tensor._memory.value
     _, _, channels, height, width, dtype = pictures[0]
     layout = Layout(channels, height, width, source.layout.is_interleaved if is_interleaved is None else is_interleaved)
@@ -88,7 +90,6 @@ def _check(kind: str, before: Value, change: Change, after: Value, inexact: str 
         pixels = _only_picture(before).permute(1, 2, 0)
         start = Picture.of((pixels.float() if pixels.is_floating_point() else pixels.byte()).numpy())
         expected = _only_picture(after)
-        before.pictures[0].origin.pixels.clear()  # type: ignore[union-attr]
         return change(start.cast(before.dtype)), expected
 
     if not verdicts.get(kind):  # A trial on a whole batch would decode all of it.
