@@ -541,3 +541,15 @@ def as_data(x):
 def test_a_tensor_gets_the_same_values_in_any_of_torchs_modes(paths, then):
     compare(opened(paths, lambda image: then(small(image))), CPU)
     assert "data" not in vars(torch.Tensor)
+
+
+@pytest.mark.parametrize("opens", [False, True])
+def test_a_dataset_may_call_a_compiled_function(paths, opens):
+    runs = []
+
+    def backend(graph, _):
+        return lambda *inputs: runs.append(0) or graph(*inputs)
+
+    flip = torch.compile(lambda x: F.hflip(x) * 2, backend=backend, fullgraph=True)
+    compare(Samples(12, lambda n: flip(small(Image.open(paths[n])) if opens else torch.rand(3, 7, 9))), CPU)
+    assert len(runs) == 12 + (8 if opens else 12)

@@ -64,6 +64,8 @@ class Recorder:
         self.parcel, self.abilities, self.report = parcel, abilities, Report()
         self.origins: list[weakref.ref[Any]] = []  # Of the images that it has read.
         self.is_collating = False  # Then calls on whole batches may be left to torch on the device.
+        self.hooked = contextlib.ExitStack()  # Closing it removes the hooks.
+        self.has_met_compiler = False
 
     def blame(self, cause: str = "") -> None:
         """Notes that the code that is running costs an image its recording."""

@@ -65,6 +65,30 @@ def _import(original: Callable[[Any], Any], spec: Any) -> Any:
     return module
 
 
+@hooks.on("torch._dynamo.eval_frame", "_is_eager_on_nested_compile")
+def _is_eager(original: Callable[[], bool]) -> bool:
+    """A compiled function asks this first, in the versions of torch that have it."""
+    return _stays_eager() or original()
+
+
+@hooks.on("torch._dynamo.eval_frame", "_callback_from_stance")
+def _compiler(original: Callable[[Any], Any], callback: Any) -> Any:
+    return None if callback is not None and _stays_eager() else original(callback)
+
+
+def _stays_eager() -> bool:
+    """`torch.compile` can trace neither a stand-in nor a hook. So recording ends, at once if no image is open yet."""
+    if (recorder := state.recorder) is None:
+        return False
+    if not recorder.has_met_compiler:
+        recorder.has_met_compiler = True
+        recorder.blame("it calls a compiled function, so recording has stopped")
+    if not recorder.origins:
+        recorder.hooked.close()
+        state.recorder = None
+    return bool(recorder.origins)
+
+
 @dataclasses.dataclass
 class Session:
     """That of one process in one epoch."""
@@ -89,11 +113,12 @@ class Session:
         if self._is_caching():
             self._is_over, recorder.report.forced[_KEEPS] = True, len(self._earlier)
         hooks.enter()
+        recorder.hooked.callback(hooks.leave)
         try:
-            with recording(recorder):
+            with recorder.hooked, recording(recorder):
                 yield
         finally:
-            hooks.leave()
+            self._is_over |= recorder.has_met_compiler
             self._earlier += () if self.is_stream else recorder.origins
 
     def collate(self, collate_fn: Callable[[list[Any]], Any], samples: list[Any]) -> Any:
