@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import io
 import pickle
+import sys
 import types
 from collections.abc import Mapping
 from multiprocessing.reduction import ForkingPickler
@@ -136,3 +137,17 @@ class AtOnce(Samples):
 def test_getitems_may_give_whatever_the_collate_fn_takes(paths, hardware, make, collate_fn, workers):
     (dataset := AtOnce(6, make)).paths = paths
     assert_on_device(compare(dataset, hardware, collate_fn=collate_fn, num_workers=workers), 6)
+
+
+@pytest.mark.parametrize("is_encoded", [False, True])
+def test_a_list_of_tokens_takes_no_call_for_each(paths, is_encoded):
+    tokens, calls = list(range(50_000)), collections.Counter()
+    dataset = Samples(2, lambda n: ((torch_rocal.read_image if is_encoded else small)(paths[n]), tokens))
+    list(loader := torch_rocal.DataLoader(dataset, 2, collate_fn=list, device=CPU))
+    sys.setprofile(lambda _, event, __: calls.update([event]))
+    try:
+        [batch] = loader
+    finally:
+        sys.setprofile(None)
+    assert [own for _, own in batch] == [tokens, tokens]
+    assert calls["call"] < len(tokens)

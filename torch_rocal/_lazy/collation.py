@@ -21,6 +21,7 @@ from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal._lazy.frames import Frames
 from torch_rocal._lazy.masks import EncodedMask
 from torch_rocal._lazy.placeholder import Placeholder, is_target
+from torch_rocal._record.contents import has_only_scalars
 from torch_rocal._record.pillow import records
 from torch_rocal._record.recorder import Unknown
 from torch_rocal._targets.transfer import reduce_together
@@ -75,7 +76,9 @@ def _read(image: EncodedImage) -> Any:
 
 
 def leaves_of(value: Any) -> Iterator[Any]:
-    """Goes through the containers that `default_collate` knows."""
+    """Goes through the containers that `default_collate` knows, but not through those of scalars alone."""
+    if type(value) in (list, tuple) and has_only_scalars(value):
+        return
     if isinstance(value, list | tuple | Mapping):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from leaves_of(item)

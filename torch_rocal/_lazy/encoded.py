@@ -71,6 +71,7 @@ class EncodedImage(RecordedImage):
         name: What error messages call it.
     """
 
+    _is_in_use = False  # Whether this process has ever made one. Until then, no sample can hold any.
     _calls: tuple[Call, ...] = ()
     _steps: Steps | None = None  # As far as its core. `_settled` adds the rest.
 
@@ -83,6 +84,8 @@ class EncodedImage(RecordedImage):
         upright: bool = False,
         steps: Steps | None = None,
     ) -> None:
+        if not EncodedImage._is_in_use:
+            EncodedImage._is_in_use = True
         self.name = name  # What messages call it.
         self._source: Any = source
         self._wanted = mode  # None leaves the choice to whoever decodes it.

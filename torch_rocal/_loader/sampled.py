@@ -90,6 +90,8 @@ class Packer:
         return Work(skeleton, len(images), self._group(images, [[] for _ in images], None), is_one_sample=True)
 
     def _pack(self, samples: list[Any], names: Sequence[object] | None) -> Work:
+        if self.collate_fn is not None and not EncodedImage._is_in_use:
+            return self._collated(samples, len(samples))
         images: list[list[EncodedImage]] = [[] for _ in samples]
         waiting: list[list[Placeholder]] = [[] for _ in samples]
         if has_targets := holds_targets(samples):

@@ -15,7 +15,7 @@ from torch_rocal._codecs.fetching import Fetching
 from torch_rocal._engine.groups import Group
 from torch_rocal._io.outages import StorageError, is_outage
 from torch_rocal._plan.objects import MaskColumn
-from torch_rocal._record.contents import map_contents, with_items
+from torch_rocal._record.contents import has_only_scalars, map_contents, with_items
 from torch_rocal._record.recorder import Report
 from torch_rocal._record.recordings import Recording
 from torch_rocal._targets.transfer import Together, pickled_inline
@@ -108,11 +108,15 @@ def _rebuild(fields: bytes) -> Work:
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] = lambda _: False) -> Any:
-    """Goes through the containers that `default_collate` knows."""
+    """Goes through the containers that `default_collate` knows, but not through those of scalars alone."""
     if type(value) in (Slot, torch.Tensor) or is_leaf(value):  # The usual leaves need none of the slow checks.
         return function(value)
     if type(value) in (list, tuple):
-        return type(value)([map_leaves(function, item, is_leaf) for item in value])
+        return (
+            value[:]
+            if has_only_scalars(value)
+            else type(value)([map_leaves(function, item, is_leaf) for item in value])
+        )
     if type(value) is dict:
         return {key: map_leaves(function, item, is_leaf) for key, item in value.items()}
     if not isinstance(value, list | tuple | Mapping):

@@ -13,8 +13,13 @@ from PIL import Image
 
 Exchange = Callable[[Any], Any]
 
-_PLAIN = (torch.Tensor, int, float, str, bytes, bool, type(None))
+SCALARS = frozenset((int, float, str, bytes, bool, type(None)))
 _CONTAINERS = (list, tuple, collections.deque, Mapping)
+
+
+def has_only_scalars(items: list[Any] | tuple[Any, ...]) -> bool:
+    """As a list of tokens has. Going through that in Python would take longer than collating it."""
+    return SCALARS.issuperset(map(type, items))
 
 
 def map_contents(exchange: Exchange, batch: Any, in_others: Exchange | None = None) -> Any:
@@ -26,7 +31,9 @@ def map_contents(exchange: Exchange, batch: Any, in_others: Exchange | None = No
 
 
 def _map(exchange: Exchange, value: Any, in_others: Exchange | None, above: set[int]) -> Any:
-    if type(value) in _PLAIN or isinstance(value, torch.Tensor | Image.Image | type | torch.nn.Module):
+    if type(value) in SCALARS or (type(value) in (list, tuple) and has_only_scalars(value)):
+        return value
+    if isinstance(value, torch.Tensor | Image.Image | type | torch.nn.Module):
         return exchange(value)
     if id(value) in above:
         return value
