@@ -36,7 +36,7 @@ ARGUMENTS = {
     "ColorJitter": (0.1, (0.5, 0.7), 1.5, 0.2),
     "ConvertBoundingBoxFormat": (tv_tensors.BoundingBoxFormat.CXCYWH,),
     "CutMix": {"alpha": 0.4, "num_classes": 7, "labels_getter": second},
-    "ElasticTransform": ([20.0, 30.0], [1.0, 2.0], BICUBIC, 9),
+    "ElasticTransform": ([20.0, 30.0], [1.0, 2.0], InterpolationMode.NEAREST, 9),
     "FiveCrop": ((5, 7),),
     "GaussianBlur": ((3, 5), (0.5, 0.9)),
     "GaussianNoise": (0.1, 0.2, False),
