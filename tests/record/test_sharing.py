@@ -61,6 +61,14 @@ def test_a_few_kept_images_are_not_decoded_for_each_batch(paths, hardware, name,
     assert loader.stats()["decoded_on_device"] == 2 * 3
 
 
+def test_kept_files_of_read_image_stay_on_the_device(paths, hardware):
+    images = [torch_rocal.read_image(path) for path in paths[:4]]
+    loader = torch_rocal.DataLoader(Samples(16, lambda n: F.to_tensor(patch(images[n % 4], n))), 4, device=hardware)
+    expected = data.DataLoader(Samples(16, lambda n: F.to_tensor(patch(rgb(paths[n % 4]), n))), 4)
+    assert_alike(list(loader), list(expected), hardware)
+    assert_on_device(loader, 16)
+
+
 def test_patches_may_be_taken_from_two_images_in_turn(paths, decodings):
     def make(n):
         pair = rgb(paths[n]), rgb(paths[n + 1])

@@ -129,7 +129,8 @@ class EncodedImage(RecordedImage):
         own = EncodedImage(self._source, self.name, self._wanted, (), self._upright, self._steps)
         steps, info = self._start()
         Image.Image.__init__(self)
-        origin = Origin(self._source, self.name, self._wanted or "RGB", is_regular=False, upright=self._upright)
+        mode = self._wanted or "RGB"
+        origin = Origin(self._source, self.name, mode, is_regular=False, is_reusable=True, upright=self._upright)
         self._mode, self.info = "L" if steps.channels == 1 else "RGB", info
         self._im = Core(Picture(origin, *steps), self._mode, lambda: _as_pillows(own.decode()))
         self._size = self._im.size

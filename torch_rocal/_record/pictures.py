@@ -32,6 +32,7 @@ class Origin:
         "contents",
         "is_blamed",
         "is_regular",
+        "is_reusable",
         "may_be_damaged",
         "mode",
         "name",
@@ -46,22 +47,24 @@ class Origin:
         mode: str = "RGB",
         *,
         is_regular: bool = True,
+        is_reusable: bool = False,
         upright: bool = False,
         may_be_damaged: bool = False,
     ) -> None:
         """`contents` are a path, a file's bytes or a `Raw`.
 
-        A regular one cannot turn out to be bad, unless it `may_be_damaged` where only decoding all of it shows.
+        A regular one cannot turn out to be bad, unless it `may_be_damaged` where only decoding all of it shows. One
+        that `is_reusable` is meant to be decoded at each use, as what `read_image` gives is.
         """
         self.contents, self.name, self.mode, self.is_regular, self.upright = contents, name, mode, is_regular, upright
-        self.may_be_damaged = may_be_damaged
+        self.may_be_damaged, self.is_reusable = may_be_damaged, is_reusable
         self.sendings = 0  # The batches that have had it.
         self.is_blamed = False
 
     @property
     def is_kept(self) -> bool:
         """Whether the dataset uses it again and again. Pillow decodes that once, but a job each time."""
-        return self.sendings >= _MOST_SENDINGS
+        return self.sendings >= _MOST_SENDINGS and not self.is_reusable
 
     @property
     def kind(self) -> tuple[str, bool]:
