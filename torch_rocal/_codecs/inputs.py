@@ -104,7 +104,7 @@ class Inputs:
 
     def paths(self, indices: NDArray[np.int64]) -> list[str]:
         """As `path`, with no Python for each."""
-        texts = (ctypes.c_char_p * len(indices)).from_buffer(self.addresses[indices])[:]
+        texts: Any = (ctypes.c_char_p * len(indices)).from_buffer(self.addresses[indices].data)[:]
         return os.fsdecode(b"\0".join([*texts, b""])).split("\0")[:-1]
 
     def name(self, index: int) -> str:
