@@ -18,6 +18,7 @@ from torch.utils import data
 from torchvision.transforms import functional as F
 
 import torch_rocal
+from torch_rocal._loader.work import Work
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{STOCK_WAY}")
 CPU = torch.device("cpu")
@@ -106,6 +107,23 @@ def test_a_container_keeps_its_class_and_its_attributes(paths, hardware, name, w
     assert [*map(type, batch)] == [*map(type, expected)]
     assert_alike([*map(look, batch)], [*map(look, expected)], hardware)
     assert_on_device(loader, 2)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_pinning_a_batch_that_is_not_recorded_keeps_its_containers(name, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: -tensor)
+    make, look = KINDS[name]
+    batch = Work(make(torch.ones(2)), 1, []).pin_memory().skeleton
+    assert type(batch) is type(expected := make(-torch.ones(2)))
+    assert_alike(look(batch), look(expected), CPU)
+
+
+def test_a_batch_with_a_way_of_its_own_to_pin_is_asked():
+    class Custom:
+        def pin_memory(self):
+            return "pinned"
+
+    assert Work({"own": Custom(), "kind": Custom}, 1, []).pin_memory().skeleton == {"own": "pinned", "kind": Custom}
 
 
 def test_a_tensor_deep_inside_other_objects_comes_from_a_worker(paths):

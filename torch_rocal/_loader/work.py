@@ -86,7 +86,7 @@ class Work:
             self.skeleton = map_contents(_pinned, self.skeleton)
             self.recording.program.change_constants(_pinned)
         elif not self.groups:
-            self.skeleton = torch.utils.data._utils.pin_memory.pin_memory(self.skeleton)
+            self.skeleton = map_contents(_pinned_by_itself, self.skeleton)
         return self
 
 
@@ -101,6 +101,13 @@ def or_outage(load: Callable[..., Work], *arguments: Any) -> Work:
 
 def _pinned(leaf: Any) -> Any:
     return leaf.pin_memory() if type(leaf) is torch.Tensor and leaf.is_cpu and leaf.layout == torch.strided else leaf
+
+
+def _pinned_by_itself(value: Any) -> Any:
+    """Torch's own function would also rebuild containers, which the stock loader by default leaves as they are."""
+    if isinstance(value, torch.Tensor) and not (value.is_cpu and value.layout == torch.strided):
+        return value
+    return value.pin_memory() if hasattr(type(value), "pin_memory") else value
 
 
 def _rebuild(fields: bytes) -> Work:
