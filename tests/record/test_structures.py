@@ -114,7 +114,8 @@ def test_pinning_a_batch_that_is_not_recorded_keeps_its_containers(name, monkeyp
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: -tensor)
     make, look = KINDS[name]
     batch = Work(make(torch.ones(2)), 1, []).pin_memory().skeleton
-    assert type(batch) is type(expected := make(-torch.ones(2)))
+    expected = make(-torch.ones(2))
+    assert type(batch) is type(expected)
     assert_alike(look(batch), look(expected), CPU)
 
 
