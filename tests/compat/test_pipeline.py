@@ -78,6 +78,13 @@ def test_a_cpu_pipeline_copies_to_a_gpu_and_a_gpu_pipeline_exports_host_memory(r
     assert_near(np.from_dlpack(output), middles(photos))
 
 
+def test_pinned_memory_is_exported_pinned(root, photos, gpu):
+    [output] = build(lambda: small(root), 4, gpu, output_memory_type=types.PINNED_MEMORY).run()
+    exported = torch.from_dlpack(output)
+    assert exported.is_pinned()
+    assert_near(exported, middles(photos))
+
+
 def test_a_target_that_cannot_hold_the_data_is_refused(root):
     pipe = build(lambda: small(root))
     [output] = pipe.get_output_tensors()

@@ -21,6 +21,13 @@ def fill(array: Any, values: ArrayLike, what: str) -> None:
     target[: len(flat)] = torch.from_numpy(flat.copy())
 
 
+def on_host(data: torch.Tensor, memory_type: MemoryType) -> torch.Tensor:
+    """Only a GPU's run-time can pin memory."""
+    if memory_type is MemoryType.PINNED_MEMORY and torch.cuda.is_available():
+        return torch.empty_like(data, device="cpu", pin_memory=True).copy_(data)
+    return data.cpu()
+
+
 def copy_to(target: Any, data: torch.Tensor, memory_type: MemoryType, gpu: int) -> None:
     """`target` is an array, a tensor or a pointer. The copy is complete on return, as in rocAL."""
     if isinstance(target, np.ndarray | torch.Tensor):

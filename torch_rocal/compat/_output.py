@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch_rocal.compat._checks import member
 from torch_rocal.compat._enums import MemoryType
 from torch_rocal.compat._graph import CHANNELS_LAST, ImageNode, Node, Padded, Shape
-from torch_rocal.compat._memory import copy_to, fill
+from torch_rocal.compat._memory import copy_to, fill, on_host
 from torch_rocal.transforms._arguments import integer
 
 
@@ -81,7 +81,7 @@ class Output:
         """In the pipeline's `output_memory_type`."""
         data = self._tensor()
         if self._memory_type is not MemoryType.DEVICE_MEMORY:
-            data = data.cpu()
+            data = on_host(data, self._memory_type)
         elif device_id is not None and data.is_cuda:
             data = data.to(torch.device("cuda", device_id))
         if data.is_cuda and options.get("stream") is None:  # The consumer names no stream to order the work on.

@@ -9,6 +9,7 @@ from torch_rocal._device import resolve_device
 from torch_rocal.compat import _iterator, types
 from torch_rocal.compat._checks import gpu_number, means_gpu, member, warn
 from torch_rocal.compat._enums import DataType, Layout
+from torch_rocal.compat._memory import on_host
 from torch_rocal.compat._pipeline import Pipeline
 
 __all__ = [
@@ -30,11 +31,10 @@ class _Tensors(_iterator.Batches):
             is_gpu = False
         self._device = resolve_device(f"cuda:{gpu_number(device, device_id)}" if is_gpu else "cpu")
         self._check_device_id(device_id, self._device)
-        self._pins = self.loader._output_memory_type is types.PINNED_MEMORY and torch.cuda.is_available()
 
     def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self._pins and self._device.type == "cpu":
-            return torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor)
+        if self._device.type == "cpu":
+            return on_host(tensor, self.loader._output_memory_type)
         return tensor if tensor.device == self._device else tensor.to(self._device)
 
     def _labels(self, count: int) -> torch.Tensor:
