@@ -100,6 +100,18 @@ class Filter {
   std::vector<const float*> taps_;
 };
 
+// Pillow's filters read each level of a uint8 image many times, which takes vectors only where a row's are adjacent.
+Image in_planes(const Image& source, Buffer& memory) {
+  const int32_t pitch = round_up(source.width, kQuad);
+  Image planes = source;
+  planes.channel_stride = int64_t{pitch} * source.height, planes.arrangement = Arrangement::kPlanar;
+  planes.strides[kDown] = pitch, planes.strides[kAcross] = 1;
+  memory.resize(source.channels * planes.channel_stride);
+  planes.origin = memory.data();
+  for_each_run(source, [&](Row& pixels) { read(source, pixels), store(planes, pixels); });
+  return planes;
+}
+
 void run_stage(Plan& plan, Stage stage) {
   Summary summary;
   const Batch batch{nullptr, plan.steps.data(), plan.weights.data(), &summary};
@@ -107,6 +119,10 @@ void run_stage(Plan& plan, Stage stage) {
   const Family family = stage.steps == 0 ? kPlain : family_of(first->op);
   stage.first_summary = 0;
   if (stage.summaries != 0) summarize(stage.source, *first, summary);
+  Buffer planes;
+  if (family == kPillow && (first->op == Op::kKernel || first->op == Op::kBoxPass) &&
+      stage.source.strides[kAcross] != 1)
+    stage.source = in_planes(stage.source, planes);
   std::optional<Filter> filter;
   if (family == kFilter) filter.emplace(stage.source, first->filter, batch.weights);
   for_each_run(stage.output, [&](Row& pixels) {
