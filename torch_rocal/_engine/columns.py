@@ -82,6 +82,12 @@ class Output:
             _CHANNELS_LAST * (memory_format == torch.channels_last) | _DELIVERS_TARGETS * compiled.is_complete
         )
 
+    @property
+    def is_whole_tensor(self) -> bool:
+        """Whether a lane makes all of it, in a size that its ops fix."""
+        compiled = self.compiled
+        return compiled is not None and compiled.is_complete and bool(compiled.options & _DENSE) and self.table is None
+
     def may_alias(self) -> None:
         self.options |= _MAY_ALIAS
 

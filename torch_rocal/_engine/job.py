@@ -100,6 +100,10 @@ class Job:
     def staged_bytes(self) -> int:
         return sum([codec.staged_bytes for codec in self.codecs])
 
+    @property
+    def makes_whole_tensors(self) -> bool:
+        return all(output.is_whole_tensor for outputs in self._outputs for output in outputs)
+
     def run(self) -> None:
         """On this thread and its current stream, in place of a lane."""
         self._native.torch_rocal_job_run(self._handle)

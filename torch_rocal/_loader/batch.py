@@ -124,28 +124,32 @@ class Batch:
 
     def finish(self) -> Any:
         """On the caller's stream, once the job is done."""
-        work, job, followed, (samples, keys) = self.work, self.job, Followed(), self.choice
+        return self.conclude(self.assemble(), self.choice.keys)
+
+    def assemble(self) -> Any:
+        """The skeleton with the job's results in it."""
+        work, job, followed, samples = self.work, self.job, Followed(), self.choice.samples
         if work.recording is not None and job is not None:
             work, job = dataclasses.replace(work, skeleton=work.recording.finish(job, work.skeleton)), None
         columns, uploads = ({}, []) if job is None else job.finish(followed)
         batch = work.skeleton if samples is None else select_samples(work, samples)
         if not work.collated:
-            batch = self._fill_samples(
+            return self._fill_samples(
                 deliver(batch, followed, self._settings.device) if work.has_targets else batch, columns
             )
-        elif work.groups or work.has_targets:
-            batch = self._fill_batch(batch, columns, followed, dict(zip(map(id, self._uploads), uploads, strict=True)))
-        if (
-            work.late is None
-            and work.collated
-            and work.groups
-            and self._settings.batch_transform is None
-            and not work.is_one_sample
-        ):
+        if work.groups or work.has_targets:
+            return self._fill_batch(batch, columns, followed, dict(zip(map(id, self._uploads), uploads, strict=True)))
+        return batch
+
+    def conclude(self, batch: Any, keys: Numbers) -> Any:
+        """Runs what the user has given for whole batches."""
+        work, job = self.work, self._job_of_samples
+        is_whole = work.late is None and work.collated and work.groups and not work.is_one_sample
+        if is_whole and self._settings.batch_transform is None:
             return batch
         is_bgr = job is not None and all(codec.options.mode in ("BGR", "STORED") for codec in job.codecs)
         with making_batch(is_bgr=is_bgr, keys=keys):
-            return self._call_user(batch if work.late is None else self._with_targets(batch, samples))
+            return self._call_user(batch if work.late is None else self._with_targets(batch, self.choice.samples))
 
     def _note_upload(self, leaf: Any) -> None:
         is_plain = type(leaf) is torch.Tensor and leaf.layout == torch.strided and leaf.is_cpu

@@ -80,6 +80,7 @@ class Index:
         self._columns: dict[int, list[Column]] = {}  # Of the transforms whose ops serve every batch.
         self.transforms: dict[int, Transform | None] = {}
         self.ways: set[str] = set()  # How the samples of the stores are got.
+        self.takes_bundles = True  # Whether its readers may be asked for several batches at once, and again.
         self._dataset = dataset
         self._readings: dict[int, Reading] = {} if earlier is None else earlier._readings
         self._kinds: set[str] = set()
@@ -207,7 +208,8 @@ class Index:
         self.watch.transform(reader)
         if id(reader) not in self._readings:
             self._readings[id(reader)] = reader._start_reading()
-        read, _, takes_keys, _ = self._readings[id(reader)]
+        read, expect, takes_keys, _ = self._readings[id(reader)]
+        self.takes_bundles &= expect is None and not reader._counts_steps
         count = sys.maxsize if reader._is_uncounted else reader._count()
 
         def find(indices: Indices, places: Indices, keys: Indices) -> Iterator[Piece]:

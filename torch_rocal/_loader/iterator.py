@@ -20,6 +20,7 @@ from torch_rocal._engine.lanes import Lanes, Reusable, lane_count
 from torch_rocal._io.client import account
 from torch_rocal._io.outages import Patience, StorageError, TimedOut, check_time_limit, time_limit
 from torch_rocal._loader.batch import Batch, Delivered
+from torch_rocal._loader.bundles import Bundle, Bundler, can_split
 from torch_rocal._loader.policy import OUTAGE, Streak, with_advice
 from torch_rocal._loader.schedule import Progress
 from torch_rocal._loader.selections import Selection
@@ -66,11 +67,13 @@ class Epoch(Iterator[Any]):
         self._resumed_at = -math.inf  # When the caller went on after an outage; infinite until it does.
         self._reading: collections.deque[Batch | Exception] = collections.deque()
         self._running: collections.deque[Batch] = collections.deque()
+        self._bundler = Bundler(settings, history)
+        self._bundle: Bundle | None = None  # What the first of those has made, if that is several batches.
         self._has_images = False  # Without any, there is nothing to gain by asking the dataset early.
         self._ahead = READ_AHEAD
         self._has_delivered = False
         self._streak = Streak()
-        self._last_good: Work | None = None
+        self._last_good: Work | Selection | None = None  # The latter for one of a bundle.
         self._latest: Delivered | None = None  # Of the batch that was handed over last, for `compat`.
 
     def __len__(self) -> int:
@@ -109,8 +112,13 @@ class Epoch(Iterator[Any]):
             if not source.confirm():
                 self._discard()
             self._advance()
-            if self._running:
+            if self._running and self._bundle is None:
                 self._wait_for_the_due(source)  # After a timeout or an outage the batch is still to come.
+        if self._bundler.is_in_use and self._bundle is None and not self._can_go_on():
+            self._bundler.turn_off()
+            self._discard()
+            source.rewind()
+            return _NOTHING
         if not self._running:
             if self._reading:
                 source.advance()
@@ -121,13 +129,11 @@ class Epoch(Iterator[Any]):
                 raise _without_good_samples(error)
             raise StopIteration
 
-        due = self._running.popleft()
         try:
-            batch = self._collect(due)
+            selection, batch = self._take_alone() if self._bundle is None else self._take_from(self._bundle)
         finally:
-            self._release(due)
             source.advance()
-        progress, selection = self._progress, due.selection
+        progress = self._progress
         progress.position, progress.finished = selection.end, selection.is_last
         progress.sampler = selection.sampler or progress.sampler
         if batch is _NOTHING:
@@ -135,7 +141,7 @@ class Epoch(Iterator[Any]):
         self._history.stats.batches += 1
         self._has_delivered = True
         if self._has_images and not self._reading and not self._running:
-            del due  # Two batches did not fit in memory together, but the next can be read during the caller's step.
+            # Two batches did not fit in memory together, but the next can be read during the caller's step.
             with time_limit(self._settings.timeout):
                 self._read_one(self._settings.memory_limit, is_needed=False)
         return batch
@@ -158,6 +164,8 @@ class Epoch(Iterator[Any]):
         self._fetching.clear()
         self._reading.clear()
         self._running.clear()
+        self._bundle = None
+        self._bundler.restart()
 
     def __del__(self) -> None:
         self.close()
@@ -212,7 +220,8 @@ class Epoch(Iterator[Any]):
         """Batches whose files lie in a store wait in a queue of their own, which is long enough to fill the link."""
         queue = self._fetching
         if not queue:
-            if (fetched := source.fetch(is_needed=is_needed)) is None or not fetched[1].fetchings():
+            most = self._bundler.choose() if source.gives_bundles else 1
+            if (fetched := source.fetch(is_needed=is_needed, most=most)) is None or not fetched[1].fetchings():
                 return fetched
             queue.append(fetched)
         while not isinstance(last := queue[-1], Exception) and last[1].fetchings():
@@ -277,11 +286,54 @@ class Epoch(Iterator[Any]):
                     raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
             history.note_wait(time.perf_counter() - start, job)
 
+    def _can_go_on(self) -> bool:
+        """Whether what is due has no error to raise or to log. If that is a bundle, this opens it."""
+        if not self._running:
+            return not self._reading
+        due = self._running[0]
+        if due.job is None or due.job.raised is not None or due.errors:
+            return False
+        if due.selection.parts:
+            if not can_split(due):
+                return False
+            start = time.perf_counter()
+            try:
+                self._bundle = Bundle(due, self._settings.device)
+            except Exception:  # It is raised again with the batch that it belongs to.
+                return False
+            self._history.stats.launch_seconds += time.perf_counter() - start
+            self._history.note(due.job)
+            self._bundler.note(due)
+            self._streak = Streak()
+        return True
+
+    def _take_from(self, bundle: Bundle) -> tuple[Selection, Any]:
+        start, selection = time.perf_counter(), bundle.waiting[0]
+        self._last_good = selection
+        try:
+            self._latest, batch = bundle.take()
+            return selection, batch
+        finally:
+            self._history.stats.launch_seconds += time.perf_counter() - start
+            if not bundle.waiting:
+                self._bundle = None
+                self._release(self._running.popleft())
+
+    def _take_alone(self) -> tuple[Selection, Any]:
+        due = self._running.popleft()
+        try:
+            return due.selection, self._collect(due)
+        finally:
+            self._release(due)
+
     def _collect(self, batch: Batch) -> Any:
         if batch.job is not None:
             batch.job.check()
             self._history.note(batch.job)
         policy, errors = self._settings.policy, batch.errors
+        if errors:
+            self._bundler.turn_off()  # A batch without a good sample borrows from the next.
+        self._bundler.note(batch)
         if errors and policy == "raise":
             raise with_advice(errors[min(errors)])
         for place in sorted(errors):
@@ -328,7 +380,9 @@ class Epoch(Iterator[Any]):
     def _neighbours(self, ahead: int) -> Iterator[tuple[Selection, Work]]:
         later = self._later_batches()
         yield from itertools.islice(later, ahead)  # No further, since one bad file may have any number of samples.
-        if self._last_good is not None:
+        if isinstance(self._last_good, Selection) and self._source is not None:
+            self._last_good = self._source.reload(self._last_good)
+        if isinstance(self._last_good, Work):
             work = dataclasses.replace(self._last_good, errors={}, places=None)
             yield Selection((), np.arange(work.count), 0), work
         yield from later

@@ -345,6 +345,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         - `launch_seconds`: its time in starting batches, and in finishing them with any steps of your own.
         - `device_wait_seconds`: its wait for the device.
         - `read_seconds`: the time in reading and parsing, summed over the threads.
+
+        Small batches are made several at a time, and the samples of them all are counted with the first.
         """
         counts = self._history.account.counts
         return dataclasses.asdict(self._history.stats) | {name: counts[name] for name in COUNTS}

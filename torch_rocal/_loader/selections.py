@@ -24,6 +24,12 @@ class Selection:
     end: int
     is_last: bool = False
     sampler: dict[str, Any] | None = None
+    parts: Sequence["Selection"] = ()  # Of a bundle, its batches.
+
+
+def bundle_of(parts: Sequence[Selection]) -> Selection:
+    indices = np.concatenate([as_indices(part.indices) for part in parts])
+    return Selection(indices, np.concatenate([part.keys for part in parts]), parts[-1].end, parts=parts)
 
 
 class Selections(NamedTuple):

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from torch_rocal._loader.selections import Selection, Selections, are_same
+from torch_rocal._loader.selections import Selection, Selections, are_same, bundle_of
 from torch_rocal._loader.watch import Watch
 from torch_rocal._loader.work import Work, or_outage
 
@@ -16,16 +16,27 @@ class Source:
 
     may_time_out = False  # Whether the batch is still to come if `fetch` gives up a wait for storage.
 
+    @property
+    def gives_bundles(self) -> bool:
+        return False
+
     def confirm(self) -> bool:
         """Tells whether what was fetched ahead still holds. If not, `fetch` starts again with the batch that is due."""
         return True
 
-    def fetch(self, *, is_needed: bool) -> Fetched | None:
-        """The next batch, or its error. None at the end, and for a batch that is not needed and must wait its turn."""
+    def fetch(self, *, is_needed: bool, most: int = 1) -> Fetched | None:
+        """The next batch, or its error. None at the end, and for a batch that is not needed and must wait its turn.
+
+        One that `gives_bundles` gives up to `most` batches as one, and then expects an `advance` for each.
+        """
         raise NotImplementedError
 
     def advance(self) -> None:
         """The batch that was due has been handed over, or its error raised."""
+
+    def rewind(self) -> None:
+        """Has `fetch` start again with the batch that is due. Only a source of bundles is asked to."""
+        raise NotImplementedError
 
     def reload(self, selection: Selection) -> Work | None:
         """Makes the batch that is due again, after an outage. None if that cannot be done."""
@@ -39,6 +50,7 @@ class Loading(NamedTuple):
     watch: Watch | None  # None if changes in mid-epoch do not count, as with the stock loader's workers.
     may_run_early: bool  # It may not if it runs the user's code, which could tell.
     anew: Callable[[], "Loading"]  # After a change.
+    takes_bundles: bool = False
 
 
 class InProcess(Source):
@@ -58,6 +70,10 @@ class InProcess(Source):
         self._is_calm = True  # A program that changes something at each step would waste all that is done ahead.
         self._ask(lead)
 
+    @property
+    def gives_bundles(self) -> bool:
+        return self._loading.takes_bundles
+
     def confirm(self) -> bool:
         self._ask(self._lead + 1)
         if (watch := self._loading.watch) is not None:
@@ -66,26 +82,30 @@ class InProcess(Source):
                 self._loading, self._holds = self._loading.anew(), False
         self._is_calm, self._holds = self._holds, True
         if not self._is_calm:
-            self._fetched.clear()
-            self._expected = None
+            self.rewind()
         return self._is_calm
 
-    def fetch(self, *, is_needed: bool) -> Fetched | None:
+    def rewind(self) -> None:
+        self._fetched.clear()
+        self._expected = None
+
+    def fetch(self, *, is_needed: bool, most: int = 1) -> Fetched | None:
         if not is_needed and not (self._loading.may_run_early and self._is_calm):
             return None
-        number = len(self._fetched)
-        if number == len(self._asked) and self._expected is None:
-            self._expected = self._selections.foresee()
-        if is_needed and self._expected is None:
-            self._ask(number + 1)
-        selection = self._asked[number] if number < len(self._asked) else next(self._expected or iter(()), None)
-        if selection is None:
+        if (selection := self._upcoming(is_needed)) is None:
             return None
         if isinstance(selection, Exception):
             self._fetched.append((None, None))
             raise selection
+        parts = [selection]
         self._fetched.append((selection, None))
-        self._fetched[-1] = selection, (work := or_outage(self._loading.load, selection))
+        while len(parts) < most and isinstance(part := self._upcoming(), Selection):
+            parts.append(part)
+            self._fetched.append((part, None))
+        selection = bundle_of(parts) if len(parts) > 1 else selection
+        work = or_outage(self._loading.load, selection)
+        for place, part in enumerate(parts, -len(parts)):
+            self._fetched[place] = part, work
         return selection, work
 
     def advance(self) -> None:
@@ -94,6 +114,15 @@ class InProcess(Source):
 
     def reload(self, selection: Selection) -> Work:
         return or_outage(self._loading.load, selection)
+
+    def _upcoming(self, is_needed: bool = False) -> Selection | Exception | None:
+        """What comes after all that has been fetched, as far as that is known."""
+        number = len(self._fetched)
+        if number == len(self._asked) and self._expected is None:
+            self._expected = self._selections.foresee()
+        if is_needed and self._expected is None:
+            self._ask(number + 1)
+        return self._asked[number] if number < len(self._asked) else next(self._expected or iter(()), None)
 
     def _ask(self, count: int) -> None:
         while (number := len(self._asked)) < count:

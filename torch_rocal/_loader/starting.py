@@ -92,7 +92,11 @@ def _in_process(loader: "DataLoader", selections: Selections, index: Index | str
             return Loading(load, reader_watch(loader.dataset), is_ours, lambda: loading(index))
         watch = index.watch if is_ours or not loader.num_workers else None
         return Loading(
-            lambda each: index.work(each.indices, each.keys), watch, True, lambda: loading(loader._index(index))
+            lambda each: index.work(each.indices, each.keys),
+            watch,
+            True,
+            lambda: loading(loader._index(index)),
+            index.takes_bundles,
         )
 
     return InProcess(selections, loading(index), lead)

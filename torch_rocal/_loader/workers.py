@@ -158,7 +158,7 @@ class FromWorkers(Source):
             self._batches._try_put_index()  # type: ignore[attr-defined]
         return True
 
-    def fetch(self, *, is_needed: bool) -> Fetched | None:
+    def fetch(self, *, is_needed: bool, most: int = 1) -> Fetched | None:
         asked, holds = self._requests.asked, not (is_needed or self._is_fixed)
         if holds and len(asked) <= self._worker_count:  # Some worker would have nothing to do meanwhile.
             return None
@@ -193,7 +193,7 @@ class FromStream(Source):
         self._may_run_early = workers.loader.num_workers > 0 or isinstance(workers.loader.dataset, _Share)
         self._seen, self._batches, self._first_key, self._position = seen, workers.start(generator), first_key, 0
 
-    def fetch(self, *, is_needed: bool) -> Fetched | None:
+    def fetch(self, *, is_needed: bool, most: int = 1) -> Fetched | None:
         work = next(self._batches, None) if is_needed or self._may_run_early else None
         if work is None:
             return None

@@ -20,6 +20,8 @@ _FORM = Form(np.dtype(np.uint8), None, is_interleaved=True)
 class Feed(Store):
     """Its indices are places in the epoch, and the loader asks for them in order."""
 
+    _counts_steps = True
+
     def __init__(self, source: Iterable[Any], mode: ExternalMode, batch_size: int, max_size: tuple[int, int]) -> None:
         super().__init__(None)
         self._source, self._mode, self._batch_size, self._max_size = source, mode, batch_size, max_size

@@ -173,6 +173,7 @@ class Stored(Reader):
 
     # Why the loader must call `_sample` for each, in workers if it has any, and not `_read`.
     _works_by_sample: str | None = None
+    _counts_steps = False  # Then `_read` takes exactly one batch at a time.
     _kind = "images"  # One batch has samples of one kind.
     _common_size: object = None  # Of all its clips, if they have one.
     _way = READ_FILES  # How the loader gets its samples, for `explain`. It may ask for the count of `{threads}`.
