@@ -203,9 +203,9 @@ def test_a_users_step_sees_single_batches(many, hardware, sizes):
     assert seen == [2] * (COUNT // 2) and not sizes
 
 
-@pytest.mark.parametrize("options", [{}, {"timeout": 60}, {"memory_limit": 1 << 19}, {"collate_fn": list}])
+@pytest.mark.parametrize("options", [{}, {"timeout": 60}, {"memory_limit": 1 << 20}, {"collate_fn": list}])
 def test_what_is_left_as_single_batches(many, sizes, options):
-    reader = readers.ImageFolder(many, augment(256))
+    reader = readers.ImageFolder(many, augment(420))  # Two such images take more than 1 MiB.
     assert len(list(itertools.islice(DataLoader(reader, 1, device="cpu", **options), 20))) == 20
     assert bool(sizes) == (not options)
 
