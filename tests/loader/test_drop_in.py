@@ -218,11 +218,12 @@ SAMPLERS = {
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_batches_are_read_ahead_and_only_once_where_nobody_can_tell(root, monkeypatch, sampler):
     found, work = [], Index.work
-    monkeypatch.setattr(Index, "work", lambda *arguments: found.append(1) or work(*arguments))
+    monkeypatch.setattr(Index, "work", lambda *arguments: found.append(work(*arguments)) or found[-1])
     epoch = iter(OnCpu(folder(root), 2, **SAMPLERS[sampler]()))
     next(epoch)
     assert len(found) > 2
-    assert len(list(epoch)) + 1 == len(found) == 12
+    assert len(list(epoch)) == 11
+    assert sum(each.count for each in found) == 23
 
 
 class Unmeasured(data.Sampler):
