@@ -102,11 +102,8 @@ class Filter {
 
 // Pillow's filters read each level of a uint8 image many times, which takes vectors only where a row's are adjacent.
 Image in_planes(const Image& source, Buffer& memory) {
-  const int32_t pitch = round_up(source.width, kQuad);
-  Image planes = source;
-  planes.channel_stride = int64_t{pitch} * source.height, planes.arrangement = Arrangement::kPlanar;
-  planes.strides[kDown] = pitch, planes.strides[kAcross] = 1;
-  memory.resize(source.channels * planes.channel_stride);
+  Image planes = scratch_image({source.height, source.width}, source.channels, source.type);
+  memory.resize(scratch_bytes_of(planes));
   planes.origin = memory.data();
   for_each_run(source, [&](Row& pixels) { read(source, pixels), store(planes, pixels); });
   return planes;

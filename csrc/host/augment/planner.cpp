@@ -88,23 +88,6 @@ struct Finders {
   Finder source, output, other;
 };
 
-// It has no memory yet.
-Image scratch_image(const Context& context) {
-  const int64_t pitch = round_up(context.size.width, kQuad);
-  return {nullptr,
-          pitch * context.size.height,
-          {int32_t(pitch), 1},
-          int32_t(context.size.height),
-          int32_t(context.size.width),
-          context.channels,
-          context.type,
-          Arrangement::kPlanar};
-}
-
-int64_t bytes_of(const Image& scratch) {
-  return round_up(scratch.channels * scratch.channel_stride * bytes_in(scratch.type), kAlignment);
-}
-
 uint32_t parts_of(const Image& image) {
   constexpr uint32_t kTilesInPart = 12, kMostParts = 128;
   return lesser(ceil_div(tiles_in(image), kTilesInPart), kMostParts);
@@ -147,7 +130,7 @@ void plan_program(const Request& request, Finders& finders, int64_t index, Plan&
   Program program{uint32_t(plan.stages.size()), 1, 0};
   Stage stage{source, output, {}, uint32_t(plan.steps.size()), 0, 0, 0};
   for (const Call& call : *calls) {
-    const Image before = scratch_image(context);
+    const Image before = scratch_image(context.size, context.channels, context.type);
     Step step;
     if (!lower(call, context, step)) continue;
     if (context.source_size != context.size && !changes_size(step.op)) break;
@@ -158,7 +141,7 @@ void plan_program(const Request& request, Finders& finders, int64_t index, Plan&
       stage.output = before;
       plan.stages.push_back(stage);
       stage = {before, output, {}, uint32_t(plan.steps.size()), 0, 0, 0};
-      program.scratch_bytes = greater(program.scratch_bytes, bytes_of(before));
+      program.scratch_bytes = greater(program.scratch_bytes, scratch_bytes_of(before));
       ++program.stages;
     }
     if (needs_summary(step.op)) {
@@ -179,6 +162,15 @@ void plan_program(const Request& request, Finders& finders, int64_t index, Plan&
 }
 
 }  // namespace
+
+Image scratch_image(Size size, int32_t channels, Type type) {
+  const int32_t height = int32_t(size.height), width = int32_t(size.width), pitch = round_up(width, kQuad);
+  return {nullptr, int64_t{pitch} * height, {pitch, 1}, height, width, channels, type, Arrangement::kPlanar};
+}
+
+int64_t scratch_bytes_of(const Image& scratch) {
+  return round_up(scratch.channels * scratch.channel_stride * bytes_in(scratch.type), kAlignment);
+}
 
 Plan make_plan(const Request& request) {
   const size_t count = request.source.images.sizes.size();

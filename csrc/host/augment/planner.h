@@ -43,6 +43,10 @@ struct Plan {
   void bind(const Program& program, uint8_t* scratch);
 };
 
+// A planar image that has no memory yet, and the memory that it needs.
+Image scratch_image(Size size, int32_t channels, Type type);
+int64_t scratch_bytes_of(const Image& scratch);
+
 // Throws if any step would read or write outside its buffer.
 Plan make_plan(const Request& request);
 
