@@ -4,8 +4,10 @@ import random
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.utils import _pytree as pytree
 from torch.utils import data
+from torchvision.transforms import functional as F
 
 import torch_rocal
 
@@ -21,6 +23,18 @@ class Samples(data.Dataset):
 
     def __getitem__(self, index):
         return self.make(index)
+
+
+def small(image):
+    return F.to_tensor(image.convert("RGB").resize((9, 7)))
+
+
+def is_stand_in(value):
+    return hasattr(value, "_stands_for")
+
+
+def opened(paths, then=small):
+    return Samples(len(paths), lambda n: then(Image.open(paths[n])))
 
 
 def seed_all(seed=0):
