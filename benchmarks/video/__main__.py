@@ -15,7 +15,7 @@ from benchmarks.arguments import rows_of
 from benchmarks.trial import default_device
 from benchmarks.video import peers, pynvvideocodec
 from benchmarks.video.footage import write_videos
-from benchmarks.video.timing import apart, median, our_clips, rate_of, with_nvdec
+from benchmarks.video.timing import apart, median, our_clips, our_clips_with, rate_of
 from torch_rocal import DataLoader, readers
 from torch_rocal._cli.timing import read_clock
 from torch_rocal._threads import usable_cores
@@ -58,8 +58,9 @@ def random_clips(folder: Path, batch_size: int, seconds: float, more_peers: bool
 
     rates = {"torch_rocal": our_clips(folder, batch_size, seconds)}
     if device.type == "cuda" and not torch.version.hip:
-        for cores in sorted({usable_cores(), min(FEW_CORES, usable_cores())}, reverse=True):
-            rates[f"torch_rocal with NVDEC, on {cores} cores"] = apart(with_nvdec, cores, folder, batch_size, seconds)
+        few, work = min(FEW_CORES, usable_cores()), (folder, batch_size, seconds)
+        rates[f"torch_rocal on {few} cores"] = apart(our_clips_with, few, True, *work)
+        rates["torch_rocal without NVDEC"] = apart(our_clips_with, usable_cores(), False, *work)
         if pynvvideocodec.is_installed():
             windows = apart(pynvvideocodec.clips_a_second, files, seconds)
             rates["PyNvVideoCodec, decoding only"] = statistics.median(windows)

@@ -43,13 +43,12 @@ def our_clips(folder: Path, batch_size: int, seconds: float) -> float:
     loader = DataLoader(reader, batch_size, sampler=peers.endless(reader), device=default_device(), seed=0)
     with closing(loader):
         rate = rate_of(endless_images(loader), seconds, 2 * usable_cores())
-        if os.environ.get(SWITCH) == "1":
-            print(*(f"  {line}" for line in loader.explain().splitlines() if line.startswith("Clips")), flush=True)
+        print(*(f"  {line}" for line in loader.explain().splitlines() if line.startswith("Clips")), flush=True)
     return rate
 
 
-def with_nvdec(cores: int, folder: Path, batch_size: int, seconds: float) -> float:
+def our_clips_with(cores: int, uses_nvdec: bool, folder: Path, batch_size: int, seconds: float) -> float:
     """For a new process."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    os.environ[SWITCH] = "1"
+    os.environ[SWITCH] = str(int(uses_nvdec))
     return our_clips(folder, batch_size, seconds)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import torch
 from torchvision.transforms import v2
@@ -15,7 +16,7 @@ def test_it_times_each_row_beside_its_peers(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "usable_cores", lambda: 1)
     benchmark.main(["--seconds=0", "--batch-size=1", f"--work={tmp_path}", f"--json={tmp_path / 'rates.json'}"])
     rows = json.loads((tmp_path / "rates.json").read_text())["rows"]
-    assert [sum("NVDEC" not in name and "PyNv" not in name for name in rates) for rates in rows.values()] == [2, 5, 5]
+    assert [sum(not re.search("NVDEC|PyNv|cores", name) for name in rates) for rates in rows.values()] == [2, 5, 5]
     assert min(min(each.values()) for each in rows.values()) > 0
 
     # The peer does the same work.
@@ -26,8 +27,8 @@ def test_it_times_each_row_beside_its_peers(tmp_path, monkeypatch):
     assert theirs.shape == torch.Size([16, 3, 32, 48]) and errors[1] < errors[0] * 0.8
 
 
-def test_ours_is_timed_with_nvdec_in_a_process_of_its_own(tmp_path):
+def test_ours_is_timed_on_few_cores_in_a_process_of_its_own(tmp_path):
     footage.write_video(tmp_path / "a.mp4", 0, 17, (32, 48))
     cores = os.sched_getaffinity(0)
-    assert timing.apart(timing.with_nvdec, 1, tmp_path, 1, 0) > 0
+    assert timing.apart(timing.our_clips_with, 1, False, tmp_path, 1, 0) > 0
     assert os.sched_getaffinity(0) == cores and timing.SWITCH not in os.environ

@@ -5,7 +5,6 @@ import ctypes
 import functools
 import subprocess
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_void_p
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import pytest
 import torch
 
 from torch_rocal._ops import build
-from torch_rocal._video import cursor, dealing, nvdec
+from torch_rocal._video import dealing, nvdec
 
 FLAWLESS, CONCEALED = 2, 9
 DRIVERS = []  # Their callbacks must last, since a decoder may be freed after its test.
@@ -69,6 +68,8 @@ class Driver:
     def _render(self, parser, number, out, pitch, height):
         if (frame := self._frame(parser, number)) is None:
             return CONCEALED
+        if out is None:
+            return CONCEALED if frame.is_corrupt else FLAWLESS
         bits = frame.format.components[0].bits
         kind, shift = (np.uint8, 0) if bits == 8 else (np.uint16, 16 - bits)
         rows = np.frombuffer((ctypes.c_char * (pitch * height * 3 // 2)).from_address(out), kind)
@@ -78,7 +79,7 @@ class Driver:
             samples = np.frombuffer(plane, kind).reshape(plane.height, -1)[:, : plane.width]
             place[: plane.height, : plane.width] = samples << shift
         self.spoil(rows[: frame.height, : frame.width])
-        return CONCEALED if frame.is_corrupt else FLAWLESS
+        return FLAWLESS
 
 
 @pytest.fixture(scope="session")
@@ -94,14 +95,14 @@ def mock_library(tmp_path_factory):
 def _new_verdicts(monkeypatch):
     made = []
 
-    def remember(*given, make=nvdec._driver.__wrapped__):
+    def remember(*given, make=nvdec.driver_for.__wrapped__):
         made.append(make(*given))
         return made[-1]
 
-    monkeypatch.setattr(nvdec, "_driver", functools.cache(remember))
-    monkeypatch.setenv(nvdec.SWITCH, "1")
+    monkeypatch.setattr(dealing, "driver_for", functools.cache(remember))
+    monkeypatch.delenv(nvdec.SWITCH, raising=False)
     yield
-    for each in filter(None, made):
+    for each in (each for each in made if isinstance(each, nvdec.Driver)):
         each.threads.shutdown(cancel_futures=True)
 
 
@@ -109,7 +110,7 @@ def _new_verdicts(monkeypatch):
 def driver(mock_library, monkeypatch, _new_verdicts):
     """The mock, which serves `device="cpu"`."""
     monkeypatch.setattr(nvdec, "LIBRARIES", (mock_library,) * 2)
-    monkeypatch.setattr(nvdec, "is_gpu", lambda device: True)
+    monkeypatch.setattr(nvdec, "is_nvidias", lambda device: True)
     DRIVERS.append(Driver(mock_library))
     return DRIVERS[-1]
 
@@ -125,17 +126,5 @@ def hardware(request, _new_verdicts):
 
 @pytest.fixture
 def busy_cores(monkeypatch):
-    """No core starts on a clip until the hardware has had its turn at it, or waits."""
-    make, pause = dealing.Offer.__init__, dealing.Offer._pause
-
-    def offer(self, *given):
-        has_had_its_turn = self.has_had_its_turn = threading.Event()
-        core.submit(has_had_its_turn.wait)
-        make(self, *given)
-        self._ticket.add_done_callback(lambda _: has_had_its_turn.set())
-
-    with ThreadPoolExecutor(1) as core:
-        monkeypatch.setattr(cursor, "reading_threads", lambda: core)
-        monkeypatch.setattr(dealing.Offer, "__init__", offer)
-        monkeypatch.setattr(dealing.Offer, "_pause", lambda self: (self.has_had_its_turn.set(), pause(self)))
-        yield
+    """A core takes only what the hardware leaves to it."""
+    monkeypatch.setattr(dealing, "first_for_a_core", lambda costs, lead: None)

@@ -27,7 +27,7 @@ namespace {
 constexpr int kRefused = 1, kLeastSurfaces = 2;
 // Takes a packet, or none when the parser ends. Returns how many pictures it has, and fills in width, height and bits.
 int (*parse)(void* parser, bool is_hevc, const void* data, int size, int* format);
-// Writes a picture of a parser. Returns its status.
+// Writes a picture of a parser, unless `out` is null. Returns its status.
 int (*render)(void* parser, int picture, void* out, int pitch, int height);
 // Is told of a call, and returns whether to fail it.
 bool (*note)(const char* call);
@@ -171,12 +171,14 @@ int cuvidMapVideoFrame64(Decoder* decoder, int index, unsigned long long* frame,
   Surface& surface = decoder->surfaces.at(index);
   *pitch = padded(given.ulTargetWidth * (given.bitDepthMinus8 ? 2 : 1), 256);
   decoder->output.assign(*pitch * given.ulTargetHeight * 3 / 2, 77);
-  surface.status = render(surface.parser, surface.picture, decoder->output.data(), *pitch, given.ulTargetHeight);
+  render(surface.parser, surface.picture, decoder->output.data(), *pitch, given.ulTargetHeight);
   return *frame = (unsigned long long)decoder->output.data(), decoder->is_mapped = true, 0;
 }
 
 int cuvidGetDecodeStatus(Decoder* decoder, int index, CUVIDGETDECODESTATUS* status) {
-  status->decodeStatus = cuvidDecodeStatus(decoder->surfaces.at(index).status);
+  Surface& surface = decoder->surfaces.at(index);
+  status->decodeStatus = cuvidDecodeStatus(surface.status);  // It is in progress at the first asking.
+  surface.status = render(surface.parser, surface.picture, nullptr, 0, 0);
   return note("status");
 }
 

@@ -2,8 +2,6 @@
 
 import os
 import re
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import av
 import pytest
@@ -14,7 +12,7 @@ from watching import soon
 from torch_rocal import DataLoader, DecodeError, read_video, readers
 from torch_rocal import transforms as T
 from torch_rocal._loader import iterator
-from torch_rocal._video import cursor, nvdec, staging
+from torch_rocal._video import dealing, nvdec, staging
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*listed in loader.errors")
 
@@ -28,6 +26,8 @@ TAKEN = {
     "BT.709 in full range, turned.mp4": {"colorspace": 1, "color_range": 2, "turn": 90},
     "HEVC in open GOPs.mp4": HEVC,
     "HEVC.ts": HEVC,
+    "HEVC in layers, with scaling lists.mp4": HEVC
+    | {"options": {"x265-params": f"{X265}:temporal-layers=3:scaling-list=default:log2-max-poc-lsb=4"}},
     "HEVC with PQ.mp4": HEVC | {"format": "yuv420p10le", "color_trc": 16, "colorspace": 9, "color_primaries": 9},
 }
 LEFT = {
@@ -153,7 +153,7 @@ def test_damage_is_judged_by_the_cpu(tmp_path, hardware, busy_cores, monkeypatch
 @pytest.mark.parametrize("name", ["H.264.mkv", "HEVC in open GOPs.mp4"])
 @pytest.mark.parametrize("leaves_a_gap", [True, False])
 def test_a_lost_frame_gives_what_it_gives_on_the_cpu(tmp_path, hardware, busy_cores, monkeypatch, name, leaves_a_gap):
-    """Without a gap in the times, only the driver can notice. The mock makes the frame up as FFmpeg does."""
+    """Without a gap in the times, only the references tell. The mock does not follow those of H.264."""
 
     def lose_one(packets):
         lost, step = packets.pop(17), packets[0].duration
@@ -166,7 +166,10 @@ def test_a_lost_frame_gives_what_it_gives_on_the_cpu(tmp_path, hardware, busy_co
     compare(random_clips(whole, hardware), monkeypatch)
     path = remux(whole, tmp_path / f"lost {name}", lose_one)
     loader = compare(random_clips(path, hardware, 24, on_error="skip"), monkeypatch, epochs=1)
-    assert not leaves_a_gap or by_nvdec(loader) == 0
+    if leaves_a_gap:
+        assert by_nvdec(loader) == 0
+    elif "HEVC" in name:
+        assert by_nvdec(loader) and (loader.errors or "it refers to a frame that is lost" in loader.explain())
 
 
 def test_one_unusual_clip_does_not_bar_the_others_of_its_form(tmp_path, hardware, busy_cores, monkeypatch):
@@ -263,18 +266,50 @@ def test_surfaces_and_frames_count_toward_the_limit(tmp_path, driver, busy_cores
     assert soon(lambda: not any(memory.held for memory in most))
 
 
-def test_the_hardware_waits_for_room_while_no_core_is_free(tmp_path, driver, monkeypatch):
-    monkeypatch.setattr(nvdec, "_SESSIONS_AN_ENGINE", 1)  # Or later clips could take the room that a due one needs.
+def test_the_hardware_waits_for_the_room_of_earlier_batches(tmp_path, driver, busy_cores, monkeypatch):
+    monkeypatch.setattr(dealing, "_MOST_SECONDS_FOR_ROOM", 60)
     make = random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu", 48, memory_limit=6 << 20)
-    with ThreadPoolExecutor(1) as core:
-        monkeypatch.setattr(cursor, "reading_threads", lambda: core)
-        verdicts = nvdec.driver_for(torch.device("cpu")).verdicts
-        assert soon(lambda: list(make()) and any(verdict.tags is not None for verdict in verdicts.values()))
-        is_over, loader = threading.Event(), make()
-        core.submit(is_over.wait, 60)
-        list(loader)
-        is_over.set()
-    assert by_nvdec(loader) == 48
+    compare(make, monkeypatch, epochs=1)
+    monkeypatch.setattr(nvdec.Pool, "take_session", only_one_session)
+    assert by_nvdec(compare(make, monkeypatch, epochs=1)) == 48
+
+
+def only_one_session(pool, take=nvdec.Pool.take_session):
+    """A second would find no room for its surfaces, and leave its clip to a core."""
+    pool.most_sessions = 1
+    return take(pool)
+
+
+def test_room_that_is_never_given_back_holds_nothing_up(tmp_path, driver, busy_cores, monkeypatch):
+    rooms, take = [], nvdec.Pool.take_room
+    monkeypatch.setattr(dealing, "_MOST_SECONDS_FOR_ROOM", 0.01)
+    monkeypatch.setattr(nvdec.Pool, "take_room", lambda *given: rooms.append(take(*given)) or rooms[-1])
+    make = random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu", 48, memory_limit=6 << 20)
+    loader = compare(make, monkeypatch, epochs=1)
+    assert by_nvdec(loader) <= 12 and "memory_limit has no room" in loader.explain()
+
+
+def test_a_batch_that_is_larger_than_the_room_does_not_wait_for_itself(tmp_path, driver, busy_cores, monkeypatch):
+    monkeypatch.setattr(dealing, "_MOST_SECONDS_FOR_ROOM", 1e9)
+    reader = readers.Video([write_video(tmp_path / "a.mp4", 24, SIZE)] * 32, 4, random_clip=True)
+    loader = compare(lambda: DataLoader(reader, 32, device="cpu", seed=0, memory_limit=6 << 20), monkeypatch)
+    assert 0 < by_nvdec(loader) < 64
+
+
+@pytest.mark.parametrize(
+    ("costs", "lead", "place"),
+    [([9, 9, 1], 0, 0), ([9, 9, 1], 2, 1), ([9, 9, 1], 19, 2), ([9, 9, 1], 20, None), ([], 0, None)],
+)
+def test_a_core_takes_the_first_clip_that_it_would_finish_before_the_hardware(costs, lead, place):
+    assert dealing.first_for_a_core(costs, lead) == place
+
+
+@pytest.mark.parametrize(("frames", "decoded"), [([0], 1), ([3, 5], 6), ([11, 12, 12], 13), ([2, 26], 6)])
+def test_a_clip_costs_the_frames_from_its_keyframes(tmp_path, driver, monkeypatch, frames, decoded):
+    works, cost = [], dealing.Work.cost
+    monkeypatch.setattr(dealing.Work, "cost", lambda self: works.append(self) or 1)
+    list(load([(read_video(write_video(tmp_path / "a.mp4", 40, SIZE))[frames], 0)], "cpu", 1))
+    assert cost(works[0]) == decoded * works[0].frame_bytes
 
 
 def test_an_abandoned_epoch_frees_its_decoders(tmp_path, driver, busy_cores):
@@ -285,16 +320,18 @@ def test_an_abandoned_epoch_frees_its_decoders(tmp_path, driver, busy_cores):
     assert soon(lambda: driver.calls["create"] == driver.calls["destroy"])
 
 
-def test_without_a_driver_it_says_so_once_and_the_cpu_decodes(tmp_path, driver, monkeypatch):
+def test_without_a_driver_the_cpu_decodes_and_explain_says_why(tmp_path, driver, monkeypatch):
     monkeypatch.setattr(nvdec, "LIBRARIES", (str(tmp_path / "absent.so"),) * 2)
-    with pytest.warns(UserWarning, match="decoded on the CPU: .*absent.so") as caught:
-        loader = compare(random_clips(write_video(tmp_path / "a.mp4"), "cpu"), monkeypatch)
-    assert len(caught) == 1 and "Clips decoded so far: 16 by FFmpeg\n" in loader.explain()
+    loader = compare(random_clips(write_video(tmp_path / "a.mp4"), "cpu"), monkeypatch)
+    assert re.search("16 by FFmpeg, since NVDEC cannot be used: .*absent.so", loader.explain())
 
 
-def test_the_switch_is_off_by_default_and_takes_only_0_or_1(driver, monkeypatch):
-    monkeypatch.delenv(nvdec.SWITCH)
-    assert nvdec.driver_for(torch.device("cpu")) is None
+def test_a_video_in_order_neither_loads_the_driver_nor_sets_memory_aside(tmp_path, driver):
+    loader = DataLoader(readers.Video(write_video(tmp_path / "a.mp4", 24, SIZE), 1), 4, device="cpu")
+    assert len(list(loader)) == 6 and not driver.calls and not loader._history.reserved_bytes
+
+
+def test_the_switch_takes_only_0_or_1(monkeypatch):
     monkeypatch.setenv(nvdec.SWITCH, "yes")
     with pytest.raises(ValueError, match="must be 0 or 1"):
-        nvdec.driver_for(torch.device("cpu"))
+        nvdec.is_wanted_on(torch.device("cpu"))

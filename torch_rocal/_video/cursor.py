@@ -125,6 +125,10 @@ class Cursor:
         self._has_turn = own
         return self._latest
 
+    def read(self, wants: NDArray[np.int64], stop: Any, names: Sequence[str]) -> Report:
+        """On this thread, as all that is ever asked of it."""
+        return self._read(None, threading.Event(), wants, False, stop, None, names)
+
     def close(self) -> None:
         """Gives up the file and the decoder, after the work that was submitted."""
         if self._latest is not None:

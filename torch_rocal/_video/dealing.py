@@ -1,190 +1,198 @@
-"""Deals clips to the cores or to the GPU's decoders, whichever is free first.
+"""Deals clips to the GPU's decoders and to the cores.
 
-The first clips of each form of video go to both. Only if their bytes are the same may the hardware take more of that
-form, and their colour tags, which only FFmpeg reads in full, then stand for those too.
+The hardware takes them in order. Together its engines may be fifty times as fast as one core, so a core that did the
+same would hold up each batch that it had a clip of. A core takes the first clip that it can finish before the hardware
+would. So the cores stay free for as long as the hardware keeps up.
 """
 
-import dataclasses
-import functools
+import contextlib
+import os
+import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor, Future, InvalidStateError, wait
+from functools import partial
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from torch_rocal._codecs.codec import Report
-from torch_rocal._video.colours import Tags
-from torch_rocal._video.cursor import CLIP, DESTINATION, Cursor
+from torch_rocal._codecs.codec import Limits, Report
+from torch_rocal._threads import reading_threads, thread_count
 from torch_rocal._video.ffmpeg import new_stop_flag
-from torch_rocal._video.formats import Picture
-from torch_rocal._video.nvdec import NO_ROOM, Declined, Pool, Session, Verdict
+from torch_rocal._video.hardware import Work, compare
+from torch_rocal._video.nvdec import NO_ROOM, Declined, Pool, Room, Session, Verdict, driver_for
 
-Taken = TypeVar("Taken")
-
-_UNUSED_BITS = {"yuv420p": 0, "yuvj420p": 0, "yuv420p10le": 6, "yuv420p12le": 4}  # The low ones of NVDEC's samples.
-_MOST_FAILURES = 16  # With a form that has never succeeded. One alone may be due to its clip, or to the moment.
+# That feeding them takes. If the cores were all busy, a session would wait out a time slice for each frame.
+_SESSIONS_A_CORE = 4
 _POLL_SECONDS = 0.005
-
-
-def objection_to(cursor: Cursor, goes_on: bool) -> str:
-    """Why the hardware is not asked, as far as that is known without opening the file."""
-    track = cursor.track
-    if goes_on or not cursor.is_new:
-        return "it may go on to the next clip of the video"
-    if track.picture.format not in _UNUSED_BITS:
-        return "it is not progressive 4:2:0"
-    if not track.is_regular or track.is_numbered:
-        return "its packets do not tell its frames"
-    return "its times have gaps, and each decoder makes up a lost frame in its own way" if track.has_gaps else ""
-
-
-def separate(frames: torch.Tensor, picture: Picture, target: torch.Tensor) -> None:
-    """Copies frames of NV12 or P010 into planes as FFmpeg has them. Both have a row of bytes for each frame."""
-    sample_bytes, height, width, chroma_height, chroma_width = picture.planes
-    luma, chroma, unused = height * width, chroma_height * chroma_width, _UNUSED_BITS[picture.format]
-    if sample_bytes == 2:
-        frames, target = frames.view(torch.int16), target.view(torch.int16)
-    pairs = frames.narrow(1, luma, 2 * chroma).unflatten(1, (chroma, 2))
-    target[:, :luma] = frames[:, :luma]
-    target.narrow(1, luma, 2 * chroma).unflatten(1, (2, chroma)).copy_(pairs.transpose(1, 2))
-    if unused:
-        target.bitwise_right_shift_(unused).bitwise_and_((1 << 16 - unused) - 1)
-
-
-@dataclasses.dataclass
-class Work:
-    """The frames of some clips of one video, and where a core would put them."""
-
-    cursor: Cursor
-    wants: NDArray[np.int64]
-    rows: list[int]
-    starts: NDArray[np.int64]  # Of each clip of the batch, in `buffer`.
-    frame_bytes: int
-    buffer: torch.Tensor
-    tags: NDArray[np.int64]
-    names: Sequence[str]
-    stop: Any
-
-    def on_a_core(self, goes_on: bool = False) -> Future[Report]:
-        return self.cursor.submit(self.wants, goes_on, self.stop, (self.buffer, self.tags), self.names)
-
-    def wants_in(self, frames: torch.Tensor) -> NDArray[np.int64]:
-        """There the clips follow each other, in the order of `rows`."""
-        shifts, wants = np.zeros(len(self.starts), np.int64), self.wants.copy()
-        places = frames.data_ptr() + np.arange(len(self.rows)) * (frames.nbytes // len(self.rows))
-        shifts[self.rows] = places - (self.buffer.data_ptr() + self.starts[self.rows])
-        wants[:, DESTINATION] += shifts[wants[:, CLIP]]
-        return wants
-
-    def staged(self) -> torch.Tensor:
-        """What a core has made, in the same order."""
-        size = self.tags.shape[1] * self.frame_bytes
-        clips = [self.buffer.narrow(0, int(self.starts[row]), size) for row in self.rows]
-        return torch.cat(clips).view(-1, self.frame_bytes)
+_MOST_SECONDS_FOR_ROOM = 1  # A program may hold on to the batch that has it.
 
 
 class Offer:
-    """It waits in the cores' queue and in the hardware's. The hardware takes it by cancelling it in the former."""
-
-    def __init__(self, work: Work, pool: Pool) -> None:
-        self.work, self._pool = work, pool
-        self.frames: torch.Tensor | None = None  # If the hardware has decoded them.
-        self.reason = "a core was free first"
+    def __init__(self, work: Work) -> None:
+        self.work, self.cost = work, work.cost()
         self.result: Future[Report] = Future()
-        self.result.set_running_or_notify_cancel()
-        self._give_to_a_core()
-        self._ticket = pool.driver.threads.submit(self._try_hardware)
+        self.is_waiting = True
+        self.reason = "NVDEC was busy"
+        self.room: Room | None = None
+        self.frames: torch.Tensor | None = None  # If the hardware has decoded them.
 
-    def stop(self) -> None:
-        self._ticket.cancel()
-        self._task.cancel()
+    def finish(self, outcome: Report | Exception) -> None:
+        with contextlib.suppress(InvalidStateError):  # Its batch was dropped.
+            if isinstance(outcome, Exception):  # Its traceback would keep the dealer's sessions in a cycle.
+                self.result.set_exception(outcome.with_traceback(None))
+            else:
+                self.result.set_result(outcome)
 
-    def _give_to_a_core(self) -> None:
-        self._task = self.work.on_a_core()
-        self._task.add_done_callback(functools.partial(_pass_on, self.result))
 
-    def _try_hardware(self) -> None:
+class Pace:
+    """Of one core or one session, over its latest clips."""
+
+    def __init__(self) -> None:
+        self._cost = self._seconds = 0.0
+
+    def note(self, cost: int, seconds: float) -> None:
+        self._cost, self._seconds = self._cost * 0.95 + cost, self._seconds * 0.95 + seconds
+
+    def over(self, other: "Pace") -> float:
+        """How many times as fast it is. Zero until both are known."""
+        return self._cost * other._seconds / (self._seconds * other._cost) if self._seconds and other._cost else 0
+
+
+def first_for_a_core(costs: Iterable[int], lead: float) -> int | None:
+    """`lead` is how many times as fast as one core all the hardware is."""
+    queued = 0
+    for place, cost in enumerate(costs):
+        queued += cost
+        if queued >= lead * cost:
+            return place
+    return None
+
+
+class Dealer:
+    """An epoch's. It deals whenever clips are added or done, on the thread that has brought that about."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool, self._cores = pool, thread_count()
+        self._waiting: list[Offer] = []
+        self._busy_cores, self._lacks_room = 0, False
+        self._of_a_core, self._of_a_session = Pace(), Pace()
+        self._lock = threading.Lock()
+
+    def add(self, offers: Sequence[Offer]) -> None:
+        with self._lock:
+            self._waiting += offers
+            self._deal()
+
+    def see_begun(self, offers: Sequence[Offer]) -> None:
+        """For a batch that is due. Its clips wait for room only while other batches have some to give back."""
+        deadline = time.monotonic() + _MOST_SECONDS_FOR_ROOM
+        while waiting := [offer for offer in offers if offer.is_waiting and not offer.work.stop[0]]:
+            with self._lock:
+                self._deal()
+                own = sum(offer.work.bytes for offer in offers if offer.room is not None)
+                if self._lacks_room and (own >= self.pool.frames.held or time.monotonic() > deadline):
+                    for offer in [offer for offer in waiting if offer.is_waiting]:
+                        self._give_to_a_core(offer, NO_ROOM)
+            wait([waiting[-1].result], _POLL_SECONDS)
+
+    def _deal(self) -> None:
+        pool, self._lacks_room = self.pool, False
+        waiting = self._waiting = [offer for offer in self._waiting if offer.is_waiting and not offer.work.stop[0]]
+        while waiting and pool.busy < pool.most_sessions and not self._lacks_room:
+            if waiting[0].work.bytes > pool.frames.limit:
+                self._give_to_a_core(waiting.pop(0), NO_ROOM)
+            elif (room := pool.take_room(waiting[0].work.bytes)) is None:
+                self._lacks_room = True
+            else:
+                session, offer = pool.take_session(), waiting.pop(0)
+                offer.room = room
+                _begin(offer, pool.driver.threads, partial(self._on_the_hardware, offer, session))
+        lead = pool.most_sessions * self._of_a_session.over(self._of_a_core)
+        while self._busy_cores + pool.busy / _SESSIONS_A_CORE <= self._cores - 1:
+            if (place := first_for_a_core((offer.cost for offer in waiting), lead)) is None:
+                break
+            self._give_to_a_core(waiting.pop(place), NO_ROOM if self._lacks_room else "")
+
+    def _give_to_a_core(self, offer: Offer, reason: str) -> None:
+        offer.reason, self._busy_cores = reason or offer.reason, self._busy_cores + 1
+        _begin(offer, reading_threads(), partial(self._on_a_core, offer))
+
+    def _on_a_core(self, offer: Offer) -> None:
+        start, is_whole = time.perf_counter(), False
         try:
-            if (session := self._before_a_core(self._pool.take_session)) is not None:
-                try:
-                    self._take(session)
-                finally:
-                    self._pool.give_back(session)
+            if not offer.work.stop[0]:
+                offer.finish(report := offer.work.read_on_a_core())
+                is_whole = not (report[0] or offer.work.stop[0])
+        except Exception as error:
+            offer.finish(error)
+        with self._lock:
+            self._busy_cores -= 1
+            if is_whole:
+                self._of_a_core.note(offer.cost, time.perf_counter() - start)
+            self._deal()
+
+    def _on_the_hardware(self, offer: Offer, session: Session) -> None:
+        start, failure = time.perf_counter(), ""
+        try:
+            self._read(offer, session)
         except Exception as error:  # The core will meet whatever is wrong with the file itself.
-            self.reason = str(error) if isinstance(error, Declined) else f"NVDEC met {type(error).__name__}"
-            if self._task.cancelled() and not self.result.done():
-                self._hand_back()
+            failure = str(error) if isinstance(error, Declined) else f"NVDEC met {type(error).__name__}"
+        session.close()
+        with self._lock:
+            self.pool.give_back(session)
+            if offer.frames is None:
+                offer.room = None
+            else:
+                self._of_a_session.note(offer.cost, time.perf_counter() - start)
+            if failure:
+                self._give_to_a_core(offer, failure)
+            self._deal()
 
-    def _hand_back(self) -> None:
-        try:
-            if not self.work.stop[0]:
-                self._give_to_a_core()
-        except RuntimeError as error:  # The interpreter is ending.
-            self.result.set_exception(error.with_traceback(None))
-
-    def _before_a_core(self, take: Callable[[], Taken | None]) -> Taken | None:
-        """Tries until that gives something, or a core has begun."""
-        while not (self._task.running() or self._task.done()):
-            if (taken := take()) is not None:
-                return taken
-            self.reason = NO_ROOM
-            self._pause()
-        return None
-
-    def _pause(self) -> None:
-        wait([self._task], _POLL_SECONDS)
-
-    def _take(self, session: Session) -> None:
-        work, pool = self.work, self._pool
-        verdict = pool.driver.verdicts.setdefault(session.open(work.cursor.local_path(), work.cursor.track), Verdict())
+    def _read(self, offer: Offer, session: Session) -> None:
+        """Raises unless the clips are done, or with a core."""
+        work, driver, start = offer.work, self.pool.driver, time.perf_counter()
+        verdict = driver.verdicts.setdefault(session.open(work.cursor.local_path(), work.cursor.track), Verdict())
         if verdict.refusal:
             raise Declined(verdict.refusal)
-        if (frames := self._before_a_core(lambda: pool.take_frames(len(work.wants), work.frame_bytes))) is None:
-            return
+        frames = driver.allocate(len(work.wants), work.frame_bytes)
         if verdict.tags is None:
-            self._compare(session, frames, verdict)
-        elif self._task.cancel():
-            start = time.perf_counter()
-            session.read(work.cursor.track, work.wants_in(frames), work.stop)
-            if work.cursor.has_changed():
-                raise Declined("the file has changed")
-            work.tags[work.rows], self.frames = verdict.tags, frames
-            self.result.set_result(({}, time.perf_counter() - start))
+            return self._read_beside_a_core(offer, session, frames, verdict)
+        session.read(work.cursor.track, work.wants_in(frames), work.stop)
+        if work.cursor.has_changed():
+            raise Declined("the file has changed")
+        work.tags[work.rows], offer.frames = verdict.tags, frames
+        offer.finish(({}, time.perf_counter() - start))
 
-    def _compare(self, session: Session, frames: torch.Tensor, verdict: Verdict) -> None:
-        """Decodes the clips beside a core, whose result is the one that is delivered."""
-        work, failure, self.reason = self.work, "", "NVDEC was being compared with it"
+    def _read_beside_a_core(self, offer: Offer, session: Session, frames: torch.Tensor, verdict: Verdict) -> None:
+        """The core's result is the one that is delivered."""
+        work, result, failure = offer.work, offer.result, ""
+        with self._lock:
+            self._give_to_a_core(offer, "NVDEC was being compared with it")
         try:
             session.read(work.cursor.track, work.wants_in(frames), new_stop_flag())  # The batch may be gone by then.
         except Declined as declined:
-            failure = self.reason = str(declined)
-        while failure != NO_ROOM and not self._task.done():
-            self._pause()
-        if failure == NO_ROOM or self._task.cancelled() or self._task.exception() or self._task.result()[0]:
-            return
-        if failure:
-            verdict.failures += 1
-            if verdict.tags is None and verdict.failures >= _MOST_FAILURES:
-                verdict.refusal = failure
-            return
-        picture, planes = work.cursor.track.picture, torch.empty(frames.shape, dtype=torch.uint8, device="cpu")
-        separate(frames.cpu(), picture, planes)
-        tags, *others = np.unique(work.tags[work.rows]).tolist()
-        if others or Tags.unpack(tags).is_interlaced:
-            verdict.refusal = "it is not progressive 4:2:0 with one set of colour tags"
-        elif not planes[:, : picture.bytes].equal(work.staged()[:, : picture.bytes]):
-            verdict.refusal = "NVDEC has given other pixels for such a video"
-        else:
-            verdict.tags = tags
+            failure = offer.reason = str(declined)
+        while failure != NO_ROOM and not result.done():
+            wait([result], _POLL_SECONDS)
+        if not (failure == NO_ROOM or result.cancelled() or result.exception() or result.result()[0]):
+            with contextlib.suppress(RuntimeError, MemoryError):  # The next clip is then compared in its place.
+                compare(work, frames, failure, verdict)
 
 
-def _pass_on(result: Future[Report], task: Future[Report]) -> None:
-    if task.cancelled():
-        return
-    if (error := task.exception()) is None:
-        result.set_result(task.result())
-    else:
-        result.set_exception(error)
+def _begin(offer: Offer, threads: Executor, task: Callable[[], None]) -> None:
+    """The threads take no more once the interpreter is ending."""
+    offer.is_waiting, result = False, offer.result
+    try:
+        threads.submit(task).add_done_callback(lambda own: own.cancelled() and result.cancel())
+    except RuntimeError as error:
+        offer.finish(error)
+
+
+def dealer_for(limits: Limits) -> Dealer | str:
+    """Or else why there is none."""
+    assert limits.kept is not None and limits.total is not None
+    if isinstance(driver := driver_for(limits.device, os.getpid()), str):
+        return driver
+    if driver not in limits.kept:
+        limits.kept[driver] = Dealer(Pool(driver, limits.total))
+    return limits.kept[driver]

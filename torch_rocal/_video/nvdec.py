@@ -1,13 +1,11 @@
 """A GPU's video decoders, csrc/host/nvdec: the driver, a pool of sessions, and the memory that they may take."""
 
-import collections
 import ctypes
 import dataclasses
 import functools
 import hashlib
 import os
 import threading
-import warnings
 import weakref
 from typing import Any
 
@@ -15,7 +13,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torch_rocal._codecs.codec import Limits
 from torch_rocal._threads import new_executor
 from torch_rocal._video.cursor import Track
 from torch_rocal._video.ffmpeg import ffmpeg
@@ -71,27 +68,24 @@ class Driver:
         return memory
 
 
-def driver_for(device: torch.device) -> Driver | None:
-    """None unless the GPU's decoders are asked for and can be used."""
+def is_wanted_on(device: torch.device) -> bool:
     switch = os.environ.get(SWITCH, "")
     if switch not in ("", "0", "1"):
         raise ValueError(f"{SWITCH} must be 0 or 1, not {switch!r}")
-    return _driver(device, os.getpid()) if switch == "1" and is_gpu(device) else None
+    return switch != "0" and is_nvidias(device)
 
 
-def is_gpu(device: torch.device) -> bool:
-    return device.type == "cuda"
+def is_nvidias(device: torch.device) -> bool:
+    return device.type == "cuda" and not torch.version.hip
 
 
 @functools.cache
-def _driver(device: torch.device, _process: int) -> Driver | None:
+def driver_for(device: torch.device, _process: int) -> Driver | str:
+    """Or else why there is none."""
     try:
-        if torch.version.hip:
-            raise Declined("NVDEC is only on NVIDIA's GPUs")
         return Driver(device)
     except (OSError, Declined) as error:
-        warnings.warn(f"{SWITCH} is set, but videos are decoded on the CPU: {error}", stacklevel=2)
-        return None
+        return f"NVDEC cannot be used: {error}"
 
 
 class Memory:
@@ -150,51 +144,35 @@ def _free(native: Any, handle: int, process: int, _allows: object) -> None:
         native.torch_rocal_nvdec_free(handle)
 
 
+class Room:
+    """Bytes that count for as long as it lives."""
+
+
 class Pool:
-    """An epoch's sessions, and its share of the device's memory. The `take` methods give None for "not now"."""
+    """An epoch's sessions, and its share of the device's memory."""
 
     def __init__(self, driver: Driver, memory_limit: int) -> None:
-        self.driver, self._surfaces, self._frames = driver, Memory(memory_limit // 6), Memory(memory_limit // 3)
-        self.most_bytes = self._surfaces.limit + self._frames.limit
-        self._idle: collections.deque[Session] = collections.deque()
-        self._count, self._most, self._lock = 0, driver.sessions, threading.Lock()
+        self.driver, self._surfaces, self.frames = driver, Memory(memory_limit // 6), Memory(memory_limit // 3)
+        self.most_bytes = self._surfaces.limit + self.frames.limit
+        self._idle: list[Session] = []
+        self.busy, self.most_sessions = 0, driver.sessions
 
-    def take_session(self) -> Session | None:
-        with self._lock:
-            if not self._idle and self._count < self._most:
-                self._idle.append(Session(self.driver, self._surfaces))
-                self._count += 1
-            return self._idle.pop() if self._idle else None
+    def take_session(self) -> Session:
+        """Unless `most_sessions` are `busy`. Only one thread at a time may take or give back."""
+        session = self._idle.pop() if self._idle else Session(self.driver, self._surfaces)
+        self.busy += 1
+        return session
 
     def give_back(self, session: Session) -> None:
         """One that has found no room for its surfaces is one too many, unless it is the last."""
-        session.close()
-        with self._lock:
-            if session.denials:
-                self._count -= 1
-                self._most = max(self._count, 1)
-            else:
-                self._idle.append(session)
+        self.busy -= 1
+        if session.denials:
+            self.most_sessions = max(self.busy + len(self._idle), 1)
+        else:
+            self._idle.append(session)
 
-    def take_frames(self, count: int, frame_bytes: int) -> torch.Tensor | None:
-        """They count toward the limit until they are freed."""
-        if (size := count * frame_bytes) > self._frames.limit:
-            raise Declined(NO_ROOM)
-        if not self._frames.add(size):
+    def take_room(self, size: int) -> Room | None:
+        if not self.frames.add(size):
             return None
-        try:
-            frames = self.driver.allocate(count, frame_bytes)
-        except BaseException:
-            self._frames.add(-size)
-            raise
-        weakref.finalize(frames, self._frames.add, -size)
-        return frames
-
-
-def pool_for(limits: Limits) -> Pool | None:
-    """None outside a loader, since a single call would spend longer on making decoders than they could save."""
-    if limits.kept is None or limits.total is None or (driver := driver_for(limits.device)) is None:
-        return None
-    if driver not in limits.kept:
-        limits.kept[driver] = Pool(driver, limits.total)
-    return limits.kept[driver]
+        weakref.finalize(room := Room(), self.frames.add, -size)
+        return room

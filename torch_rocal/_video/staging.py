@@ -22,9 +22,10 @@ from torch_rocal._threads import thread_count
 from torch_rocal._video.clips import Clips
 from torch_rocal._video.colours import Tags, colours_of, fault_of_matrix
 from torch_rocal._video.cursor import FRAME, Cursor
-from torch_rocal._video.dealing import Offer, Work, objection_to, separate
+from torch_rocal._video.dealing import Dealer, Offer, dealer_for
 from torch_rocal._video.ffmpeg import new_stop_flag
-from torch_rocal._video.nvdec import pool_for
+from torch_rocal._video.hardware import Work, objection_to, separate
+from torch_rocal._video.nvdec import is_wanted_on
 
 Numbers = NDArray[np.int64]
 
@@ -92,17 +93,23 @@ class VideoCodec(Codec):
         if not limits.pins(self.staged_bytes):
             _in_huge_pages(self.buffer)
         self.tags = np.zeros(inputs.frames.shape, np.int64)  # Each frame's, packed.
-        self._pool = pool_for(limits)
-        self.reserved_bytes = 0 if self._pool is None else self._pool.most_bytes
-        if not inputs.is_in_order:
-            threads = thread_count() + (0 if self._pool is None else self._pool.driver.sessions)
-            self.batches_ahead = -(-_CLIPS_A_THREAD * threads // len(inputs))
         self._stop = new_stop_flag()
+        self._dealer: Dealer | None = None
         self._offers: list[Offer] = []
         self._objections: dict[int, str] = {}  # By row.
+        # Outside a loader, making decoders would take longer than they could save.
+        self._asks_hardware = limits.kept is not None and limits.total is not None and is_wanted_on(limits.device)
         self._tasks = [self._submit(each) for each in inputs.passes]
+        threads = thread_count()
+        if self._dealer is not None:
+            self._dealer.add(self._offers)
+            self.reserved_bytes, threads = self._dealer.pool.most_bytes, threads + self._dealer.pool.most_sessions
+        if not inputs.is_in_order:
+            self.batches_ahead = -(-_CLIPS_A_THREAD * threads // len(inputs))
 
     def measure(self) -> None:
+        if self._dealer is not None:
+            self._dealer.see_begun(self._offers)
         super().measure()
         for tags in sorted(set(self.tags.ravel().tolist())):
             if fault := fault_of_matrix(Tags.unpack(tags).matrix):
@@ -112,8 +119,6 @@ class VideoCodec(Codec):
     def stop(self) -> None:
         self._stop[0] = 1
         super().stop()
-        for offer in self._offers:
-            offer.stop()
 
     def tally(self) -> Tally:
         on_device = sum(len(offer.work.rows) for offer in self._offers if offer.frames is not None)
@@ -180,15 +185,16 @@ class VideoCodec(Codec):
         if work.shared is not None:
             wants += [(frame, stamp, -1, 0, 0, 1) for frame, stamp in work.shared.tolist()]
         wants.sort(key=operator.itemgetter(FRAME))
-        places = self.starts, int(self.frame_bytes[work.rows[0]]), self.buffer, self.tags
-        job = Work(work.cursor, np.array(wants), work.rows, *places, inputs.names, self._stop)
-        if self._pool is None:
-            return job.on_a_core(work.goes_on)
-        if objection := objection_to(work.cursor, work.goes_on):
-            self._objections |= dict.fromkeys(work.rows, objection)
-            return job.on_a_core(work.goes_on)
-        self._offers.append(Offer(job, self._pool))
-        return self._offers[-1].result
+        table, memory = np.array(wants), (self.buffer, self.tags)
+        if self._asks_hardware:
+            dealer = objection_to(work.cursor, work.goes_on) or dealer_for(self.limits)
+            if isinstance(dealer, Dealer):
+                places = self.starts, int(self.frame_bytes[work.rows[0]]), *memory
+                self._dealer = dealer
+                self._offers.append(Offer(Work(work.cursor, table, work.rows, *places, inputs.names, self._stop)))
+                return self._offers[-1].result
+            self._objections |= dict.fromkeys(work.rows, dealer)
+        return work.cursor.submit(table, work.goes_on, self._stop, memory, inputs.names)
 
 
 def _in_huge_pages(memory: torch.Tensor) -> torch.Tensor:

@@ -138,7 +138,7 @@ int Decoder::decode(PictureHead& picture) {
   if (sent_.empty() || picture.is_field || !decoder_) throw Fault{kLostPicture};
   const auto is_lost = [](const auto& each) { return each.is_used && each.is_absent; };
   if (format_.codec == kH264 && std::ranges::any_of(picture.h264.references, is_lost)) {
-    throw Fault{"it refers to a frame that is lost"};
+    throw Fault{kLostReference};
   }
   const auto is_in_use = [&] { return std::ranges::count(decoding_, picture.surface, &Decoding::surface) > 0; };
   while (decoding_.size() > kAhead || is_in_use()) take_oldest();
@@ -148,24 +148,29 @@ int Decoder::decode(PictureHead& picture) {
   return 1;
 }
 
-// The next mapping is on the same stream as these copies, so it cannot overtake them.
 void Decoder::take_oldest() {
   const Decoding& oldest = decoding_.front();
+  check_status(oldest.surface);
+  if (!oldest.places.empty()) take(oldest);
+  decoding_.pop_front();
+}
+
+// The next mapping is on the same stream as these copies, so it cannot overtake them.
+void Decoder::take(const Decoding& picture) {
   Mapping mapping{.is_progressive = 1, .stream = stream_};
   uint64_t frame = 0;
   unsigned pitch = 0;
-  gpu_.check(gpu_.cuvidMapVideoFrame64(decoder_, oldest.surface, &frame, &pitch, &mapping), "map a frame");
+  gpu_.check(gpu_.cuvidMapVideoFrame64(decoder_, picture.surface, &frame, &pitch, &mapping), "map a frame");
   try {
-    check_status(oldest.surface);
-    for (const uint64_t place : oldest.places) copy(frame, pitch, place);
+    for (const uint64_t place : picture.places) copy(frame, pitch, place);
   } catch (...) {
     gpu_.cuvidUnmapVideoFrame64(decoder_, frame);
     throw;
   }
   gpu_.check(gpu_.cuvidUnmapVideoFrame64(decoder_, frame), "unmap a frame");
-  decoding_.pop_front();
 }
 
+// It sleeps, where a mapping would spin on a core.
 void Decoder::check_status(int surface) {
   Status status{};
   for (int polls = 0; polls < kMostPolls; ++polls) {

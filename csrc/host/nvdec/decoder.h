@@ -2,7 +2,8 @@
 // clip does.
 //
 // Frames are taken in the order in which they are decoded, so neither the driver's reordering nor its timestamps count.
-// Each is checked, wanted or not, since damage spreads to the frames that refer to it.
+// Each is checked, wanted or not, since damage spreads to the frames that refer to it. Only those that are wanted are
+// mapped, which takes a kernel.
 #pragma once
 
 #include <deque>
@@ -13,6 +14,8 @@
 #include "host/video/planes.h"
 
 namespace torch_rocal::nvdec {
+
+constexpr char kLostReference[] = "it refers to a frame that is lost";
 
 // All calls need the GPU to be `Current`.
 class Decoder {
@@ -48,6 +51,7 @@ class Decoder {
   void destroy();
   int decode(PictureHead& picture);
   void take_oldest();
+  void take(const Decoding& picture);
   void check_status(int surface);
   void copy(uint64_t frame, size_t pitch, uint64_t place);
 

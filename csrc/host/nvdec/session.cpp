@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "host/nvdec/decoder.h"
+#include "host/nvdec/references.h"
 #include "host/video/cursor.h"
 #include "host/video/parameters.h"
 #include "host/video/units.h"
@@ -25,7 +26,9 @@ class Feeder {
         decoder_(decoder),
         planes_(planes),
         stop_(stop),
-        syntax_(demuxer.codec_name() == "hevc", demuxer.header()) {}
+        syntax_(demuxer.codec_name() == "hevc", demuxer.header()) {
+    if (syntax_.is_hevc()) references_.emplace(syntax_.in_header());
+  }
 
   // `wants` are in the order of their frames.
   void read(std::span<const Keyframe> keyframes, std::span<const Want> wants) {
@@ -43,6 +46,7 @@ class Feeder {
   void restart(const Keyframe& key, bool is_first) {
     decoder_.finish();
     decoder_.start(syntax_.is_hevc() ? kHevc : kH264, planes_);
+    if (references_) references_->forget();
     next_packet_ = key.packet, first_stamp_ = is_first ? INT64_MIN : key.pts;
     feed(is_first ? demuxer_.read(stop_) : demuxer_.find(key, false, stop_), true);
   }
@@ -60,9 +64,10 @@ class Feeder {
     if (is_start && !syntax_.is_clean_start(*slice)) throw Fault{"its groups of pictures are open"};
     auto wanted = unfed_.extract(packet->pts);
     // In HEVC, no later frame refers to those that are shown before their keyframe.
-    const bool is_idle = syntax_.is_hevc() ? packet->flags & kDisposablePacket || packet->pts < first_stamp_
-                                           : syntax_.is_unreferenced(*slice);
+    const bool is_idle =
+        references_ ? packet->flags & kDisposablePacket || packet->pts < first_stamp_ : syntax_.is_unreferenced(*slice);
     if (is_idle && !is_start && wanted.empty()) return;
+    if (references_ && !references_->follow(*slice)) throw Fault{kLostReference};
     picture_.clear();
     if (is_start) append(syntax_.in_header());
     append(units);
@@ -79,6 +84,7 @@ class Feeder {
   const Planes planes_;
   const StopFlag stop_;
   const Syntax syntax_;
+  std::optional<References> references_;      // For HEVC. Those of H.264 are checked by the driver.
   std::map<int64_t, Decoder::Places> unfed_;  // By their stamps.
   int64_t next_packet_ = 0, first_stamp_ = INT64_MIN;
   std::string picture_;

@@ -1,0 +1,108 @@
+"""What the GPU's decoders may take, and the comparison that earns them that.
+
+The first clips of each form of video go to a core too. Only if their bytes are the same may the hardware take more of
+that form, and their colour tags, which only FFmpeg reads in full, then stand for those too.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torch_rocal._codecs.codec import Report
+from torch_rocal._video.colours import Tags
+from torch_rocal._video.cursor import CLIP, DESTINATION, FRAME, Cursor
+from torch_rocal._video.formats import Picture
+from torch_rocal._video.nvdec import Verdict
+
+_UNUSED_BITS = {"yuv420p": 0, "yuvj420p": 0, "yuv420p10le": 6, "yuv420p12le": 4}  # The low ones of NVDEC's samples.
+_MOST_FAILURES = 16  # With a form that has never succeeded. One alone may be due to its clip, or to the moment.
+
+
+def objection_to(cursor: Cursor, goes_on: bool) -> str:
+    """Why the hardware is not asked, as far as that is known without opening the file."""
+    track = cursor.track
+    if goes_on or not cursor.is_new:
+        return "it may go on to the next clip of the video"
+    if track.picture.format not in _UNUSED_BITS:
+        return "it is not progressive 4:2:0"
+    if not track.is_regular or track.is_numbered:
+        return "its packets do not tell its frames"
+    return "its times have gaps, and each decoder makes up a lost frame in its own way" if track.has_gaps else ""
+
+
+def separate(frames: torch.Tensor, picture: Picture, target: torch.Tensor) -> None:
+    """Copies frames of NV12 or P010 into planes as FFmpeg has them. Both have a row of bytes for each frame."""
+    sample_bytes, height, width, chroma_height, chroma_width = picture.planes
+    luma, chroma, unused = height * width, chroma_height * chroma_width, _UNUSED_BITS[picture.format]
+    if sample_bytes == 2:
+        frames, target = frames.view(torch.int16), target.view(torch.int16)
+    pairs = frames.narrow(1, luma, 2 * chroma).unflatten(1, (chroma, 2))
+    target[:, :luma] = frames[:, :luma]
+    target.narrow(1, luma, 2 * chroma).unflatten(1, (2, chroma)).copy_(pairs.transpose(1, 2))
+    if unused:
+        target.bitwise_right_shift_(unused).bitwise_and_((1 << 16 - unused) - 1)
+
+
+@dataclasses.dataclass
+class Work:
+    """The frames of some clips of one video, and where a core would put them."""
+
+    cursor: Cursor
+    wants: NDArray[np.int64]
+    rows: list[int]
+    starts: NDArray[np.int64]  # Of each clip of the batch, in `buffer`.
+    frame_bytes: int
+    buffer: torch.Tensor
+    tags: NDArray[np.int64]
+    names: Sequence[str]
+    stop: Any
+
+    @property
+    def bytes(self) -> int:
+        return len(self.wants) * self.frame_bytes
+
+    def cost(self) -> int:
+        """The bytes of all frames from their keyframes up to those that are wanted."""
+        frames, keyframes = self.wants[:, FRAME], self.cursor.track.keyframes[:, 0]
+        before = keyframes[keyframes.searchsorted(frames, "right") - 1] - 1
+        before[1:] = np.maximum(before[1:], frames[:-1])
+        return int((frames - before).sum()) * self.frame_bytes
+
+    def read_on_a_core(self) -> Report:
+        return self.cursor.read(self.wants, self.stop, self.names)
+
+    def wants_in(self, frames: torch.Tensor) -> NDArray[np.int64]:
+        """There the clips follow each other, in the order of `rows`."""
+        shifts, wants = np.zeros(len(self.starts), np.int64), self.wants.copy()
+        places = frames.data_ptr() + np.arange(len(self.rows)) * (frames.nbytes // len(self.rows))
+        shifts[self.rows] = places - (self.buffer.data_ptr() + self.starts[self.rows])
+        wants[:, DESTINATION] += shifts[wants[:, CLIP]]
+        return wants
+
+    def staged(self) -> torch.Tensor:
+        """What a core has made, in the same order."""
+        size = self.tags.shape[1] * self.frame_bytes
+        clips = [self.buffer.narrow(0, int(self.starts[row]), size) for row in self.rows]
+        return torch.cat(clips).view(-1, self.frame_bytes)
+
+
+def compare(work: Work, frames: torch.Tensor, failure: str, verdict: Verdict) -> None:
+    """Takes what the hardware has made of clips in which a core has found no fault."""
+    if failure:
+        verdict.failures += 1
+        if verdict.tags is None and verdict.failures >= _MOST_FAILURES:
+            verdict.refusal = failure
+        return
+    picture, planes = work.cursor.track.picture, torch.empty(frames.shape, dtype=torch.uint8, device="cpu")
+    separate(frames.cpu(), picture, planes)
+    tags, *others = np.unique(work.tags[work.rows]).tolist()
+    if others or Tags.unpack(tags).is_interlaced:
+        verdict.refusal = "it is not progressive 4:2:0 with one set of colour tags"
+    elif not planes[:, : picture.bytes].equal(work.staged()[:, : picture.bytes]):
+        verdict.refusal = "NVDEC has given other pixels for such a video"
+    else:
+        verdict.tags = tags
