@@ -1,6 +1,7 @@
 """One job makes several small batches, and nothing but the time tells that it does."""
 
 import itertools
+import types
 
 import pytest
 import torch
@@ -213,6 +214,15 @@ def test_what_is_left_as_single_batches(many, sizes, options):
 def test_a_slow_loop_gets_no_bundles(many, sizes, monkeypatch):
     monkeypatch.setattr(bundles, "MOST_SECONDS", 1e-6)
     assert len(list(folder_loader(many, 1))) == COUNT and not sizes
+
+
+def test_a_long_first_step_is_forgotten(many, sizes, monkeypatch):
+    clock = types.SimpleNamespace(now=0)
+    monkeypatch.setattr(bundles, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(bundles, "MOST_SECONDS", 4)
+    for step, _ in enumerate(folder_loader(many, 1)):
+        clock.now += 1 if step else 1000
+    assert max(sizes) == 4
 
 
 def test_a_bundle_has_a_bounded_count_of_images(many, sizes, monkeypatch):

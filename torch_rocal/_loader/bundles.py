@@ -5,6 +5,7 @@ the epoch makes its batches again one by one, so that each error is met in its o
 """
 
 import collections
+import math
 import time
 from typing import Any
 
@@ -33,7 +34,9 @@ class Bundler:
     def restart(self) -> None:
         """Once all that was on its way has been dropped."""
         self.is_in_use = False  # Whether a bundle may be on its way.
-        self._most, self._taken, self._start = 1, 0, 0.0
+        self._most, self._taken = 1, 0
+        self._latest = -math.inf, 1  # When the latest job was taken, and how many batches it had made.
+        self._step_seconds = math.inf  # Before that job. A mean would not forget a compilation or a pause.
 
     def turn_off(self) -> None:
         self._is_off = True
@@ -41,7 +44,7 @@ class Bundler:
     def choose(self) -> int:
         if self._is_off or self._most == 1:
             return 1
-        in_time = int(MOST_SECONDS * self._taken / (time.perf_counter() - self._start))
+        in_time = int(MOST_SECONDS / self._step_seconds)
         most = max(min(self._most, self._taken // TAKEN_FOR_EACH, in_time), 1)
         size = 1 << most.bit_length() - 1  # So that the allocators see few sizes.
         if size > 1:
@@ -52,7 +55,9 @@ class Bundler:
     def note(self, batch: Batch) -> None:
         """Takes each one that is done."""
         job, count = batch.job, len(batch.selection.parts) or 1
-        self._start, self._taken, self._most = self._start or time.perf_counter(), self._taken + count, 1
+        (then, steps), now = self._latest, time.perf_counter()
+        self._latest, self._step_seconds = (now, count), (now - then) / steps
+        self._taken, self._most = self._taken + count, 1
         if self._is_off or 2 * batch.work.count > MOST_IMAGES * count:
             return
         if job is None or job.report is None or not can_split(batch):
