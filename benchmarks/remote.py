@@ -25,11 +25,13 @@ from torch_rocal import DataLoader, readers
 from torch_rocal._cli.pipeline import output_dtype, training_transform
 from torch_rocal._cli.timing import endless_images, read_clock
 from torch_rocal._io.cache import FOLDER
+from torch_rocal._threads import usable_cores
 from torch_rocal.readers._parquet_files import _footer_of
 
 SHARD_SAMPLES = 1000
 RANKS = 4
-AT_ONCE = {"objects": (64, 128, 256), "webdataset": (16, 32, 64), "parquet": (16, 32, 64)}
+# The download's processes, and its requests at once.
+DOWNLOADS = dict.fromkeys(["webdataset", "parquet"], ((4, 32), (8, 32), (8, 64))) | {"objects": ((4, 256), (8, 512))}
 STREAMING = {"webdataset": downloads.webdataset, "parquet": downloads.datasets}
 
 
@@ -81,20 +83,22 @@ def first_epoch(trial: Trial, *, name: str) -> Result:
     """It takes turns with the download, and both share the cores with the server."""
     with _bucket(trial, name) as bucket:
 
-        def download(at_once: int) -> float:
-            return bucket.samples / _apart(partial(downloads.download, bucket.sizes, at_once))["seconds"]
+        def download(setting: tuple[int, int]) -> float:
+            return bucket.samples / _apart(partial(downloads.download, bucket.sizes, *setting))["seconds"]
 
         peers = {}
         if name in STREAMING:  # Before this process has touched the GPU.
             peers["streaming"] = run_isolated(partial(STREAMING[name], bucket.on_the_web, trial.seconds), timeout=None)
-        sweep = {at_once: download(at_once) for at_once in AT_ONCE[name]}
+        settings = [(min(processes, usable_cores()), at_once) for processes, at_once in DOWNLOADS[name]]
+        sweep = {setting: download(setting) for setting in dict.fromkeys(settings)}
         best = max(sweep, key=sweep.__getitem__)
         with contextlib.closing(bucket.loader()) as loader:  # Starts the GPU and the fetchers.
             next(iter(loader))
         download(best)  # That loader's last requests end meanwhile.
         turns = [(*bucket.first_epoch(), download(best)) for _ in range(REPEATS)]
     ours, stats, plain = zip(*turns, strict=True)
-    peers = {"plain download": median_of(plain) | {"note": f"{best} at once", "sweep": sweep}} | peers
+    tried = {"note": f"{best[1]} at once in {best[0]} processes", "sweep": list(sweep.items())}
+    peers = {"plain download": median_of(plain) | tried} | peers
     note = f"{sum(bucket.sizes.values()) / 1e9:.1f} GB in {len(bucket.sizes):,} objects"
     return median_of(ours) | {"note": note, "stats": stats[-1], "peers": peers}
 

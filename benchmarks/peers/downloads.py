@@ -1,9 +1,12 @@
 """Peers that read from a bucket: a plain parallel download, and the streaming of `webdataset` and `datasets`."""
 
 import asyncio
+import importlib
+import multiprocessing
 import os
 import time
 from collections.abc import Mapping, Sequence
+from multiprocessing.synchronize import Barrier
 from typing import Any
 
 from torch.utils import data
@@ -16,17 +19,34 @@ PART_BYTES = 8 << 20
 STREAMED_BATCH = 64
 
 
-def download(sizes: Mapping[str, int], at_once: int) -> Result:
-    """Keeps none of the bytes. Call it in a process of its own, since obstore does not survive a fork."""
+def download(sizes: Mapping[str, int], processes: int, at_once: int) -> Result:
+    """Keeps none of the bytes. The processes share out the requests that are made at once. Their start is not timed."""
+    parts = [(key, at, min(at + PART_BYTES, size)) for key, size in sizes.items() for at in range(0, size, PART_BYTES)]
+    context = multiprocessing.get_context("fork")
+    with context.Pool(processes, _start_together, (context.Barrier(processes),)) as pool:
+        shares = [(parts[first::processes], at_once // processes) for first in range(processes)]
+        starts, ends, totals = zip(*pool.starmap(_download_parts, shares, 1), strict=True)
+    if sum(totals) != sum(sizes.values()):
+        raise RuntimeError(f"only {sum(totals):,} bytes came")
+    return {"seconds": max(ends) - min(starts)}
+
+
+def _start_together(barrier: Barrier) -> None:
+    importlib.import_module("obstore.store")
+    barrier.wait()
+
+
+def _download_parts(parts: Sequence[tuple[str, int, int]], at_once: int) -> tuple[float, float, int]:
+    """When it began and ended, and the bytes."""
     import obstore
     from obstore.store import S3Store
 
     store = S3Store("public", endpoint=os.environ["AWS_ENDPOINT_URL"], client_options={"allow_http": True})
-    parts = ((key, at, min(at + PART_BYTES, size)) for key, size in sizes.items() for at in range(0, size, PART_BYTES))
+    left = iter(parts)
 
     async def work() -> int:
         total = 0
-        for key, start, end in parts:
+        for key, start, end in left:
             async for piece in (await obstore.get_async(store, key, options={"range": (start, end)})).stream(1 << 20):
                 total += len(piece)
         return total
@@ -34,10 +54,8 @@ def download(sizes: Mapping[str, int], at_once: int) -> Result:
     async def together() -> int:
         return sum(await asyncio.gather(*(work() for _ in range(at_once))))
 
-    start = time.perf_counter()
-    if (total := asyncio.run(together())) != sum(sizes.values()):
-        raise RuntimeError(f"only {total:,} bytes came")
-    return {"seconds": time.perf_counter() - start}
+    began, total = time.monotonic(), asyncio.run(together())
+    return began, time.monotonic(), total
 
 
 def webdataset(urls: Sequence[str], seconds: float) -> Result:
