@@ -217,7 +217,7 @@ def test_a_slow_loop_gets_no_bundles(many, sizes, monkeypatch):
 
 
 def test_a_long_first_step_is_forgotten(many, sizes, monkeypatch):
-    clock = types.SimpleNamespace(now=0)
+    clock = types.SimpleNamespace(now=1)
     monkeypatch.setattr(bundles, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(bundles, "MOST_SECONDS", 4)
     for step, _ in enumerate(folder_loader(many, 1)):

@@ -5,7 +5,6 @@ the epoch makes its batches again one by one, so that each error is met in its o
 """
 
 import collections
-import math
 import time
 from typing import Any
 
@@ -35,8 +34,8 @@ class Bundler:
         """Once all that was on its way has been dropped."""
         self.is_in_use = False  # Whether a bundle may be on its way.
         self._most, self._taken = 1, 0
-        self._latest = -math.inf, 1  # When the latest job was taken, and how many batches it had made.
-        self._step_seconds = math.inf  # Before that job. A mean would not forget a compilation or a pause.
+        self._latest = 0.0, 0  # When the latest job was taken, and how many batches it had made.
+        self._step_rate = 0.0  # Just before that. A mean would not forget a compilation or a pause.
 
     def turn_off(self) -> None:
         self._is_off = True
@@ -44,7 +43,7 @@ class Bundler:
     def choose(self) -> int:
         if self._is_off or self._most == 1:
             return 1
-        in_time = int(MOST_SECONDS / self._step_seconds)
+        in_time = int(MOST_SECONDS * self._step_rate)
         most = max(min(self._most, self._taken // TAKEN_FOR_EACH, in_time), 1)
         size = 1 << most.bit_length() - 1  # So that the allocators see few sizes.
         if size > 1:
@@ -56,7 +55,7 @@ class Bundler:
         """Takes each one that is done."""
         job, count = batch.job, len(batch.selection.parts) or 1
         (then, steps), now = self._latest, time.perf_counter()
-        self._latest, self._step_seconds = (now, count), (now - then) / steps
+        self._latest, self._step_rate = (now, count), steps / (now - then)
         self._taken, self._most = self._taken + count, 1
         if self._is_off or 2 * batch.work.count > MOST_IMAGES * count:
             return
