@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from torch_rocal._ops import build
-from torch_rocal._video import dealing, nvdec
+from torch_rocal._video import dealing, nvdec, staging
 
 FLAWLESS, CONCEALED = 2, 9
 DRIVERS = []  # Their callbacks must last, since a decoder may be freed after its test.
@@ -126,5 +126,20 @@ def hardware(request, _new_verdicts):
 
 @pytest.fixture
 def busy_cores(monkeypatch):
-    """A core takes only what the hardware leaves to it."""
+    """A core takes only what the hardware leaves to it, and a batch waits for the comparisons of its clips."""
+    comparisons, compare, measure = {}, dealing.Dealer._read_beside_a_core, staging.VideoCodec.measure
+
+    def compare_and_tell(dealer, offer, *given):
+        comparisons[id(offer)] = is_done = threading.Event()
+        try:
+            compare(dealer, offer, *given)
+        finally:
+            is_done.set()
+
+    def measure_and_wait(codec):
+        measure(codec)
+        assert all(comparisons.pop(key).wait(60) for key in map(id, codec._offers) if key in comparisons)
+
     monkeypatch.setattr(dealing, "first_for_a_core", lambda costs, lead: None)
+    monkeypatch.setattr(dealing.Dealer, "_read_beside_a_core", compare_and_tell)
+    monkeypatch.setattr(staging.VideoCodec, "measure", measure_and_wait)

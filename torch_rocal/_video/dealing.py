@@ -91,15 +91,17 @@ class Dealer:
                 self._deal()
                 own = sum(offer.work.bytes for offer in offers if offer.room is not None)
                 if self._lacks_room and (own >= self.pool.frames.held or time.monotonic() > deadline):
-                    for offer in [offer for offer in waiting if offer.is_waiting]:
+                    for offer in [offer for offer in self._waiting if offer in waiting]:
+                        self._waiting.remove(offer)
                         self._give_to_a_core(offer, NO_ROOM)
             wait([waiting[-1].result], _POLL_SECONDS)
 
     def _deal(self) -> None:
-        pool, self._lacks_room = self.pool, False
-        waiting = self._waiting = [offer for offer in self._waiting if offer.is_waiting and not offer.work.stop[0]]
+        pool, waiting, self._lacks_room = self.pool, self._waiting, False
         while waiting and pool.busy < pool.most_sessions and not self._lacks_room:
-            if waiting[0].work.bytes > pool.frames.limit:
+            if waiting[0].work.stop[0]:
+                waiting.pop(0)
+            elif waiting[0].work.bytes > pool.frames.limit:
                 self._give_to_a_core(waiting.pop(0), NO_ROOM)
             elif (room := pool.take_room(waiting[0].work.bytes)) is None:
                 self._lacks_room = True

@@ -134,21 +134,26 @@ class VideoCodec(Codec):
         ]
 
     def load(self, images: Numbers, regions: Numbers) -> ImageBatch:
-        """It loops in Python, since for a batch of a few frames NumPy's many small calls would bound the rate."""
+        """It loops over the clips in Python, since for a few frames NumPy's many small calls would bound the rate."""
         device, length, is_bgr = self.limits.device, self.samples.length, self.options.mode == "BGR"
         rows = images[::length] // length
         (planes, starts), frame_bytes = self._planes(rows), self.frame_bytes[rows]
-        stored, places, area = [], [], 0
+        stored, places, steps, area = [], [], [], 0
         clips = zip(rows.tolist(), starts.tolist(), frame_bytes.tolist(), regions[::length].tolist(), strict=True)
         for row, start, step, (top, left, height, width) in clips:  # A clip's frames have one region.
-            picture, offset = self.pictures[row], area - top * width - left
-            form, size = (*picture.planes, picture.turn), (*picture.size, width, 1)
-            stored += [(start + frame * step, *form) for frame in range(length)]
-            places += [(offset + frame * height * width, *size) for frame in range(length)]
+            picture = self.pictures[row]
+            stored.append((start, *picture.planes, picture.turn))
+            places.append((area - top * width - left, *picture.size, width, 1))
+            steps.append((step, height * width))
             area += length * height * width
-        tags = self.tags[rows].ravel().tolist()
-        kinds = {each: colours_of(Tags.unpack(each), is_bgr) for each in set(tags)}
-        tables = np.array(stored), np.array([kinds[each] for each in tags]), regions, np.array(places)
+        sources, targets = np.array(stored).repeat(length, 0), np.array(places).repeat(length, 0)
+        offsets = (np.array(steps).T[..., None] * np.arange(length)).reshape(2, -1)
+        sources[:, 0] += offsets[0]
+        targets[:, 0] += offsets[1]
+        tags = self.tags[rows].ravel()
+        kinds = sorted(set(tags.tolist()))
+        colours = np.array([colours_of(Tags.unpack(each), is_bgr) for each in kinds])[np.searchsorted(kinds, tags)]
+        tables = sources, colours, regions, targets
         *arguments, layout = map(torch.from_numpy, tables)
         pixels = _in_huge_pages(torch.empty((area, self.options.form.pixel_bytes), dtype=torch.uint8, device=device))
         ops(device).convert_yuv(planes, *arguments, pixels, layout)
