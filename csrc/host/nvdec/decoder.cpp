@@ -15,10 +15,11 @@ constexpr auto kPoll = std::chrono::microseconds(100);
 constexpr int kMostPolls = 20000;
 constexpr char kLostPicture[] = "NVDEC does not find one frame in each of its packets";
 
-// The driver does not tell. It pads rows and heights, and keeps motion vectors beside each surface.
+// The driver does not tell. It pads rows and heights, and keeps motion vectors beside each surface. On an H100,
+// H.264 from 256 to 1080 rows took about 2.5 bytes for each padded pixel.
 int64_t estimate_bytes(const Creation& made) {
   const int64_t samples = round_up<int64_t>(made.most_width, 256) * round_up<int64_t>(made.most_height, 64);
-  return (made.surfaces + made.outputs) * samples * (made.extra_bits ? 4 : 2);
+  return (made.surfaces + made.outputs) * samples * (made.extra_bits ? 10 : 5) / 2;
 }
 
 }  // namespace
