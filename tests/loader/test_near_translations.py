@@ -67,7 +67,7 @@ def give_theirs(patch, step, chains, shares):
 
     patch.setattr(torch, "randint", randint)
     patch.setattr(torch, "rand", lambda _: torch.tensor(1.0 - started[-1][2]))
-    patch.setattr(step, "_sample_dirichlet", lambda alphas: torch.tensor([shares[alphas.shape[1]]]))
+    patch.setitem(vars(step), "_sample_dirichlet", lambda alphas: torch.tensor([shares[alphas.shape[1]]]))
 
 
 @pytest.mark.parametrize("name", NAMES)

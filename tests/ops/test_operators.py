@@ -32,6 +32,7 @@ def with_every_kind_of_pass(images, other):
 @pytest.fixture
 def calls(device):
     """Valid arguments for every operator that can be traced."""
+    ops(device)
     boxes, keys = torch.tensor([[1, 2, 5, 6], [0, 0, 5, 6]]), torch.tensor([5, 6])
 
     def zeros(*shape, dtype=torch.uint8):
@@ -61,7 +62,6 @@ def calls(device):
 
 
 def test_every_operator_passes_opcheck(calls):
-    ops()
     registered = {
         name.split("::")[1] for name in torch._C._dispatch_get_all_op_names() if name.startswith("torch_rocal::")
     }
