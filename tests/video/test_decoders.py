@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import av
 import pytest
-import torch
 from videos import assert_within_a_level, decode_all, remux, write_video
 from watching import soon
 
@@ -123,13 +122,3 @@ def test_a_transfer_curve_in_the_header_holds_after_each_seek(tmp_path, cursors,
     path = write_video(tmp_path / "a.mp4", 60, (64, 80), "libx265", options, **tags)
     whole = readers.Video(path, 60)[0][0]
     assert readers.Video(path, 3, stride=25)[0][0].equal(whole[::25])
-
-
-@pytest.mark.parametrize("more", [{}, {"aspect": "4/3"}])
-def test_large_frames_that_are_copied_beside_the_decoding(tmp_path, monkeypatch, more):
-    reader = readers.Video(write_video(tmp_path / "a.mp4", 12, (512, 512), **more), 4, 2)
-    found = []
-    for threads in "13":
-        monkeypatch.setenv("TORCH_ROCAL_THREADS", threads)
-        found.append(torch.cat([clips for clips, _ in DataLoader(reader, 2, device="cpu")]))
-    assert len(found[0]) == 5 and found[0].equal(found[1]) and not found[0][0, 0].equal(found[0][0, 1])

@@ -1,7 +1,6 @@
 // Copies the frames that a cursor finds into a batch's buffer, for ctypes.
 #include <chrono>
 #include <condition_variable>
-#include <future>
 #include <mutex>
 
 #include "host/video/cursor.h"
@@ -10,13 +9,9 @@
 namespace torch_rocal::video {
 namespace {
 
-constexpr int64_t kLargeFrame = 512 * 512;  // Copying one takes far longer than starting a thread.
-
 struct Reading {
   Cursor cursor;
   PlaneCopier copier;
-  // On another thread, while the next frame is found. A decoder's own threads would get no packet meanwhile.
-  const bool copies_apart;
   std::mutex mutex;
   std::condition_variable turn_has_passed;
   int64_t turn = 0;
@@ -37,51 +32,13 @@ class Turn {
   std::unique_lock<std::mutex> lock_;
 };
 
-// Returns a line `clip cause` for each clip that has failed.
-std::string read(Reading& reading, std::span<const Want> wants) {
-  std::string faults;
-  std::set<int64_t> failed;
-  const auto attempt = [&](const Want& want, auto call) {
-    try {
-      call();
-    } catch (const Fault& fault) {
-      if (failed.insert(want.clip).second && want.destination != 0) {
-        faults += std::to_string(want.clip) + " " + fault.cause + "\n";
-      }
-    }
-  };
-  const auto copy = [&](const Picture& picture, const Want& want) {
-    *reinterpret_cast<Tags*>(want.tags) = reading.copier.copy(picture, reinterpret_cast<uint8_t*>(want.destination));
-  };
-  std::future<void> copying;
-  const Want* copied = nullptr;
-  const auto end_copying = [&] {
-    if (copying.valid()) attempt(*copied, [&] { copying.get(); });
-  };
-  for (const Want& want : wants) {
-    if (failed.count(want.clip)) continue;
-    attempt(want, [&] {
-      const Picture& picture = reading.cursor.find(want);
-      if (want.destination == 0) return;
-      end_copying();
-      if (!reading.copies_apart || &want == &wants.back()) return copy(picture, want);
-      copied = &want;
-      copying = std::async([&copy, &want, held = own(ff.av_frame_clone(&picture))] { copy(*held, want); });
-    });
-  }
-  end_copying();
-  return faults;
-}
-
 }  // namespace
 
 // Opens nothing yet. Null if out of memory.
 TR_EXPORT void* torch_rocal_video_open(const char* path, const Video* video, const Keyframe* keyframes, int64_t count,
                                        const Planes* planes, const char* format, Decoders* decoders, int threads) {
   try {
-    const bool copies_apart = threads > 1 && planes->height * planes->width >= kLargeFrame;
-    return new Reading{
-        {path, *video, {keyframes, keyframes + count}, *decoders, threads}, {*planes, format}, copies_apart, {}, {}};
+    return new Reading{{path, *video, {keyframes, keyframes + count}, *decoders, threads}, {*planes, format}, {}, {}};
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
@@ -96,8 +53,22 @@ TR_EXPORT const char* torch_rocal_video_read(void* handle, int64_t turn, const W
   const auto start = std::chrono::steady_clock::now();
   thread_local std::string faults;
   try {
+    std::set<int64_t> failed;
+    faults.clear();
     reading.cursor.expect(wants, count, goes_on, stop);
-    faults = read(reading, {wants, size_t(count)});
+    for (const Want* want = wants; want != wants + count; ++want) {
+      if (failed.count(want->clip)) continue;
+      try {
+        const Picture& picture = reading.cursor.find(*want);
+        if (want->destination != 0) {
+          *reinterpret_cast<Tags*>(want->tags) =
+              reading.copier.copy(picture, reinterpret_cast<uint8_t*>(want->destination));
+        }
+      } catch (const Fault& fault) {
+        failed.insert(want->clip);
+        if (want->destination != 0) faults += std::to_string(want->clip) + " " + fault.cause + "\n";
+      }
+    }
     if (!goes_on) reading.close();
     *seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return faults.c_str();
