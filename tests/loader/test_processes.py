@@ -91,7 +91,7 @@ def test_resumed_on_more_ranks_nothing_is_lost_or_repeated(runs):
         assert 0 <= done + len(resumed[0]) - COUNT < 3
 
 
-@pytest.mark.parametrize("how", ["exit", "interrupt"])
+@pytest.mark.parametrize("how", ["exit", "late", "interrupt"])
 def test_leaving_in_mid_epoch_is_prompt_and_clean(tmp_path, hardware, how):
     write_folder(tmp_path, [jpeg(300, 400), encode(picture(200, 200), "PNG"), jpeg(200, 300, progressive=True)])
     torch_rocal.decode([jpeg(8, 8)], device=hardware)
@@ -102,7 +102,7 @@ def test_leaving_in_mid_epoch_is_prompt_and_clean(tmp_path, hardware, how):
             os.killpg(process.pid, signal.SIGINT)  # As a terminal does.
         errors = process.communicate(timeout=60)[1]  # Returns when the workers have closed the pipes too.
         seconds = time.time() - float(line)
-    if how == "exit":
+    if how != "interrupt":
         assert (process.returncode, "Traceback" in errors) == (0, False), errors
     else:
         assert (process.returncode, errors.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt"), errors

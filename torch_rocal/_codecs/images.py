@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import os
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 
 import numpy as np
@@ -99,9 +100,9 @@ class ImageCodec(Codec):
             self.batches_ahead = -(-_IMAGES_A_THREAD * thread_count() // max(count, 1))
             self._early = reading_threads().submit(self._hand_over)
 
-    def __del__(self) -> None:
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
         # It waits for the reads in progress. A forked child has none of those threads.
-        if self.staging and os.getpid() == self._process:
+        if self.staging and getpid() == self._process:
             self._native.torch_rocal_stage_free(self.staging)
 
     def measure(self) -> None:

@@ -12,6 +12,7 @@ import sys
 import threading
 import warnings
 import weakref
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -40,8 +41,8 @@ class Lease:
         self._arena, self._flags, self._process = arena, offsets - HEADER, os.getpid()
         self.address: int = arena.ctypes.data
 
-    def __del__(self) -> None:
-        if os.getpid() == self._process:
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
+        if getpid() == self._process:
             self._arena[self._flags] = False
 
 

@@ -87,8 +87,8 @@ class Job:
         if uploads:
             self._operators.give(self._handle, uploads, False)
 
-    def __del__(self) -> None:
-        if self._handle and os.getpid() == self._process:
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
+        if self._handle and getpid() == self._process:
             self._native.torch_rocal_job_free(self._handle)
 
     @property

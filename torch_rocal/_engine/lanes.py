@@ -5,6 +5,7 @@ import dataclasses
 import os
 import threading
 import weakref
+from collections.abc import Callable
 
 import torch
 
@@ -41,8 +42,8 @@ class _Queue:
         self.jobs: set[Job] = set()
         self.threads: list[threading.Thread] = []
 
-    def __del__(self) -> None:
-        if os.getpid() == self.process:
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
+        if getpid() == self.process:
             self.native.torch_rocal_queue_free(self.handle)
 
     def serve(self, stream: torch.cuda.Stream | None, block_bytes: ctypes.c_int64) -> None:

@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, cast
@@ -167,8 +168,9 @@ class Epoch(Iterator[Any]):
         self._bundle = None
         self._bundler.restart()
 
-    def __del__(self) -> None:
-        self.close()
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # By then the lanes have ended, and a module's names may be gone.
+            self.close()
 
     def _batches(self) -> list[Batch]:
         return [*self._running, *[batch for batch in self._reading if isinstance(batch, Batch)]]
