@@ -60,7 +60,8 @@ def random_clips(folder: Path, batch_size: int, seconds: float, more_peers: bool
     if device.type == "cuda" and not torch.version.hip:
         few, work = min(FEW_CORES, usable_cores()), (folder, batch_size, seconds)
         rates[f"torch_rocal on {few} cores"] = apart(our_clips_with, few, True, *work)
-        rates["torch_rocal without NVDEC"] = apart(our_clips_with, usable_cores(), False, *work)
+        if more_peers:
+            rates["torch_rocal without NVDEC"] = apart(our_clips_with, usable_cores(), False, *work)
         if pynvvideocodec.is_installed():
             windows = apart(pynvvideocodec.clips_a_second, files, seconds)
             rates["PyNvVideoCodec, decoding only"] = statistics.median(windows)
@@ -98,9 +99,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     source.add_argument("--folder", type=Path, help="time random clips of these MP4 files instead of generated ones")
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--seconds", type=float, default=1, help="the least time in each window")
-    parser.add_argument("--more-peers", action="store_true", help="also time other ways to use PyAV")
+    parser.add_argument(
+        "--more-peers", action="store_true", help="also time ours without NVDEC, and other ways to use PyAV"
+    )
     parser.add_argument("--work", type=Path, help="keep the generated files here, for the next run")
-    parser.add_argument("--json", type=Path, help="write the results here")
+    parser.add_argument("--json", type=Path, help="write the results here, again after each row")
     args = parser.parse_args(arguments)
 
     device, rows = default_device(), {}
@@ -119,9 +122,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for contender, rate in rates.items():
             ratios = ", ".join(f"{own / rate:.2f} x" for name, own in rates.items() if name.startswith("torch_rocal"))
             print(f"  {contender:38}{rate:8,.0f} {unit}   ours is {ratios}", flush=True)
-    if args.json:
-        run = {"device": name, "cores": usable_cores(), "batch_size": args.batch_size, "av": av.__version__}
-        args.json.write_text(json.dumps(run | {"torch": torch.__version__, "rows": rows}, indent=1))
+        if args.json:
+            run = {"device": name, "cores": usable_cores(), "batch_size": args.batch_size, "av": av.__version__}
+            args.json.write_text(json.dumps(run | {"torch": torch.__version__, "rows": rows}, indent=1))
 
 
 if __name__ == "__main__":
