@@ -6,6 +6,8 @@
 
 #include <cerrno>
 #include <chrono>
+#include <cstdio>
+#include <cstring>
 #include <optional>
 
 #include "host/formats/crc32c.h"
@@ -63,12 +65,22 @@ void describe(Sample& sample, jpeg::Frame& frame) {
   sample.details[1] = chroma.stretch_across, sample.details[2] = chroma.stretch_down;
 }
 
+// Of a `Copy` in `_io/client.py`, or else -1. Opening its path for each sample would take longer than for other files.
+int own_descriptor(const char* path) {
+  int process = 0, descriptor = -1, end = 0;
+  if (std::strncmp(path, "/proc/", 6) != 0) return -1;
+  std::sscanf(path, "/proc/%9d/fd/%9d%n", &process, &descriptor, &end);
+  return path[end] == 0 && process == getpid() ? descriptor : -1;
+}
+
 class File {
  public:
-  explicit File(const char* path) : descriptor_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
+  explicit File(const char* path) : descriptor_(own_descriptor(path)), is_borrowed_(descriptor_ >= 0) {
+    if (!is_borrowed_) descriptor_ = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  }
   File(const File&) = delete;
   ~File() {
-    if (descriptor_ >= 0) close(descriptor_);
+    if (descriptor_ >= 0 && !is_borrowed_) close(descriptor_);
   }
 
   // Most files take one system call here. If a read falls short of the end, the parser finds no end marker and the
@@ -121,7 +133,8 @@ class File {
     return count >= 0;
   }
 
-  const int descriptor_;
+  int descriptor_;
+  const bool is_borrowed_;
 };
 
 std::optional<Bytes> read(const Sample& sample) {

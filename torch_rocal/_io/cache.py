@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torch_rocal._io.outages import StorageError
+from torch_rocal._io.urls import Info, identity
 
 FOLDER = "TORCH_ROCAL_CACHE_DIR"
 LIMIT = "TORCH_ROCAL_DATA_CACHE_BYTES"
@@ -34,8 +35,8 @@ _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC.
 
 
 def root() -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return Path(os.environ.get(FOLDER) or user_cache / "torch_rocal").absolute()
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get(FOLDER) or f"{user_cache}/torch_rocal").absolute()
 
 
 def bytes_from(variable: str, default: int) -> int:
@@ -47,6 +48,10 @@ def bytes_from(variable: str, default: int) -> int:
 
 def digest(*parts: object) -> str:
     return hashlib.blake2b(os.fsencode(repr(parts)), digest_size=16).hexdigest()
+
+
+def name_of_part(url: str, info: Info, start: int, end: int) -> str:
+    return digest(identity(url), tuple(info), start, end)
 
 
 def in_pages(size: int) -> int:
@@ -90,9 +95,9 @@ def locked(path: str | Path) -> Iterator[None]:
 
 class Cache:
     def __init__(self) -> None:
-        self.folder, self.limit = str(root() / "data"), bytes_from(LIMIT, _DEFAULT_LIMIT)
+        self.folder, self.limit = f"{root()}/data", bytes_from(LIMIT, _DEFAULT_LIMIT)
         try:
-            if self.limit:
+            if self.limit and not os.path.isdir(self.folder):
                 os.makedirs(self.folder, 0o700, exist_ok=True)  # The data may be private.
         except OSError:
             self.limit = 0

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
@@ -27,7 +27,7 @@ from torch_rocal._threads import thread_count
 REQUIREMENTS = ["obstore>=0.12", "boto3", "huggingface_hub>=1"]  # Of the extra `stores`.
 COUNTS = ("fetched_bytes", "requests", "retries", "cache_hits")
 
-_SETTINGS = ("AWS_", "GOOGLE_", "AZURE_", "HF_", "TORCH_ROCAL_", "XDG_CACHE_HOME", "HOME")
+_SETTINGS = (b"AWS_", b"GOOGLE_", b"AZURE_", b"HF_", b"TORCH_ROCAL_", b"XDG_CACHE_HOME", b"HOME")
 _MODULES = {"s3": "boto3", "s3a": "boto3", "hf": "huggingface_hub"}  # Beside obstore.
 _WARNING_SECONDS = 60
 _CORES_A_FETCHER, _MOST_FETCHERS = 4, 4
@@ -39,6 +39,7 @@ class Account:
 
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     since: float = dataclasses.field(default_factory=time.time)
+    is_cached: bool = False  # Whether all that it has asked for last was.
 
 
 account: contextvars.ContextVar[Account | None] = contextvars.ContextVar("account", default=None)
@@ -74,7 +75,7 @@ class _Call(NamedTuple):
 
 
 class _Fetcher:
-    def __init__(self, settings: dict[str, str]) -> None:
+    def __init__(self, settings: dict[bytes, bytes]) -> None:
         self.settings, self.is_over = settings, False
         self.process, self._socket = processes.start("torch_rocal._io.fetcher")
         self._connection = Connection(os.dup(self._socket.fileno()))
@@ -131,9 +132,7 @@ class _Fetcher:
             return self._warn(value)
         result, counts = (self._received(), value) if kind == "descriptor" else value
         del self._calls[number]
-        if own.account is not None:
-            with _counting:
-                own.account.counts.update(counts)
+        count(own.account, counts)
         own.fail(result) if isinstance(result, Exception) else own.future.set_result(result)
 
     def _received(self) -> Copy | StorageError:
@@ -161,6 +160,13 @@ _fetchers: list[_Fetcher] = []
 _is_exiting = False
 
 
+def count(own: Account | None, counts: Mapping[str, int]) -> None:
+    if own is not None:
+        with _counting:
+            own.counts.update(counts)
+        own.is_cached = not counts.get("requests")
+
+
 def fetcher_count(url: str) -> int:
     """One process cannot fill a fast link, because of its GIL. So a loader that has the cores for it takes several.
 
@@ -182,7 +188,7 @@ def call(method: str, url: str, *arguments: Any, progress: Callable[[int], objec
     _require("obstore")
     _require(_MODULES.get(url.partition("://")[0], "obstore"))
     # The libraries read their settings once, so other settings need another process.
-    settings = {"": ""} | {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)}
+    settings = {b"": b""} | {name: os.environb[name] for name in os.environb if name.startswith(_SETTINGS)}
     with _lock:
         if _is_exiting:
             raise StorageError("nothing is fetched while the program exits")
@@ -190,13 +196,13 @@ def call(method: str, url: str, *arguments: Any, progress: Callable[[int], objec
         for each in _fetchers:
             if each.settings != settings:
                 each.retire()
-        count = fetcher_count(url)
-        current = [each for each in _fetchers if each.settings][:count]
-        if len(current) < count and all(each.load for each in current):
+        most = fetcher_count(url)
+        current = [each for each in _fetchers if each.settings][:most]
+        if len(current) < most and all(each.load for each in current):
             deadline_seconds()
             current.append(_Fetcher(settings))
             _fetchers.append(current[-1])
-        return min(current, key=lambda each: each.load).call((method, arguments, count), progress)
+        return min(current, key=lambda each: each.load).call((method, arguments, most), progress)
 
 
 _found: set[str] = set()

@@ -19,12 +19,12 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from torch_rocal._io.cache import Cache, Draft, digest, write_all
+from torch_rocal._io.cache import Cache, Draft, name_of_part, write_all
 from torch_rocal._io.listing import Children, Listing
 from torch_rocal._io.outages import Patience, StorageError
 from torch_rocal._io.samples import Body, Samples
 from torch_rocal._io.stores import NO_VERSION, Bucket, Listed, NoRanges, Passing, Unchanged, open_store, translated
-from torch_rocal._io.urls import Info, Url, identity, split
+from torch_rocal._io.urls import Info, Url, split
 
 Result = TypeVar("Result")
 
@@ -114,7 +114,7 @@ class Call:
 
     def part(self, url: str, info: Info, start: int, end: int, is_kept: bool) -> None:
         """Answers with a descriptor."""
-        name = digest(identity(url), tuple(info), start, end)
+        name = name_of_part(url, info, start, end)
         descriptor, hits = self._cache.open(name), 1
         if descriptor is None:
             with self._cache.lock(name) if is_kept else contextlib.nullcontext():

@@ -16,6 +16,7 @@ from typing import Any
 from tqdm import tqdm
 
 from torch_rocal._io import client
+from torch_rocal._io.cache import Cache, name_of_part
 from torch_rocal._io.client import Copy
 from torch_rocal._io.outages import wait_for
 from torch_rocal._io.urls import Info, Url, is_url, is_web, split, whole
@@ -26,6 +27,7 @@ QUIET_SECONDS = 2.0  # Before a progress bar is shown.
 Fetched = str | bytes | OSError  # A path in the cache, an object's bytes, or why it has none.
 
 _WORTH_A_FETCHER = 32  # Objects of one batch.
+_WORTH_A_CALL = 256  # Of those that are in the cache, since each call takes time of the training thread.
 
 
 @dataclasses.dataclass
@@ -155,7 +157,8 @@ def fetch(urls: list[str]) -> list[Future[list[Fetched]]]:
     """
     own = client.account.get()
     since = time.time() if own is None else own.since
-    length = max(-(-len(urls) // client.fetcher_count(urls[0])), _WORTH_A_FETCHER)
+    fewest = _WORTH_A_CALL if own is not None and own.is_cached else _WORTH_A_FETCHER
+    length = max(-(-len(urls) // client.fetcher_count(urls[0])), fewest)
     return [client.call("objects", urls[at], urls[at : at + length], since) for at in range(0, len(urls), length)]
 
 
@@ -180,7 +183,11 @@ def copy_of(path: str, start: int = 0, end: int | None = None, *, is_kept: bool 
     if not is_url(path):
         return Copy(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
     info = info_of(path)
-    return client.ask("part", path, whole(path), info, start, info.size if end is None else end, is_kept)
+    part = whole(path), info, start, info.size if end is None else end
+    if (descriptor := Cache().open(name_of_part(*part))) is None:
+        return client.ask("part", path, *part, is_kept)
+    client.count(client.account.get(), {"cache_hits": 1})
+    return Copy(descriptor)
 
 
 def open(path: str, mode: str = "r", **options: Any) -> Any:

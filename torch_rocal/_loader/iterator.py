@@ -30,7 +30,7 @@ from torch_rocal._loader.sources import Fetched, Source
 from torch_rocal._loader.work import Work
 
 READ_AHEAD = 3  # Batches being read, beyond those on the device.
-FETCHED_AHEAD = 1024  # Samples being fetched, beyond those.
+FETCHED_AHEAD = 2048  # Samples being fetched, beyond those.
 _POLL_SECONDS = 0.1  # So that Ctrl-C is seen during a wait.
 
 _NOTHING: Any = object()

@@ -1,5 +1,6 @@
 """Reads alike the many ways in which Arrow can hold the same values."""
 
+import functools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,17 +18,19 @@ class Leaf(NamedTuple):
     depth: int  # Of the lists around it.
 
 
+@functools.cache  # Each row group asks dozens of times.
 def arrow() -> Any:
     return require("pyarrow", "parquet")
 
 
+@functools.cache
 def compute() -> Any:
     return require("pyarrow.compute", "parquet")
 
 
 def is_list(kind: Any) -> bool:
     names = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
-    return any(getattr(arrow().types, f"is_{name}")(kind) for name in names)
+    return kind.num_fields == 1 and any(getattr(arrow().types, f"is_{name}")(kind) for name in names)
 
 
 def plain(kind: Any) -> Any:

@@ -1,6 +1,7 @@
 """Reads ahead in a store whose samples can only be had a block at a time."""
 
 import collections
+import itertools
 import math
 import time
 import warnings
@@ -53,6 +54,13 @@ def dealt_in_runs(runs: Indices, wanted: Indices, world_size: int) -> Indices:
     return order
 
 
+def _bounds_of_runs(values: Indices) -> Indices:
+    """Where each run of equal ones starts, and then the end. `np.unique` would take several times as long."""
+    are_bounds = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=are_bounds[1:-1])
+    return are_bounds.nonzero()[0]
+
+
 class Blocks(Generic[Block]):
     """Holds up to `limit` bytes of blocks, or those of the latest request, and drops the least recently used.
 
@@ -66,6 +74,7 @@ class Blocks(Generic[Block]):
         self._threads = fetching_threads if fetches else reading_threads
         self._starts, self._sizes, self._limit, self._load, self._name = starts, sizes.tolist(), limit, load, name
         self._held: collections.OrderedDict[int, Future[Block]] = collections.OrderedDict()
+        self._ready: dict[int, Block] = {}  # A batch asks for dozens, and asking a future takes locks.
         self._held_bytes, self._most_leaving = 0, limit // 2 if fetches else 0
         self._resumed_at = -math.inf  # When it was asked again after an outage; infinite until it is.
         self._coming: collections.deque[int] = collections.deque()  # In the order of their first use.
@@ -103,7 +112,8 @@ class Blocks(Generic[Block]):
         self._samples_given += len(indices)
         blocks = self._blocks_of(indices)
         order = blocks.argsort(kind="stable")
-        numbers, firsts, counts = np.unique(blocks[order], return_index=True, return_counts=True)
+        bounds = _bounds_of_runs(ordered := blocks[order])
+        numbers, counts = ordered[bounds[:-1]], bounds[1:] - bounds[:-1]
         futures = [self._hold(number) for number in numbers.tolist()]
         leaving = self._leaving(numbers[self._wanted[numbers] == counts].tolist())
         while self._held_bytes - leaving > self._limit and len(self._held) > len(futures):
@@ -113,7 +123,7 @@ class Blocks(Generic[Block]):
         self._wanted[numbers] -= counts
         self._drop_used(numbers)
         rows = (indices - self._starts[blocks])[order]
-        spans = [slice(first, first + count) for first, count in zip(firsts.tolist(), counts.tolist(), strict=True)]
+        spans = itertools.starmap(slice, itertools.pairwise(bounds.tolist()))
         return [(block, order[span], rows[span]) for block, span in zip(found, spans, strict=True)]
 
     def _leaving(self, numbers: list[int]) -> int:
@@ -125,9 +135,11 @@ class Blocks(Generic[Block]):
 
     def _result(self, number: int, future: Future[Block]) -> Block:
         """After a failure, all that failed with it are loaded again when they are next asked for."""
+        if number in self._ready:
+            return self._ready[number]
         wait_for(future)
         if (error := future.exception()) is None:
-            return future.result()
+            return self._ready.setdefault(number, future.result())
         for other in [each for each, own in self._held.items() if own.done() and own.exception()]:
             self._drop(other)
         if isinstance(error, StorageError):
@@ -172,4 +184,5 @@ class Blocks(Generic[Block]):
 
     def _drop(self, number: int) -> None:
         del self._held[number]
+        self._ready.pop(number, None)
         self._held_bytes -= self._sizes[number]

@@ -29,9 +29,12 @@ class RemoteFile(Ranges):
     def read_buffer(self, count: int) -> Any:
         """Pyarrow calls it in place of `read`. Its own memory is used again, but Python's is faulted in anew."""
         copy, offset, length = self.take(count)
-        with arrow().OSFile(copy.path) as file:
-            file.seek(offset)
-            return file.read_buffer(length)
+        buffer = arrow().allocate_buffer(length)
+        with memoryview(buffer) as view:
+            filled = 0
+            while filled < length and (count := os.preadv(copy.descriptor, [view[filled:]], offset + filled)):
+                filled += count
+        return buffer[:filled]
 
 
 def find_tables(paths: PathLike | Sequence[PathLike]) -> list[str]:
