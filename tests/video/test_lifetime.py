@@ -6,13 +6,14 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from videos import write_video
 
 SETUP = """
 import ctypes, json, os, sys, psutil, torch, torch_rocal
 from torch_rocal import readers, transforms as T
 
-way, files, crop = sys.argv[1], sys.argv[2:], T.RandomCrop(32)
+device, way, files, crop = *sys.argv[1:3], sys.argv[3:], T.RandomCrop(32)
 
 class Own:
     def __len__(self):
@@ -26,7 +27,7 @@ dataset = {
     "in order": lambda: readers.Video(files, 4, transform=crop),
     "random": lambda: readers.Video(files * 6, 3, random_clip=True, transform=crop),
 }.get(way, Own)()
-loader = torch_rocal.DataLoader(dataset, 2, device="cpu", num_workers=int(way == "workers"))
+loader = torch_rocal.DataLoader(dataset, 2, device=device, num_workers=int(way == "workers"))
 """
 
 EPOCHS = """
@@ -51,8 +52,8 @@ def files(tmp_path_factory):
     return [write_video(folder / f"{width}.mp4", 24, (240, width)) for width in (320, 424)]
 
 
-def run(script, way, files):
-    command = [sys.executable, "-W", "ignore", "-c", SETUP + script, way, *files]
+def run(script, way, files, device="cpu"):
+    command = [sys.executable, "-W", "ignore", "-c", SETUP + script, str(device), way, *files]
     environment = os.environ | {"TORCH_ROCAL_THREADS": "2"}
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
 
@@ -71,3 +72,12 @@ def test_memory_files_and_threads_stay_flat_over_20_epochs(files, way):
 def test_an_exit_in_mid_epoch_is_clean(files, way):
     result = run("batches = iter(loader); next(batches); sys.exit(7)", way, files)
     assert (result.returncode, result.stderr) == (7, "")
+
+
+def test_an_exit_while_the_gpu_decodes_is_clean(files, gpu):
+    script = (
+        "[list(loader) for _ in range(20)]; batches = iter(loader); next(batches); print(loader.explain()); sys.exit(7)"
+    )
+    result = run(script, "random", files, gpu)
+    assert (result.returncode, result.stderr) == (7, "")
+    assert torch.version.hip or "by NVDEC" in result.stdout
