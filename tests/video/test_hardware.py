@@ -296,6 +296,42 @@ def test_a_batch_that_is_larger_than_the_room_does_not_wait_for_itself(tmp_path,
     assert 0 < by_nvdec(loader) < 64
 
 
+def test_nor_does_one_column_of_a_batch_wait_for_another(tmp_path, driver, busy_cores, monkeypatch):
+    monkeypatch.setattr(dealing, "_MOST_SECONDS_FOR_ROOM", 1e9)
+    videos = [read_video(write_video(tmp_path / f"{number}.mp4", 24, SIZE)) for number in range(4)]
+    dataset = [(video[[0, 1, 2]], video[list(range(12, 22))]) for video in videos]
+    loader = compare(lambda: load(dataset, "cpu", 4, memory_limit=6 << 20), monkeypatch)
+    assert "memory_limit has no room" in loader.explain()
+
+
+def test_the_count_of_sessions_follows_the_room_for_their_surfaces(driver):
+    pool = nvdec.Pool(dealing.driver_for(torch.device("cpu"), os.getpid()), 600)
+
+    def after(denied=None):
+        sessions = [pool.take_session() for _ in range(pool.most_sessions)]
+        sessions[0].denials += [denied] if denied else []
+        for session in sessions:
+            pool.give_back(session)
+        return pool.most_sessions
+
+    pool._surfaces.add(60)
+    assert (after(101), after(50), after()) == (2, 1, 1)  # The first could never fit.
+    pool._surfaces.add(-10)
+    assert (after(), after()) == (2, 2)
+
+
+def test_hardware_that_declines_all_is_seldom_asked(tmp_path, driver, busy_cores, monkeypatch):
+    monkeypatch.setattr(dealing, "_DISCOURAGING", 4)
+    name, options = LEFT["reports damage only in H.264 and HEVC"]
+    paths = [write_video(tmp_path / name, 12, SIZE, **options), write_video(tmp_path / "b.mp4", 12, SIZE)]
+    reader, order = readers.Video(paths, 1, random_clip=True), [0] * 200 + [1] * 200
+    monkeypatch.setattr(staging, "_CLIPS_A_THREAD", 0)
+    loader = DataLoader(reader, 4, sampler=order, device="cpu")
+    list(loader)
+    assert int(re.search(r"(\d+) by FFmpeg, since NVDEC reports", loader.explain())[1]) < 100
+    assert by_nvdec(loader) > 100
+
+
 @pytest.mark.parametrize(
     ("costs", "lead", "place"),
     [([9, 9, 1], 0, 0), ([9, 9, 1], 2, 1), ([9, 9, 1], 19, 2), ([9, 9, 1], 20, None), ([], 0, None)],

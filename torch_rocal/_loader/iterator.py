@@ -241,7 +241,8 @@ class Epoch(Iterator[Any]):
 
     def _limits(self, pinnable: int) -> Limits:
         settings, guesses = self._settings, (self._history.record_bytes, self._history.pillow_bytes)
-        return Limits(settings.device, pinnable, settings.share // 2, *guesses, settings.memory_limit, self._kept)
+        shared = settings.memory_limit, self._kept
+        return Limits(settings.device, pinnable, settings.share // 2, *guesses, *shared, batch=object())
 
     def _submit(self, batch: Batch) -> None:
         if batch.job is not None:

@@ -23,13 +23,14 @@ from torch_rocal._video.nvdec import NO_ROOM, Declined, Pool, Room, Session, Ver
 
 # That feeding them takes. If the cores were all busy, a session would wait out a time slice for each frame.
 _SESSIONS_A_CORE = 4
+_DISCOURAGING = 32  # After it has declined so many clips, it is asked for only one of so many, since asking costs too.
 _POLL_SECONDS = 0.005
 _MOST_SECONDS_FOR_ROOM = 1  # A program may hold on to the batch that has it.
 
 
 class Offer:
-    def __init__(self, work: Work) -> None:
-        self.work, self.cost = work, work.cost()
+    def __init__(self, work: Work, batch: object) -> None:
+        self.work, self.batch, self.cost = work, batch, work.cost()
         self.result: Future[Report] = Future()
         self.is_waiting = True
         self.reason = "NVDEC was busy"
@@ -75,12 +76,18 @@ class Dealer:
         self.pool, self._cores = pool, thread_count()
         self._waiting: list[Offer] = []
         self._busy_cores, self._lacks_room = 0, False
+        self._added = self._declined = 0  # The latter in a row.
         self._of_a_core, self._of_a_session = Pace(), Pace()
         self._lock = threading.Lock()
 
     def add(self, offers: Sequence[Offer]) -> None:
         with self._lock:
-            self._waiting += offers
+            for offer in offers:
+                self._added += 1
+                if self._declined >= _DISCOURAGING and self._added % _DISCOURAGING:
+                    self._give_to_a_core(offer, "NVDEC has declined all of the latest clips")
+                else:
+                    self._waiting.append(offer)
             self._deal()
 
     def see_begun(self, offers: Sequence[Offer]) -> None:
@@ -89,8 +96,8 @@ class Dealer:
         while waiting := [offer for offer in offers if offer.is_waiting and not offer.work.stop[0]]:
             with self._lock:
                 self._deal()
-                own = sum(offer.work.bytes for offer in offers if offer.room is not None)
-                if self._lacks_room and (own >= self.pool.frames.held or time.monotonic() > deadline):
+                may_wait = time.monotonic() < deadline and self.pool.has_lent_to_others(waiting[0].batch)
+                if self._lacks_room and not may_wait:
                     for offer in [offer for offer in self._waiting if offer in waiting]:
                         self._waiting.remove(offer)
                         self._give_to_a_core(offer, NO_ROOM)
@@ -103,7 +110,7 @@ class Dealer:
                 waiting.pop(0)
             elif waiting[0].work.bytes > pool.frames.limit:
                 self._give_to_a_core(waiting.pop(0), NO_ROOM)
-            elif (room := pool.take_room(waiting[0].work.bytes)) is None:
+            elif (room := pool.take_room(waiting[0].work.bytes, waiting[0].batch)) is None:
                 self._lacks_room = True
             else:
                 session, offer = pool.take_session(), waiting.pop(0)
@@ -146,6 +153,7 @@ class Dealer:
                 offer.room = None
             else:
                 self._of_a_session.note(offer.cost, time.perf_counter() - start)
+            self._declined = self._declined + 1 if failure else 0
             if failure:
                 self._give_to_a_core(offer, failure)
             self._deal()

@@ -144,8 +144,11 @@ def _free(native: Any, handle: int, process: int, _allows: object) -> None:
         native.torch_rocal_nvdec_free(handle)
 
 
+@dataclasses.dataclass(eq=False)
 class Room:
     """Bytes that count for as long as it lives."""
+
+    batch: object
 
 
 class Pool:
@@ -155,7 +158,8 @@ class Pool:
         self.driver, self._surfaces, self.frames = driver, Memory(memory_limit // 6), Memory(memory_limit // 3)
         self.most_bytes = self._surfaces.limit + self.frames.limit
         self._idle: list[Session] = []
-        self.busy, self.most_sessions = 0, driver.sessions
+        self._rooms: weakref.WeakSet[Room] = weakref.WeakSet()
+        self.busy, self.most_sessions, self._denied = 0, driver.sessions, 0
 
     def take_session(self) -> Session:
         """Unless `most_sessions` are `busy`. Only one thread at a time may take or give back."""
@@ -164,15 +168,21 @@ class Pool:
         return session
 
     def give_back(self, session: Session) -> None:
-        """One that has found no room for its surfaces is one too many, unless it is the last."""
+        """One that has found no room for its surfaces is one too many, until there is such room."""
         self.busy -= 1
-        if session.denials:
-            self.most_sessions = max(self.busy + len(self._idle), 1)
-        else:
+        if not session.denials:
             self._idle.append(session)
+            has_room = self._surfaces.held + self._denied <= self._surfaces.limit
+            self.most_sessions += has_room and self.busy + len(self._idle) == self.most_sessions < self.driver.sessions
+        elif session.denials[0] <= self._surfaces.limit:
+            self.most_sessions, self._denied = max(self.busy + len(self._idle), 1), session.denials[0]
 
-    def take_room(self, size: int) -> Room | None:
+    def take_room(self, size: int, batch: object) -> Room | None:
         if not self.frames.add(size):
             return None
-        weakref.finalize(room := Room(), self.frames.add, -size)
+        weakref.finalize(room := Room(batch), self.frames.add, -size)
+        self._rooms.add(room)
         return room
+
+    def has_lent_to_others(self, batch: object) -> bool:
+        return any(room.batch is not batch for room in self._rooms)

@@ -196,7 +196,8 @@ class VideoCodec(Codec):
             if isinstance(dealer, Dealer):
                 places = self.starts, int(self.frame_bytes[work.rows[0]]), *memory
                 self._dealer = dealer
-                self._offers.append(Offer(Work(work.cursor, table, work.rows, *places, inputs.names, self._stop)))
+                own = Work(work.cursor, table, work.rows, *places, inputs.names, self._stop)
+                self._offers.append(Offer(own, self.limits.batch))
                 return self._offers[-1].result
             self._objections |= dict.fromkeys(work.rows, dealer)
         return work.cursor.submit(table, work.goes_on, self._stop, memory, inputs.names)
