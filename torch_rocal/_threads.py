@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import gc
 import itertools
 import math
 import os
@@ -97,6 +98,18 @@ def ranked_pillow_threads() -> Ranked:
     return Ranked(pillow_threads())
 
 
+_collection: dict[str, bool] = {}
+
+
+def _note_collection(phase: str, _: object, state: dict[str, bool] = _collection) -> None:
+    state["is_on"] = phase == "start"
+
+
+def may_wait_for_threads() -> bool:
+    """Not on one of ours, nor in the garbage collector, which may have struck while a lock that they need is held."""
+    return not (_collection.get("is_on") or threading.current_thread().name.startswith("torch_rocal"))
+
+
 def is_exiting() -> bool:
     """Whether the interpreter is waiting for these threads, to end."""
     return threading._SHUTTING_DOWN  # type: ignore[attr-defined]
@@ -115,6 +128,7 @@ def new_executor(name: str, threads: int) -> ThreadPoolExecutor:
     return executor
 
 
+gc.callbacks.append(_note_collection)
 os.register_at_fork(after_in_child=pillow_threads.cache_clear)
 os.register_at_fork(after_in_child=ranked_pillow_threads.cache_clear)
 os.register_at_fork(after_in_child=reading_threads.cache_clear)

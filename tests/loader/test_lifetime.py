@@ -4,6 +4,7 @@ import gc
 import itertools
 import multiprocessing
 import os
+import threading
 import time
 import tracemalloc
 import weakref
@@ -100,6 +101,32 @@ def test_an_abandoned_epoch_is_freed_at_once(tmp_path, hardware, how):
     assert reference() is None
     assert set(multiprocessing.active_children()) <= children
     assert soon(lambda: count_batches() <= batches)
+
+
+@pytest.mark.usefixtures("no_collector")
+def test_the_collector_waits_for_no_lane(root, monkeypatch):
+    """It may strike while a lock is held that a lane needs."""
+    lock, is_wanted, measure = threading.Lock(), threading.Event(), ImageCodec.measure
+    cycle = [iter(folder_loader(root, 1, "cpu"))]
+    cycle.append(cycle)
+    next(cycle[0])
+
+    def measure_under_the_lock(codec):
+        is_wanted.set()
+        outcomes.append(lock.acquire(timeout=20))
+        measure(codec)
+
+    with lock:
+        outcomes = []
+        monkeypatch.setattr(ImageCodec, "needs_measuring", True)
+        monkeypatch.setattr(
+            ImageCodec, "measure", lambda codec: (measure if is_wanted.is_set() else measure_under_the_lock)(codec)
+        )
+        while not is_wanted.wait(0.2):
+            next(cycle[0])
+        del cycle
+        gc.collect()
+    assert soon(lambda: outcomes) and outcomes == [True]
 
 
 def count_batches():

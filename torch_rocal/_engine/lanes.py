@@ -1,5 +1,6 @@
 """The threads that run jobs. Each has a stream of its own, and spends its life in one native call."""
 
+import atexit
 import ctypes
 import dataclasses
 import os
@@ -11,10 +12,20 @@ import torch
 
 from torch_rocal._engine.job import CPU, Job
 from torch_rocal._ops import host_library
+from torch_rocal._threads import may_wait_for_threads
 
 # Four streams, which HIP can run side by side, fill a GPU. The other two lanes are planning meanwhile.
 GPU_LANES = 6
 CPU_LANES = 2  # One can wait for Pillow while the other uses all cores.
+
+
+_ending: weakref.WeakSet[threading.Thread] = weakref.WeakSet()  # Lanes that nothing could wait for.
+
+
+@atexit.register
+def _wait_for_the_ending() -> None:
+    for thread in list(_ending):
+        thread.join()
 
 
 def lane_count(device: torch.device) -> int:
@@ -64,11 +75,12 @@ class _Queue:
             self.cancel(job)
         self.native.torch_rocal_queue_close(self.handle)
         threads, self.threads = self.threads, []
-        # The garbage collector may call this on a thread that a lane is waiting for.
-        if not threading.current_thread().name.startswith("torch_rocal"):
+        if may_wait_for_threads():
             for thread in threads:
                 thread.join()
             self.jobs.clear()
+        else:
+            _ending.update(threads)
 
 
 class Lanes:
