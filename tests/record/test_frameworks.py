@@ -1,5 +1,7 @@
 """Accelerate, Hugging Face's Trainer and timm keep our loader at work, and get the batches that they would have."""
 
+import itertools
+
 import accelerate
 import pytest
 import timm.data
@@ -73,6 +75,37 @@ def test_a_reader_is_sharded_once_and_stays_on_the_fast_path(paths, accelerator,
     resumed = prepared(1)
     resumed.set_epoch(1)
     assert order_of(skip_first_batches(resumed, 1)) == second[1][2:]
+
+
+@pytest.mark.parametrize("steps", [0, 2, 6])
+@pytest.mark.parametrize("is_reader", [False, True])
+def test_a_prepared_loader_resumes_in_its_own_epoch(paths, accelerator, hardware, steps, is_reader):
+    def prepared():
+        dataset = readers.ImageFolder(paths[0].parents[1], augment()) if is_reader else Photos(paths, usual(16))
+        return prepare_data_loader(torch_rocal.DataLoader(dataset, 2, True, seed=1), hardware, put_on_device=True)
+
+    first, second = prepared(), prepared()
+    list(first)
+    batches = iter(first)
+    list(itertools.islice(batches, steps))
+    second.load_state_dict(first.state_dict())
+    expected = order_of(batches) + order_of(first)
+    assert (order_of(second) + order_of(second))[: len(expected)] == expected
+
+
+def test_the_loader_that_was_prepared_has_no_state(paths, accelerator):
+    next(iter(accelerator.prepare(loader := torch_rocal.DataLoader(Photos(paths, usual(16))))))
+    with pytest.raises(RuntimeError, match="save that one"):
+        loader.state_dict()
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_stock_loader_of_a_reader_is_adopted(paths, accelerator, hardware, is_shuffled):
+    reader = readers.ImageFolder(paths[0].parents[1], augment())
+    stock = data.DataLoader(reader.shuffle(3) if is_shuffled else reader, 4)
+    for ours in (torch_rocal.adopt(stock, device=hardware), torch_rocal.adopt(accelerator).prepare(stock)):
+        assert len(ours) == 3 and sorted(order := order_of(ours)) == list(range(12))
+        assert (order != sorted(order)) == is_shuffled and "fast path" in ours.explain()
 
 
 class Stream(data.IterableDataset):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch.utils.data import DataLoader as StockLoader  # A program may put ours in its place later.
+from torch.utils.data import IterableDataset
 
 from torch_rocal._loader.fingerprint import fingerprint
 from torch_rocal._loader.loader import DataLoader, accelerate_hooks
@@ -71,7 +72,8 @@ def _arguments_of(loader: StockLoader[Any]) -> dict[str, Any]:
     """Those that make a loader of the same batches."""
     arguments = {name: getattr(loader, name) for name in _STOCK_OPTIONS}
     batches = loader.batch_sampler
-    if is_stream(loader.dataset):
+    # A stock loader takes a reader for a stream, whose order is the reader's own.
+    if isinstance(loader.dataset, IterableDataset) if type(loader) is StockLoader else is_stream(loader.dataset):
         return arguments | {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
     if batches is None or loader.batch_size is not None:
         sampler = getattr(batches, "sampler", loader.sampler)
@@ -91,7 +93,7 @@ def _prepare(original: Callable[..., Any], dataloader: Any, *arguments: Any, **o
             "Accelerate shards a loader that it prepares, so that takes no rank, world_size, even_shards, fill_last "
             "or sharded reader; leave those out, or keep the loader out of accelerator.prepare"
         )
-    stock = _as_stock(dataloader, for_all_ranks=True)
+    stock, dataloader._has_a_successor = _as_stock(dataloader, for_all_ranks=True), True
     return _with_ours(original(stock, *arguments, **options), dataloader)
 
 
@@ -105,6 +107,14 @@ def _skip(original: Callable[..., Any], dataloader: Any, *arguments: Any, **opti
         stock, base = object.__new__(type(dataloader)), stock
         vars(stock).update(vars(dataloader), base_dataloader=base)
     return _with_ours(original(stock, *arguments, **options), ours)
+
+
+@accelerate_hooks.on("accelerate.data_loader", "DataLoaderAdapter.load_state_dict")
+def _load_state(original: Callable[..., Any], self: Any, state_dict: Any) -> None:
+    """Accelerate counts the epochs itself, and sets its count at the start of each."""
+    original(self, state_dict)
+    if issubclass(type(ours := self.base_dataloader), DataLoader):
+        self.iteration, self.dl_state_dict = ours._schedule.next_epoch, ours.state_dict()
 
 
 def _as_stock(loader: DataLoader, *, for_all_ranks: bool) -> StockLoader[Any]:

@@ -202,6 +202,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._check_batching(batch_sampler is not None)
         self._settings()
         self._fingerprint: str | None = None  # Of the dataset, if that is known not to change.
+        self._has_a_successor = False  # Which Accelerate has made of it.
         accelerate_hooks.enter()
 
     @property
@@ -266,6 +267,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
         The state is small, and safe for `torch.load(weights_only=True)`.
         """
+        if self._has_a_successor and self._schedule.current is None and self._schedule.resumed is None:
+            raise RuntimeError(
+                "only the loader that accelerator.prepare has returned knows the progress; save that one"
+            )
         state = self._schedule.save(self._fingerprint or fingerprint(self.dataset), self._order_name())
         if isinstance(order := self._order(), SamplerOrder):
             state["sampler"] = order.to_save(state)
