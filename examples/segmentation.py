@@ -37,6 +37,8 @@ def main() -> None:
     )
     dataset = readers.Segmentation(args.images, args.masks, transform, mask_suffix=args.mask_suffix, names=args.names)
     loader = torch_rocal.DataLoader(dataset, args.batch_size, shuffle=True, drop_last=True)
+    if not len(loader):
+        parser.error(f"{len(dataset)} pairs do not fill a batch; lower --batch-size")
     model = lraspp_mobilenet_v3_large(num_classes=args.classes, weights_backbone=None).to(loader.device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.003)
     for epoch in range(args.epochs):

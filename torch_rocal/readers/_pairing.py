@@ -37,6 +37,8 @@ def pair(
 
     keys, suffixes = _keys_and_suffixes(by_image, by_mask)
     suffix = _the_suffix(suffixes, mask_folder)
+    if os.path.realpath(image_folder) == os.path.realpath(mask_folder):
+        keys = _without_other_masks(keys, suffix, by_image, by_mask)
     chosen = list(keys) if names is None else _chosen(names, keys, by_image, image_folder)
     if lonely := [by_image[keys[key]] for key in chosen if key + suffix not in by_mask]:
         remedy = "" if names is not None else "; to take only some of the images, pass names="
@@ -89,6 +91,19 @@ def _keys_and_suffixes(images: Iterable[str], masks: Iterable[str]) -> tuple[dic
         if suffixes := collections.Counter(end for end in ends if end is not None):
             return keys, suffixes
     return {stem: stem for stem in images}, collections.Counter([""])
+
+
+def _without_other_masks(
+    keys: dict[str, str], suffix: str, by_image: dict[str, str], by_mask: dict[str, str]
+) -> dict[str, str]:
+    """ADE20K has `a_parts_1.png` beside `a.jpg` and `a_seg.png`. It is told by its name and by its kind of file."""
+
+    def is_other_mask(key: str) -> bool:
+        own = os.path.splitext(by_image[keys[key]])[1]
+        owners = [key[:cut] for cut in _cuts(key)[1:] if key[:cut] in keys and key[:cut] + suffix in by_mask]
+        return any(by_mask[each + suffix].endswith(own) and not by_image[keys[each]].endswith(own) for each in owners)
+
+    return {key: stem for key, stem in keys.items() if key + suffix in by_mask or not is_other_mask(key)}
 
 
 def _the_suffix(suffixes: collections.Counter[str], folder: str) -> str:
