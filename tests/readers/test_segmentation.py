@@ -146,3 +146,46 @@ def test_joined_readers_skip_a_bad_mask_and_resume(device, photos):
     loader = make(on_error="skip")
     assert sum(len(masks) for _, masks in loader) == 12
     assert {error.sample for error in loader.errors} == {str(photos[1] / "3.png")}
+
+
+def test_further_masks_beside_the_images_are_no_images(tmp_path):
+    names = ["a.jpg", "a_seg.png", "a_parts_1.png", "b.jpg", "b_seg.png"]
+    folder, _ = write(tmp_path, *(f"all/{name}" for name in names))
+    assert len(Segmentation(folder, folder, mask_suffix="_seg")) == 2
+    write(tmp_path, "all/a_2.jpg")
+    with pytest.raises(FileNotFoundError, match=r"no mask for \S*a_2.jpg;"):
+        Segmentation(folder, folder, mask_suffix="_seg")
+
+
+FLIP = T.RandomHorizontalFlip(1)
+
+
+class Flipping(torch.nn.Module):
+    def forward(self, image, mask):
+        return FLIP(image, mask)
+
+
+class OwnForward(T.RandomHorizontalFlip):
+    def forward(self, *inputs):
+        return super().forward(*inputs)
+
+
+@pytest.mark.parametrize(
+    ("function", "is_joint"),
+    [
+        (lambda a, b: FLIP(a, b), True),
+        (lambda *sample: FLIP(*sample), True),
+        (lambda image, mask=None: FLIP(image, mask), True),
+        (Flipping(), True),
+        (OwnForward(1), True),
+        (lambda batch, dims=(-1,): torch.stack(list(batch)).flip(dims), False),
+    ],
+)
+def test_a_function_that_takes_the_mask_gets_it(tmp_path, function, is_joint):
+    values = np.arange(120, dtype=np.uint8).reshape(10, 12)
+    for folder in "im":
+        (tmp_path / folder).mkdir()
+        Image.fromarray(values).save(tmp_path / folder / "a.png")
+    [(images, masks)] = DataLoader(Segmentation(tmp_path / "i", tmp_path / "m", function), device="cpu")
+    assert np.array_equal(images[0][0], values[:, ::-1])
+    assert np.array_equal(masks[0], values[:, ::-1] if is_joint else values)

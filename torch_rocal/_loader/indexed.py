@@ -23,6 +23,7 @@ from torch_rocal._plan.objects import Columnar, MaskColumn
 from torch_rocal.readers._base import READ_FILES, Reader, Reading, Stored, out_of_range
 from torch_rocal.readers._columns import Columns, join, map_columns, row
 from torch_rocal.readers._joined import Joined
+from torch_rocal.readers._joint import Joint
 from torch_rocal.transforms._base import Transform, columns_of
 from torch_rocal.transforms._torchvision import Translation
 from torch_rocal.transforms._values import Identity
@@ -196,7 +197,8 @@ class Index:
 
     def _reader(self, reader: Any) -> Finder:
         assert isinstance(reader, Stored)
-        read_objects = reader._object_reading() if self._takes_objects else None
+        takes_objects = self._takes_objects and not (reader._works_by_sample and type(reader._own_transform()) is Joint)
+        read_objects = reader._object_reading() if takes_objects else None
         if reader._works_by_sample and read_objects is None:
             raise NotIndexedError(reader._works_by_sample)
         self.ways.add(reader._way)

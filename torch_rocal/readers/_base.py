@@ -20,6 +20,7 @@ from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal._plan.objects import Columnar
 from torch_rocal.readers._blocks import dealt_in_runs
 from torch_rocal.readers._columns import Columns, row
+from torch_rocal.readers._joint import Joint, takes_a_target
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._containers import Compose
 from torch_rocal.transforms._namesakes import is_torchvisions
@@ -173,6 +174,7 @@ class Stored(Reader):
 
     # Why the loader must call `_sample` for each, in workers if it has any, and not `_read`.
     _works_by_sample: str | None = None
+    _has_spatial_targets = False  # Boxes, masks or keypoints, which go through its transform.
     _counts_steps = False  # Then `_read` takes exactly one batch at a time.
     _kind = "images"  # One batch has samples of one kind.
     _common_size: object = None  # Of all its clips, if they have one.
@@ -225,7 +227,7 @@ class Stored(Reader):
 
     def _translate(self) -> Any:
         """Its transform as the loader runs it."""
-        return own_transform(self.transform)
+        return own_transform(self.transform, has_targets=self._has_spatial_targets)
 
     def _own_transform(self) -> Transform | None:
         if self._translated[0] is not self.transform:
@@ -258,10 +260,13 @@ def unsharded(dataset: Any) -> Any:
     return twin
 
 
-def own_transform(transform: Callable[[Any], Any] | None) -> Transform | None:
+def own_transform(transform: Callable[..., Any] | None, *, has_targets: bool) -> Transform | None:
     """A reader's transform as one of ours."""
     if transform is None:
         return None
     if is_torchvisions(transform) or (type(transform) is torch.nn.Sequential and any(map(is_torchvisions, transform))):
         return Translation(transform, asked=True).transform
-    return Compose([transform])
+    is_joint = (
+        has_targets and getattr(type(transform), "forward", None) is not Transform.forward and takes_a_target(transform)
+    )
+    return Joint(transform) if is_joint else Compose([transform])

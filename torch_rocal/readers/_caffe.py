@@ -45,7 +45,7 @@ class _Database(Stored):
         if self._boxes is not None:
             require("torchvision", "coco")
             self._box_ends = (counts * index["has_boxes"]).cumsum(dtype=np.int64)
-            self._works_by_sample = "its targets are boxes"
+            self._works_by_sample, self._has_spatial_targets = "its targets are boxes", True
 
         is_raw = _common(self._shapes[:, 0] > 0, good)
         if is_raw is None:

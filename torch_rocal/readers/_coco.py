@@ -115,6 +115,7 @@ class Coco(Stored):
       first folder.
     """
 
+    _has_spatial_targets = True
     _works_by_sample = "Coco makes each sample's targets by itself"
 
     def __init__(

@@ -123,6 +123,7 @@ class Parquet(Stored):
             if label in own and self.classes:
                 own[label] = Leaf(arrow().int64(), own[label].depth)
         self._annotations = Annotations(targets, masks, label, box_format, box_units)
+        self._has_spatial_targets = bool(self._annotations)
         self._always_follows = bool(box_format or box_units) or any(map(header.is_hugging_faces_image, masks))
         self._is_upright = header.is_hugging_faces_image(layout.image)
         self._heeds_sizes = self._is_upright and apply_exif_orientation is None and bool(self._annotations)

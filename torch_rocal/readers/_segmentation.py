@@ -43,6 +43,7 @@ class Segmentation(Stored):
             file.
     """
 
+    _has_spatial_targets = True
     _works_by_sample = "Segmentation has a transform that needs each sample by itself"
 
     def __init__(

@@ -90,7 +90,7 @@ class TFRecord(Shards):
         self._features = _feature_names(defaults, features or {})
         if boxes:
             _tv_tensors()
-            self._works_by_sample = "its targets are boxes"
+            self._works_by_sample, self._has_spatial_targets = "its targets are boxes", True
         files = find_files(path, _NAMES, "files named like *.tfrecord or *-00000-of-00001; give a pattern for others")
         index_files = pair(index, files)
         if index is None and all(map(is_url, files)):
