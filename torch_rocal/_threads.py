@@ -1,5 +1,6 @@
 """How many threads to use, and the Python threads that work in the background."""
 
+import collections
 import contextvars
 import functools
 import gc
@@ -98,16 +99,14 @@ def ranked_pillow_threads() -> Ranked:
     return Ranked(pillow_threads())
 
 
-_collection: dict[str, bool] = {}
-
-
-def _note_collection(phase: str, _: object, state: dict[str, bool] = _collection) -> None:
-    state["is_on"] = phase == "start"
+# The garbage collector calls `move_to_end` with its phase, so the last is the latest. No Python runs for that.
+_AT_REST = collections.OrderedDict.fromkeys(["start", "stop"])
+_phases = _AT_REST.copy()
 
 
 def may_wait_for_threads() -> bool:
     """Not on one of ours, nor in the garbage collector, which may have struck while a lock that they need is held."""
-    return not (_collection.get("is_on") or threading.current_thread().name.startswith("torch_rocal"))
+    return _phases == _AT_REST and not threading.current_thread().name.startswith("torch_rocal")
 
 
 def is_exiting() -> bool:
@@ -128,7 +127,7 @@ def new_executor(name: str, threads: int) -> ThreadPoolExecutor:
     return executor
 
 
-gc.callbacks.append(_note_collection)
+gc.callbacks.append(_phases.move_to_end)  # type: ignore[arg-type]
 os.register_at_fork(after_in_child=pillow_threads.cache_clear)
 os.register_at_fork(after_in_child=ranked_pillow_threads.cache_clear)
 os.register_at_fork(after_in_child=reading_threads.cache_clear)
