@@ -26,6 +26,8 @@ class Located(NamedTuple):
 def locate(column: Any, folder: str) -> Located:
     """Of a chunked array. Bytes stay where they are, and relative paths start at `folder`."""
     parts = [_locate(chunk, folder) for chunk in column.chunks if len(chunk)]
+    if len(parts) == 1:
+        return parts[0]
     starts = np.cumsum([0, *(len(part.spans) for part in parts)]).tolist()
     faults = {start + row: why for part, start in zip(parts, starts, strict=False) for row, why in part.faults.items()}
     return Located(np.concatenate([part.spans for part in parts]), faults, parts)
@@ -41,10 +43,12 @@ def source_of(value: bytes | str | dict[str, Any] | None, folder: str) -> Source
 def _locate(array: Any, folder: str) -> Located:
     if is_list(array.type):
         return _locate_in_lists(array, folder)
-    data, paths = _part(array, "bytes", is_bytes), _part(array, "path", is_text)
+    data = _part(array, "bytes", is_bytes)
     data = data if arrow().types.is_binary(data.type) else data.cast(arrow().large_binary())
-    spans, faults = _spans(data), {}
-    found: dict[int, str] = {}
+    spans, faults = _spans(data), dict[int, str]()
+    if spans[:, 1].all():
+        return Located(spans, faults, data)
+    paths, found = _part(array, "path", is_text), dict[int, str]()
     for row in np.flatnonzero(spans[:, 1] == 0).tolist():
         try:
             found[row] = _local_path(paths[row].as_py(), folder)

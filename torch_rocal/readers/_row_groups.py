@@ -105,7 +105,8 @@ class Store:
         group = RowGroup(table, spans, faults, owner=owner)
         for name, dtype in self.dtypes.items():
             column, fields = column_and_fields(name, rows.column_names)
-            values = arrow().chunked_array([select(chunk, fields) for chunk in rows[column].chunks])
+            values = rows[column]
+            values = arrow().chunked_array([select(chunk, fields) for chunk in values.chunks]) if fields else values
             group.targets[name] = values if dtype is None else _numbers(name, values, dtype, group)
         if self.reads_sizes and all(name in rows.column_names and number_type(rows[name].type) for name in _SIZE):
             group.sizes = list(zip(*(rows[name].to_pylist() for name in _SIZE), strict=True))
@@ -125,7 +126,10 @@ def _span_of(group: Any, names: Collection[str]) -> tuple[int, int] | None:
 
 def _numbers(name: str, values: Any, dtype: str, group: RowGroup) -> NDArray[Any]:
     """Adds to the group's faults the rows that have none."""
-    values, kind = values.cast(plain(values.type)), arrow().from_numpy_dtype(dtype)
+    kind = arrow().from_numpy_dtype(dtype)
+    if values.type == kind and not values.null_count and not group.table.labels.get(name):
+        return values.to_numpy()  # Each further call would have to take the GIL back from dozens of threads.
+    values = values.cast(plain(values.type))
     nulls = null_rows(values)
     if labels := group.table.labels.get(name):
         stored, known = values, arrow().array(list(labels))
