@@ -129,6 +129,17 @@ def test_the_collector_waits_for_no_lane(root, monkeypatch):
     assert soon(lambda: outcomes) and outcomes == [True]
 
 
+@pytest.mark.parametrize("is_reader", [False, True])
+@pytest.mark.usefixtures("no_collector")
+def test_a_loader_that_is_dropped_is_freed_at_once(root, is_reader):
+    dataset = readers.ImageFolder(root, augment()) if is_reader else Files(sorted(root.glob("*/*")), augment())
+    loader = torch_rocal.DataLoader(dataset, 2, True, device="cpu")
+    next(iter(loader))
+    references = weakref.ref(loader), weakref.ref(loader._history)
+    del loader
+    assert [each() for each in references] == [None, None]
+
+
 def count_batches():
     return sum(type(each) in (ImageCodec, Job) for each in gc.get_objects())
 

@@ -76,30 +76,29 @@ def _draw_seed(schedule: Schedule, generator: torch.Generator, progress: Progres
 
 
 def _in_process(loader: "DataLoader", selections: Selections, index: Index | str) -> Source:
-    is_ours = orders.is_reader(loader.dataset)
     is_uncounted = getattr(loader.dataset, "_is_uncounted", False)  # Asking it for a batch waits for storage.
     lead = 0 if is_uncounted else loader.num_workers * (loader.prefetch_factor or 0)
+    return InProcess(selections, _loading(loader, index), lead)
 
-    def loading(index: Index | str) -> Loading:
-        if isinstance(index, str):
-            batches = Batches(unsharded(loader.dataset), _packer(loader), loader.on_error)
-            pins = loader.device.type == "cuda"
 
-            def load(selection: Selection) -> Work:
-                work = _seen(loader, batches.load(selection), index)
-                return work.pin_memory() if pins else work
+def _loading(loader: "DataLoader", index: Index | str) -> Loading:
+    is_ours = orders.is_reader(loader.dataset)
+    if isinstance(index, str):
+        batches = Batches(unsharded(loader.dataset), _packer(loader), loader.on_error)
+        pins = loader.device.type == "cuda"
 
-            return Loading(load, reader_watch(loader.dataset), is_ours, lambda: loading(index))
-        watch = index.watch if is_ours or not loader.num_workers else None
-        return Loading(
-            lambda each: index.work(each.indices, each.keys),
-            watch,
-            True,
-            lambda: loading(loader._index(index)),
-            index.takes_bundles,
-        )
+        def load(selection: Selection) -> Work:
+            work = _seen(loader, batches.load(selection), index)
+            return work.pin_memory() if pins else work
 
-    return InProcess(selections, loading(index), lead)
+        return Loading(load, reader_watch(loader.dataset), is_ours, lambda: _loading(loader, index))
+    return Loading(
+        lambda each: index.work(each.indices, each.keys),
+        index.watch if is_ours or not loader.num_workers else None,
+        True,
+        lambda: _loading(loader, loader._index(index)),
+        index.takes_bundles,
+    )
 
 
 def _stream(loader: "DataLoader", progress: Progress, generator: torch.Generator | None, reason: str) -> Source:
