@@ -141,5 +141,6 @@ def busy_cores(monkeypatch):
         assert all(comparisons.pop(key).wait(60) for key in map(id, codec._offers) if key in comparisons)
 
     monkeypatch.setattr(dealing, "first_for_a_core", lambda costs, lead: None)
+    monkeypatch.setattr(nvdec.Session, "is_new", False)
     monkeypatch.setattr(dealing.Dealer, "_read_beside_a_core", compare_and_tell)
     monkeypatch.setattr(staging.VideoCodec, "measure", measure_and_wait)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 
 import av
 import pytest
@@ -211,6 +212,7 @@ def test_a_driver_that_fails_loses_nothing(tmp_path, driver, busy_cores, monkeyp
     loader = compare(make, monkeypatch, epochs=4)
     assert by_nvdec(loader) == 0 and re.search("the driver could not|one frame in each|is lost", loader.explain())
     before = driver.calls["create"]
+    loader.close()
     list(loader)
     assert (driver.calls["create"] > before) == is_trusted  # A form that has only ever failed is given up.
 
@@ -263,6 +265,7 @@ def test_surfaces_and_frames_count_toward_the_limit(tmp_path, driver, busy_cores
     assert driver.calls["create"] - before == decoders == bool(by_nvdec(loader))
     assert "memory_limit has no room" in loader.explain()
     assert 0 < sum(memory.limit for memory in most) <= limit // 2 and all(most[each] <= each.limit for each in most)
+    loader.close()
     assert soon(lambda: not any(memory.held for memory in most))
 
 
@@ -281,9 +284,9 @@ def only_one_session(pool, take=nvdec.Pool.take_session):
 
 
 def test_room_that_is_never_given_back_holds_nothing_up(tmp_path, driver, busy_cores, monkeypatch):
-    rooms, take = [], nvdec.Pool.take_room
+    rooms, take = [], nvdec.Rooms.take
     monkeypatch.setattr(dealing, "_MOST_SECONDS_FOR_ROOM", 0.01)
-    monkeypatch.setattr(nvdec.Pool, "take_room", lambda *given: rooms.append(take(*given)) or rooms[-1])
+    monkeypatch.setattr(nvdec.Rooms, "take", lambda *given: rooms.append(take(*given)) or rooms[-1])
     make = random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu", 48, memory_limit=6 << 20)
     loader = compare(make, monkeypatch, epochs=1)
     assert by_nvdec(loader) <= 12 and "memory_limit has no room" in loader.explain()
@@ -305,7 +308,7 @@ def test_nor_does_one_column_of_a_batch_wait_for_another(tmp_path, driver, busy_
 
 
 def test_the_count_of_sessions_follows_the_room_for_their_surfaces(driver):
-    pool = nvdec.Pool(dealing.driver_for(torch.device("cpu"), os.getpid()), 600)
+    pool = nvdec.Pool(dealing.driver_for(torch.device("cpu"), os.getpid()), 100)
 
     def after(denied=None):
         sessions = [pool.take_session() for _ in range(pool.most_sessions)]
@@ -314,9 +317,9 @@ def test_the_count_of_sessions_follows_the_room_for_their_surfaces(driver):
             pool.give_back(session)
         return pool.most_sessions
 
-    pool._surfaces.add(60)
+    pool.surfaces.add(60)
     assert (after(101), after(50), after()) == (2, 1, 1)  # The first could never fit.
-    pool._surfaces.add(-10)
+    pool.surfaces.add(-10)
     assert (after(), after()) == (2, 2)
 
 
@@ -348,7 +351,27 @@ def test_a_clip_costs_the_frames_from_its_keyframes(tmp_path, driver, monkeypatc
     assert cost(works[0]) == decoded * works[0].frame_bytes
 
 
-def test_an_abandoned_epoch_frees_its_decoders(tmp_path, driver, busy_cores):
+def test_a_loader_keeps_its_decoders_until_it_is_closed(tmp_path, driver, busy_cores):
+    loader = random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu")()
+    for _ in range(3):
+        list(loader)
+    assert (driver.calls["create"], driver.calls["destroy"]) == (2, 0)
+    loader.close()
+    assert soon(lambda: driver.calls["destroy"] == 2)
+
+
+def test_no_batch_waits_for_a_decoder_to_be_made(tmp_path, driver, monkeypatch):
+    make = random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu", 40)
+    assert soon(lambda: by_nvdec(compare(make, monkeypatch)))
+    is_over, in_time, read = threading.Event(), [], nvdec.Session.read
+    monkeypatch.setattr(nvdec.Session, "read", lambda *given: (in_time.append(is_over.wait(20)), read(*given)))
+    monkeypatch.setattr(dealing, "thread_count", lambda: 2)
+    assert len(clips_of(make())) == 40
+    is_over.set()
+    assert soon(lambda: in_time) and all(in_time)
+
+
+def test_an_abandoned_loader_frees_its_decoders(tmp_path, driver, busy_cores):
     batches = iter(random_clips(write_video(tmp_path / "a.mp4", 24, SIZE), "cpu", 400)())
     next(batches)
     assert driver.calls["create"] > driver.calls["destroy"]

@@ -38,6 +38,7 @@ class Limits(NamedTuple):
     pillow_bytes: int | None = None  # What Pillow's pixels have taken for each image of late, if it was asked at all.
     total: int | None = None  # For all batches on their way. None if no further batch is known to follow.
     kept: dict[Any, Any] | None = None  # What codecs share until the epoch ends, if there is one.
+    lasting: dict[Any, Any] | None = None  # Likewise, until the loader is closed.
     batch: object = None  # Tells the codecs of one batch from those of others.
 
     def pins(self, size: int) -> bool:

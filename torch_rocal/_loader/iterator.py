@@ -240,9 +240,9 @@ class Epoch(Iterator[Any]):
         return queue.popleft() if is_needed or all(each.is_done() for each in queue[0][1].fetchings()) else None  # type: ignore[return-value]
 
     def _limits(self, pinnable: int) -> Limits:
-        settings, guesses = self._settings, (self._history.record_bytes, self._history.pillow_bytes)
-        shared = settings.memory_limit, self._kept
-        return Limits(settings.device, pinnable, settings.share // 2, *guesses, *shared, batch=object())
+        settings, history = self._settings, self._history
+        sizes = pinnable, settings.share // 2, history.record_bytes, history.pillow_bytes, settings.memory_limit
+        return Limits(settings.device, *sizes, self._kept, history.lasting, object())
 
     def _submit(self, batch: Batch) -> None:
         if batch.job is not None:

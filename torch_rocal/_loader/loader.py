@@ -341,8 +341,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         """Returns counts, and the seconds spent in each stage, since the loader was made.
 
         - `batches`: the batches that were handed over.
-        - `decoded_on_device`: the images that our own decoders took, on the CPU too.
-        - `decoded_on_host`: the images that Pillow took, the clips of videos, and the sounds.
+        - `decoded_on_device`: the images that our own decoders took, on the CPU too, and NVDEC's clips.
+        - `decoded_on_host`: the images that Pillow took, the other clips, and the sounds.
         - `raw_samples`: the samples that needed no decoder.
         - `fetched_bytes`, `requests`, `retries`, `cache_hits`: the traffic with object stores.
         - `dataset_seconds`: your loop's time in finding samples or waiting for workers.
@@ -357,8 +357,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return dataclasses.asdict(self._history.stats) | {name: counts[name] for name in COUNTS}
 
     def close(self) -> None:
-        """Ends all epochs and stops any workers. The loader can still be used again."""
+        """Ends all epochs, stops any workers and frees any video decoders. The loader can still be used again."""
         self._close_epochs()
+        self._history.lasting.clear()
         self._workers = None
 
     def __getstate__(self) -> dict[str, Any]:

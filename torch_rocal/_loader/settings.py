@@ -59,6 +59,7 @@ class History:
     host_reasons: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     clip_decoders: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     reusable: dict[torch.device, Reusable] = dataclasses.field(default_factory=dict)
+    lasting: dict[Any, Any] = dataclasses.field(default_factory=dict)  # As in `Limits`.
     record_bytes: int | None = None  # A guess at what an image's record takes.
     pillow_bytes: int | None = None  # As in `Limits`.
     # Of the device, for a batch of late: its outputs, and what a lane needs beside those.

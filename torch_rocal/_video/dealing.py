@@ -19,7 +19,7 @@ from torch_rocal._codecs.codec import Limits, Report
 from torch_rocal._threads import reading_threads, thread_count
 from torch_rocal._video.ffmpeg import new_stop_flag
 from torch_rocal._video.hardware import Work, compare
-from torch_rocal._video.nvdec import NO_ROOM, Declined, Pool, Room, Session, Verdict, driver_for
+from torch_rocal._video.nvdec import NO_ROOM, Declined, Pool, Room, Rooms, Session, Verdict, driver_for
 
 # That feeding them takes. If the cores were all busy, a session would wait out a time slice for each frame.
 _SESSIONS_A_CORE = 4
@@ -72,12 +72,13 @@ def first_for_a_core(costs: Iterable[int], lead: float) -> int | None:
 class Dealer:
     """An epoch's. It deals whenever clips are added or done, on the thread that has brought that about."""
 
-    def __init__(self, pool: Pool) -> None:
-        self.pool, self._cores = pool, thread_count()
+    def __init__(self, pool: Pool, of_a_core: Pace, of_a_session: Pace, frame_bytes: int) -> None:
+        self.pool, self._of_a_core, self._of_a_session = pool, of_a_core, of_a_session
+        self._rooms, self._cores = Rooms(frame_bytes), thread_count()
+        self.most_bytes = pool.surfaces.limit + frame_bytes
         self._waiting: list[Offer] = []
         self._busy_cores, self._lacks_room = 0, False
         self._added = self._declined = 0  # The latter in a row.
-        self._of_a_core, self._of_a_session = Pace(), Pace()
         self._lock = threading.Lock()
 
     def add(self, offers: Sequence[Offer]) -> None:
@@ -96,7 +97,7 @@ class Dealer:
         while waiting := [offer for offer in offers if offer.is_waiting and not offer.work.stop[0]]:
             with self._lock:
                 self._deal()
-                may_wait = time.monotonic() < deadline and self.pool.has_lent_to_others(waiting[0].batch)
+                may_wait = time.monotonic() < deadline and self._rooms.has_lent_to_others(waiting[0].batch)
                 if self._lacks_room and not may_wait:
                     for offer in [offer for offer in self._waiting if offer in waiting]:
                         self._waiting.remove(offer)
@@ -108,12 +109,12 @@ class Dealer:
         while waiting and pool.busy < pool.most_sessions and not self._lacks_room:
             if waiting[0].work.stop[0]:
                 waiting.pop(0)
-            elif waiting[0].work.bytes > pool.frames.limit:
+            elif waiting[0].work.bytes > self._rooms.limit:
                 self._give_to_a_core(waiting.pop(0), NO_ROOM)
-            elif (room := pool.take_room(waiting[0].work.bytes, waiting[0].batch)) is None:
+            elif (room := self._rooms.take(waiting[0].work.bytes, waiting[0].batch)) is None:
                 self._lacks_room = True
-            else:
-                session, offer = pool.take_session(), waiting.pop(0)
+            elif (session := pool.take_session()) is not None:  # Another epoch may have been quicker.
+                offer = waiting.pop(0)
                 offer.room = room
                 _begin(offer, pool.driver.threads, partial(self._on_the_hardware, offer, session))
         lead = pool.most_sessions * self._of_a_session.over(self._of_a_core)
@@ -165,7 +166,7 @@ class Dealer:
         if verdict.refusal:
             raise Declined(verdict.refusal)
         frames = driver.allocate(len(work.wants), work.frame_bytes)
-        if verdict.tags is None:
+        if verdict.tags is None or session.is_new:
             return self._read_beside_a_core(offer, session, frames, verdict)
         session.read(work.cursor.track, work.wants_in(frames), work.stop)
         if work.cursor.has_changed():
@@ -174,7 +175,7 @@ class Dealer:
         offer.finish(({}, time.perf_counter() - start))
 
     def _read_beside_a_core(self, offer: Offer, session: Session, frames: torch.Tensor, verdict: Verdict) -> None:
-        """The core's result is the one that is delivered."""
+        """The core's result is the one that is delivered, so no batch waits for a decoder to be made."""
         work, result, failure = offer.work, offer.result, ""
         with self._lock:
             self._give_to_a_core(offer, "NVDEC was being compared with it")
@@ -200,9 +201,14 @@ def _begin(offer: Offer, threads: Executor, task: Callable[[], None]) -> None:
 
 def dealer_for(limits: Limits) -> Dealer | str:
     """Or else why there is none."""
-    assert limits.kept is not None and limits.total is not None
+    kept, lasting, total = limits.kept, limits.lasting, limits.total
+    assert kept is not None and lasting is not None and total is not None
     if isinstance(driver := driver_for(limits.device, os.getpid()), str):
         return driver
-    if driver not in limits.kept:
-        limits.kept[driver] = Dealer(Pool(driver, limits.total))
-    return limits.kept[driver]
+    if Dealer not in kept:
+        pool = lasting[Pool][0] if Pool in lasting else None
+        if pool is None or (pool.driver, pool.surfaces.limit) != (driver, total // 6):
+            lasting[Pool] = Pool(driver, total // 6), Pace(), Pace()
+        pool, of_a_core, of_a_session = lasting[Pool]
+        kept[Dealer] = Dealer(pool, of_a_core, of_a_session, total // 3)
+    return kept[Dealer]

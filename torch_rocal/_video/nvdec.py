@@ -106,6 +106,8 @@ class Memory:
 class Session:
     """A decoder for each codec and depth, and the video that is open."""
 
+    is_new = True  # It has yet to make a decoder, which takes far longer than a clip.
+
     def __init__(self, driver: Driver, surfaces: Memory) -> None:
         denials: list[int] = []  # The callback must not hold the session.
 
@@ -131,6 +133,7 @@ class Session:
         keyframes, planes = np.ascontiguousarray(track.keyframes), np.array(track.picture.planes, np.int64)
         tables = keyframes.ctypes.data, len(keyframes), planes.ctypes.data, wants.ctypes.data, len(wants)
         cause = self._native.torch_rocal_nvdec_read(self._handle, *tables, stop)
+        self.is_new = False
         if self.denials:
             raise Declined(NO_ROOM)
         _check(cause)
@@ -144,6 +147,35 @@ def _free(native: Any, handle: int, process: int, _allows: object) -> None:
         native.torch_rocal_nvdec_free(handle)
 
 
+class Pool:
+    """A loader's sessions. They last from epoch to epoch, since making them all takes about a second."""
+
+    def __init__(self, driver: Driver, most_bytes: int) -> None:
+        self.driver, self.surfaces = driver, Memory(most_bytes)
+        self._idle: list[Session] = []
+        self.busy, self.most_sessions, self._denied = 0, driver.sessions, 0
+        self._lock = threading.Lock()
+
+    def take_session(self) -> Session | None:
+        with self._lock:
+            if self.busy >= self.most_sessions:
+                return None
+            session = self._idle.pop() if self._idle else Session(self.driver, self.surfaces)
+            self.busy += 1
+            return session
+
+    def give_back(self, session: Session) -> None:
+        """One that has found no room for its surfaces is one too many, until there is such room."""
+        with self._lock:
+            self.busy -= 1
+            if not session.denials:
+                self._idle.append(session)
+                is_held_back = self.busy + len(self._idle) == self.most_sessions < self.driver.sessions
+                self.most_sessions += is_held_back and self.surfaces.held + self._denied <= self.surfaces.limit
+            elif session.denials[0] <= self.surfaces.limit:
+                self.most_sessions, self._denied = max(self.busy + len(self._idle), 1), session.denials[0]
+
+
 @dataclasses.dataclass(eq=False)
 class Room:
     """Bytes that count for as long as it lives."""
@@ -151,38 +183,19 @@ class Room:
     batch: object
 
 
-class Pool:
-    """An epoch's sessions, and its share of the device's memory."""
+class Rooms(Memory):
+    """For the frames of an epoch's batches."""
 
-    def __init__(self, driver: Driver, memory_limit: int) -> None:
-        self.driver, self._surfaces, self.frames = driver, Memory(memory_limit // 6), Memory(memory_limit // 3)
-        self.most_bytes = self._surfaces.limit + self.frames.limit
-        self._idle: list[Session] = []
-        self._rooms: weakref.WeakSet[Room] = weakref.WeakSet()
-        self.busy, self.most_sessions, self._denied = 0, driver.sessions, 0
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self._lent: weakref.WeakSet[Room] = weakref.WeakSet()
 
-    def take_session(self) -> Session:
-        """Unless `most_sessions` are `busy`. Only one thread at a time may take or give back."""
-        session = self._idle.pop() if self._idle else Session(self.driver, self._surfaces)
-        self.busy += 1
-        return session
-
-    def give_back(self, session: Session) -> None:
-        """One that has found no room for its surfaces is one too many, until there is such room."""
-        self.busy -= 1
-        if not session.denials:
-            self._idle.append(session)
-            has_room = self._surfaces.held + self._denied <= self._surfaces.limit
-            self.most_sessions += has_room and self.busy + len(self._idle) == self.most_sessions < self.driver.sessions
-        elif session.denials[0] <= self._surfaces.limit:
-            self.most_sessions, self._denied = max(self.busy + len(self._idle), 1), session.denials[0]
-
-    def take_room(self, size: int, batch: object) -> Room | None:
-        if not self.frames.add(size):
+    def take(self, size: int, batch: object) -> Room | None:
+        if not self.add(size):
             return None
-        weakref.finalize(room := Room(batch), self.frames.add, -size)
-        self._rooms.add(room)
+        weakref.finalize(room := Room(batch), self.add, -size)
+        self._lent.add(room)
         return room
 
     def has_lent_to_others(self, batch: object) -> bool:
-        return any(room.batch is not batch for room in self._rooms)
+        return any(room.batch is not batch for room in self._lent)

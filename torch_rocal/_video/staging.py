@@ -103,7 +103,7 @@ class VideoCodec(Codec):
         threads = thread_count()
         if self._dealer is not None:
             self._dealer.add(self._offers)
-            self.reserved_bytes, threads = self._dealer.pool.most_bytes, threads + self._dealer.pool.most_sessions
+            self.reserved_bytes, threads = self._dealer.most_bytes, threads + self._dealer.pool.most_sessions
         if not inputs.is_in_order:
             self.batches_ahead = -(-_CLIPS_A_THREAD * threads // len(inputs))
 
