@@ -189,3 +189,12 @@ def test_a_function_that_takes_the_mask_gets_it(tmp_path, function, is_joint):
     [(images, masks)] = DataLoader(Segmentation(tmp_path / "i", tmp_path / "m", function), device="cpu")
     assert np.array_equal(images[0][0], values[:, ::-1])
     assert np.array_equal(masks[0], values[:, ::-1] if is_joint else values)
+
+
+@pytest.mark.parametrize("function", [lambda *sample: FLIP(*sample), lambda image, mask=None: FLIP(image), Flipping()])
+def test_inside_a_container_such_a_function_is_refused(tmp_path, function):
+    transform = T.Compose([T.CenterCrop(8), function])
+    with pytest.raises(TypeError, match="takes a target"):
+        list(DataLoader(Segmentation(*write(tmp_path, "i/a.png", "m/a.png"), transform), device="cpu"))
+    with pytest.raises(TypeError, match="takes a target"):
+        transform(torch.zeros(3, 9, 9), tv_tensors.Mask(torch.zeros(9, 9)))

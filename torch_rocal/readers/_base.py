@@ -20,8 +20,9 @@ from torch_rocal._lazy.encoded import EncodedImage
 from torch_rocal._plan.objects import Columnar
 from torch_rocal.readers._blocks import dealt_in_runs
 from torch_rocal.readers._columns import Columns, row
-from torch_rocal.readers._joint import Joint, takes_a_target
+from torch_rocal.readers._joint import Joint
 from torch_rocal.transforms._base import Transform
+from torch_rocal.transforms._batch_calls import takes_a_target
 from torch_rocal.transforms._containers import Compose
 from torch_rocal.transforms._namesakes import is_torchvisions
 from torch_rocal.transforms._torchvision import Translation

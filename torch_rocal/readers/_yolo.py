@@ -78,7 +78,6 @@ class Yolo(Coco):
     pixels. Spaces, tabs, commas or semicolons may separate the numbers, and decimal commas are read too.
     """
 
-    _has_spatial_targets = True
     _works_by_sample = "Yolo makes each sample's targets by itself"
 
     def __init__(

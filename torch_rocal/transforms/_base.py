@@ -19,7 +19,7 @@ from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.random import Random
 from torch_rocal._targets.values import MASK, Sample, Target, kind_of, wrap_like
 from torch_rocal.transforms import _arguments as arguments
-from torch_rocal.transforms._batch_calls import call_with_batch
+from torch_rocal.transforms._batch_calls import call_with_batch, takes_a_target
 from torch_rocal.transforms._inputs import (
     cannot_be_image,
     find_images,
@@ -248,6 +248,11 @@ def apply(transform: Callable[[Any], Any], images: Pending, random: Random) -> N
         raise TypeError(
             f"this {type(transform).__name__} has hooks or a forward of its own, so in a container it would be "
             "called with the images alone and leave their boxes, masks and keypoints behind"
+        )
+    elif images.targets is not None and takes_a_target(transform):
+        raise TypeError(
+            f"{transform!r} takes a target, but in a container it would be called with the images alone. Call it from "
+            "a function that is the whole transform; or, if it moves no pixels, write `lambda images: step(images)`"
         )
     else:
         call_with_batch(transform, images, transform)

@@ -1,5 +1,6 @@
 """Calls code that is not ours with a batch, in the middle of a pipeline."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,23 @@ from torch_rocal._plan.geometry import Size
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.running import count_of, sizes_of
 from torch_rocal.transforms._inputs import checked
+
+_NAMES_OF_TARGETS = ("target", "mask", "seg", "label", "box", "bbox", "ann", "gt")
+
+
+def takes_a_target(function: Callable[..., Any]) -> bool:
+    """Otherwise it is a step for whole batches of images, and any further parameter is an option."""
+    try:
+        parameters = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+    except ValueError:
+        return False
+    for place, each in enumerate(parameters.parameters.values()):
+        if each.kind is each.VAR_POSITIONAL:
+            return True
+        if place == 1:
+            is_positional = each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+            return is_positional and (each.default is each.empty or each.name.lower().startswith(_NAMES_OF_TARGETS))
+    return False
 
 
 def call_with_batch(function: Callable[[Any], Any], images: Pending, culprit: object) -> None:

@@ -80,7 +80,7 @@ class Compose(Container):
       `Views`, it is called once for each view.
     - The loader's `seed` and `state_dict` do not cover its random draws.
     - Boxes, masks and keypoints do not follow it. They stay where they were, so changing the size of an image that has
-      them is an error.
+      them is an error. So is a step that could take them, such as `f(image, mask=None)` or `f(*sample)`.
 
     Args:
         transforms: The steps, at least one. A `torch.nn.Sequential` that holds transforms counts as a `Compose`.
