@@ -166,6 +166,17 @@ def test_one_line_for_the_trainer(paths, tmp_path, accelerator, hardware):
         assert loader.stats()["decoded_on_device"] >= 4
 
 
+def test_the_trainer_shuffles_a_reader_for_training_alone(paths, tmp_path, accelerator, hardware):
+    reader = readers.ImageFolder(paths[0].parents[1], augment())
+    options = {"use_cpu": hardware.type == "cpu", "remove_unused_columns": False, "report_to": []}
+    arguments = transformers.TrainingArguments(tmp_path, per_device_train_batch_size=4, **options)
+    trainer = transformers.Trainer(torch.nn.Linear(1, 1), arguments, data.default_collate, reader, reader)
+    loader = torch_rocal.adopt(trainer).get_train_dataloader()
+    first, second, stored = order_of(loader), order_of(loader), order_of(trainer.get_eval_dataloader())
+    assert sorted(first) == sorted(second) == stored == list(range(12))
+    assert stored != first != second != stored
+
+
 @pytest.mark.parametrize("mixes", [False, True])
 @pytest.mark.parametrize("use_prefetcher", [False, True])
 def test_one_line_for_timm(paths, hardware, use_prefetcher, mixes):

@@ -54,12 +54,24 @@ def adopt(owner: Any, **options: Any) -> Any:
     elif hasattr(accelerator, "prepare_data_loader"):
         prepare = functools.partial(type(accelerator).prepare_data_loader, accelerator)
         accelerator.prepare_data_loader = functools.partial(_prepare_as_ours, prepare, options)
+        _shuffle_a_reader_of(owner)
     else:
         raise TypeError(
             f"adopt takes a stock DataLoader, timm's PrefetchLoader, a Trainer or an Accelerator, not a "
             f"{type(owner).__name__}; a subclass of the stock loader can inherit from torch_rocal.DataLoader instead"
         )
     return owner
+
+
+def _shuffle_a_reader_of(trainer: Any) -> None:
+    """A `Trainer` takes it for a stream and gives it no sampler, so it would train on one class after the other."""
+    reader = getattr(trainer, "train_dataset", None)
+    if isinstance(reader, Reader) and not is_stream(reader) and reader._seed is None:
+        arguments = trainer.args
+        if getattr(arguments, "train_sampling_strategy", None) != "sequential":
+            trainer.train_dataset = reader.shuffle(
+                arguments.seed if arguments.data_seed is None else arguments.data_seed
+            )
 
 
 def _prepare_as_ours(
