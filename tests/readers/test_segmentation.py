@@ -155,6 +155,9 @@ def test_further_masks_beside_the_images_are_no_images(tmp_path):
     write(tmp_path, "all/a_2.jpg")
     with pytest.raises(FileNotFoundError, match=r"no mask for \S*a_2.jpg;"):
         Segmentation(folder, folder, mask_suffix="_seg")
+    (folder / "a_2.jpg").rename(folder / "a_2.png")
+    with pytest.raises(FileNotFoundError, match=r"no mask for \S*a_2.png;"):
+        Segmentation(folder, folder, mask_suffix="_seg")
 
 
 FLIP = T.RandomHorizontalFlip(1)

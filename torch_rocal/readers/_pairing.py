@@ -8,7 +8,7 @@ import collections
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 _SEPARATOR = re.compile(r"[-_. ]")
 _MOST_NAMED = 5
@@ -37,8 +37,7 @@ def pair(
 
     keys, suffixes = _keys_and_suffixes(by_image, by_mask)
     suffix = _the_suffix(suffixes, mask_folder)
-    if os.path.realpath(image_folder) == os.path.realpath(mask_folder):
-        keys = _without_other_masks(keys, suffix, by_image, by_mask)
+    keys = {key: stem for key, stem in keys.items() if key + suffix in by_mask or not _is_of_parts(key, keys)}
     chosen = list(keys) if names is None else _chosen(names, keys, by_image, image_folder)
     if lonely := [by_image[keys[key]] for key in chosen if key + suffix not in by_mask]:
         remedy = "" if names is not None else "; to take only some of the images, pass names="
@@ -93,17 +92,9 @@ def _keys_and_suffixes(images: Iterable[str], masks: Iterable[str]) -> tuple[dic
     return {stem: stem for stem in images}, collections.Counter([""])
 
 
-def _without_other_masks(
-    keys: dict[str, str], suffix: str, by_image: dict[str, str], by_mask: dict[str, str]
-) -> dict[str, str]:
-    """ADE20K has `a_parts_1.png` beside `a.jpg` and `a_seg.png`. It is told by its name and by its kind of file."""
-
-    def is_other_mask(key: str) -> bool:
-        own = os.path.splitext(by_image[keys[key]])[1]
-        owners = [key[:cut] for cut in _cuts(key)[1:] if key[:cut] in keys and key[:cut] + suffix in by_mask]
-        return any(by_mask[each + suffix].endswith(own) and not by_image[keys[each]].endswith(own) for each in owners)
-
-    return {key: stem for key, stem in keys.items() if key + suffix in by_mask or not is_other_mask(key)}
+def _is_of_parts(key: str, keys: Container[str]) -> bool:
+    """ADE20K has masks such as `a_parts_1.png` beside `a.jpg` and `a_seg.png`."""
+    return bool((found := re.fullmatch(r"(.+)_parts_\d+", key)) and found[1] in keys)
 
 
 def _the_suffix(suffixes: collections.Counter[str], folder: str) -> str:
