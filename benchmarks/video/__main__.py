@@ -19,6 +19,7 @@ from benchmarks.video.timing import apart, median, our_clips, our_clips_with, ra
 from torch_rocal import DataLoader, readers
 from torch_rocal._cli.timing import read_clock
 from torch_rocal._threads import usable_cores
+from torch_rocal._video.nvdec import is_nvidias
 
 Rates = dict[str, float]
 FEW_CORES = 4
@@ -57,7 +58,7 @@ def random_clips(folder: Path, batch_size: int, seconds: float, more_peers: bool
         return rate_of(batches, seconds, usable_cores())
 
     rates = {"torch_rocal": our_clips(folder, batch_size, seconds)}
-    if device.type == "cuda" and not torch.version.hip:
+    if is_nvidias(device):
         few, work = min(FEW_CORES, usable_cores()), (folder, batch_size, seconds)
         rates[f"torch_rocal on {few} cores"] = apart(our_clips_with, few, True, *work)
         if more_peers:

@@ -113,13 +113,12 @@ class Call:
         return [fetched.get(link, link) for link in links]
 
     def part(self, url: str, info: Info, start: int, end: int, is_kept: bool) -> None:
-        """Answers with a descriptor."""
+        """Answers with a descriptor. The parent has not found it in the cache, but another process may be making it."""
         name = name_of_part(url, info, start, end)
-        descriptor, hits = self._cache.open(name), 1
-        if descriptor is None:
-            with self._cache.lock(name) if is_kept else contextlib.nullcontext():
-                if (descriptor := self._cache.open(name)) is None:
-                    descriptor, hits = self._download(name, url, info, start, end, is_kept), 0
+        with self._cache.lock(name) if is_kept else contextlib.nullcontext():
+            descriptor, hits = self._cache.open(name), 1
+            if descriptor is None:
+                descriptor, hits = self._download(name, url, info, start, end, is_kept), 0
         try:
             self._count(cache_hits=hits)
             self._send("descriptor", self.counts, descriptor)

@@ -1,8 +1,8 @@
 """Deals clips to the GPU's decoders and to the cores.
 
-The hardware takes them in order. Together its engines may be fifty times as fast as one core, so a core that did the
-same would hold up each batch that it had a clip of. A core takes the first clip that it can finish before the hardware
-would. So the cores stay free for as long as the hardware keeps up.
+The hardware takes them in order. Together its engines may be dozens of times as fast as one core, so a core that did
+the same would hold up each batch that it had a clip of. A core takes the first clip that it can finish before the
+hardware would. So the cores stay free for as long as the hardware keeps up.
 """
 
 import contextlib

@@ -32,8 +32,8 @@ class RemoteFile(Ranges):
         buffer = arrow().allocate_buffer(length)
         with memoryview(buffer) as view:
             filled = 0
-            while filled < length and (count := os.preadv(copy.descriptor, [view[filled:]], offset + filled)):
-                filled += count
+            while filled < length and (more := os.preadv(copy.descriptor, [view[filled:]], offset + filled)):
+                filled += more
         return buffer[:filled]
 
 
