@@ -1,4 +1,4 @@
-"""The public loader: its arguments, its order and its state."""
+"""The public loader."""
 
 import dataclasses
 import functools
@@ -11,30 +11,27 @@ import torch
 from torch.utils.data import BatchSampler, default_collate, default_convert
 
 from torch_rocal._codecs.errors import DecodeError
-from torch_rocal._codecs.inputs import Options, checked_mode
 from torch_rocal._device import DeviceLike, resolve_device
 from torch_rocal._io.client import COUNTS
 from torch_rocal._keys import check_shard
 from torch_rocal._lazy.collation import collate
 from torch_rocal._loader import order as orders
+from torch_rocal._loader import saving
+from torch_rocal._loader.arguments import check_batching, make_samplers, make_schedule, settings_of
 from torch_rocal._loader.explain import explain
-from torch_rocal._loader.fingerprint import fingerprint
 from torch_rocal._loader.indexed import Index, NotIndexedError
 from torch_rocal._loader.iterator import Epoch
-from torch_rocal._loader.migration import migrated
 from torch_rocal._loader.order import Order
-from torch_rocal._loader.policy import POLICIES
 from torch_rocal._loader.sampling import SamplerOrder
-from torch_rocal._loader.schedule import Progress, Schedule, progress_of
+from torch_rocal._loader.schedule import Progress
 from torch_rocal._loader.selections import Batching
-from torch_rocal._loader.settings import History, Settings
+from torch_rocal._loader.settings import History
 from torch_rocal._loader.starting import start, worker_count
 from torch_rocal._loader.workers import Workers
 from torch_rocal._record.hooks import Hooks
 from torch_rocal.readers._base import Reader, is_our_stream, is_stream
 
 DEFAULT_MEMORY_LIMIT = 2 << 30
-_GROUPED = "shuffled in steps of"
 
 accelerate_hooks = Hooks()  # frameworks.py has them. They stay once they are installed.
 
@@ -195,12 +192,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._epochs: weakref.WeakSet[Epoch] = weakref.WeakSet()
         self._workers: Workers | None = None
         self._deferred: bool | None = None  # Whether the dataset's own code returns encoded images.
-        self._schedule = _make_schedule(dataset, seed, generator)
+        self._schedule = make_schedule(dataset, seed, generator)
         self._sampler_order: SamplerOrder | None = None
         if not is_stream(dataset):
-            self._make_samplers(bool(shuffle), sampler is not None, batch_sampler is not None)
-        self._check_batching(batch_sampler is not None)
-        self._settings()
+            make_samplers(self, bool(shuffle), sampler is not None, batch_sampler is not None)
+        check_batching(self, batch_sampler is not None)
+        settings_of(self)
         self._fingerprint: str | None = None  # Of the dataset, if that is known not to change.
         self._has_a_successor = False  # Which Accelerate has made of it.
         accelerate_hooks.enter()
@@ -233,7 +230,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return self._get_iterator()
 
     def _get_iterator(self) -> Epoch:  # type: ignore[override]
-        settings, index, order, schedule = self._settings(), self._index(), self._order(), self._schedule
+        settings, index, order, schedule = settings_of(self), self._index(), self._order(), self._schedule
         if self.persistent_workers and not isinstance(index, Index):
             self._close_epochs()  # The workers can serve only one.
         steps: Callable[[], int] = super().__len__ if order is None else order.steps
@@ -267,16 +264,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
         The state is small, and safe for `torch.load(weights_only=True)`.
         """
-        if self._has_a_successor and self._schedule.current is None and self._schedule.resumed is None:
-            raise RuntimeError(
-                "only the loader that accelerator.prepare has returned knows the progress; save that one"
-            )
-        state = self._schedule.save(self._fingerprint or fingerprint(self.dataset), self._order_name())
-        if isinstance(order := self._order(), SamplerOrder):
-            state["sampler"] = order.to_save(state)
-        if self._schedule.draw_seed is None and self.generator is not None:
-            state["generator"] = self.generator.get_state()
-        return state
+        return saving.state_of(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter` give the rest of a saved epoch, with the state's seed.
@@ -298,27 +286,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             ValueError: If the state is from another kind of order, or from another dataset. A dataset is recognised by
                 its length and by the names and labels of 256 samples. A state that is refused changes nothing.
         """
-        state = migrated(state, self.dataset)
-        self._schedule.check(state)
-        progress, dataset, name = progress_of(state), fingerprint(self.dataset), self._order_name()
-        if state["dataset"] != dataset:
-            raise ValueError(f"this state is from a different dataset: {state['dataset']}, not {dataset}")
-        is_grouped = all(str(each).startswith(_GROUPED) for each in (name, state["order"]))
-        if state["order"] != name and (progress.is_under_way or not is_grouped):  # Between epochs the step may change.
-            raise ValueError(f"this state is from a loader whose order was {state['order']}, not {name}")
-        if state["draw_seed"] is None and orders.is_reader(self.dataset):
-            raise ValueError(
-                "this state is from a loader that took its order from torch's generator, as no reader does"
-            )
-        if is_stream(self.dataset) and progress.is_under_way:
-            raise TypeError(f"{type(self.dataset).__name__} is a stream, which cannot be resumed in mid-epoch")
-        if isinstance(order := self._order(), SamplerOrder):
-            order.check(progress)
-        self._schedule.load(state)
-        if "generator" in state and self.generator is not None:
-            self.generator.set_state(state["generator"].cpu())
-        if isinstance(order := self._order(), SamplerOrder):  # The state's seed may have made it another.
-            order.restore(progress)
+        saving.restore(self, state)
 
     def explain(self) -> str:
         """Returns a text that says what runs where, and why.
@@ -327,7 +295,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         that needed pixels, and the steps that are not exact.
         """
         rank, world_size = orders.current_rank(self._given_rank())
-        order = self._order_name()
+        order = saving.order_name(self)
         if self._schedule.draw_seed is None and order == "shuffled":
             order += " by torch's generator"
         if (isinstance(self._sampling()[0], Order) or is_our_stream(self.dataset)) and world_size > 1:
@@ -335,7 +303,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             order += (
                 f", rank {rank} of {world_size}" if sharded else ", and NOT sharded: that takes a DistributedSampler"
             )
-        return explain(self._settings(), self._history, order, self._index(), worker_count(self), self._deferred)
+        return explain(settings_of(self), self._history, order, self._index(), worker_count(self), self._deferred)
 
     def stats(self) -> dict[str, float]:
         """Returns counts, and the seconds spent in each stage, since the loader was made.
@@ -383,27 +351,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             raise ValueError(f"the reader is sharded as {own}, but rank and world_size say otherwise")
         return check_shard(self.rank, self.world_size)
 
-    def _make_samplers(self, shuffle: bool, has_sampler: bool, has_batch_sampler: bool) -> None:
-        dataset: Any = self.dataset
-        rank = self._given_rank()
-        reader_shuffles = isinstance(dataset, Reader) and dataset._seed is not None
-        if has_sampler or has_batch_sampler:
-            if reader_shuffles or (isinstance(dataset, Reader) and dataset._shard is not None):
-                raise ValueError("a sampler decides the order, so the reader must not be shuffled or sharded itself")
-            if has_batch_sampler:
-                vars(self)["sampler"] = torch.utils.data.SequentialSampler(dataset)
-            return
-        if rank is not None and rank[1] > 1 and not orders.is_reader(dataset):
-            raise ValueError("rank and world_size shard only readers; give a map-style dataset a DistributedSampler")
-        orders.order_depends_on_step(dataset)  # Refuses what it cannot honour.
-        batches: Any = self.batch_sampler
-        kind = orders.ShuffledOrder if shuffle or reader_shuffles else orders.StoredOrder
-        order = vars(self)["sampler"] = kind(dataset, self._schedule, self._batching(batches), rank)
-        if isinstance(order, orders.ShuffledOrder):
-            order.generator = self.generator
-        if batches is not None:
-            batches.sampler = order
-
     def _batching(self, batch_sampler: BatchSampler | None) -> Batching:
         return Batching(batch_sampler, self.fill_last, self.even_shards)
 
@@ -427,38 +374,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._sampler_order.batching = batching
         return self._sampler_order
 
-    def _check_batching(self, has_batch_sampler: bool) -> None:
-        streams = is_stream(self.dataset)
-        if self.fill_last and (self.drop_last or self.even_shards is False):
-            raise ValueError("fill_last repeats samples, so it goes with neither drop_last nor even_shards=False")
-        if self.fill_last and (has_batch_sampler or streams):
-            raise ValueError("fill_last needs a batch_size and a dataset that can be indexed")
-        if is_our_stream(self.dataset):
-            self._given_rank()
-        if streams and self.world_size not in (None, 1) and not is_our_stream(self.dataset):
-            raise ValueError("rank and world_size shard only readers; an iterable dataset has to split itself")
-
-    def _settings(self) -> Settings:
-        if self.on_error not in POLICIES:
-            raise ValueError(f"on_error must be one of {', '.join(map(repr, POLICIES))}, not {self.on_error!r}")
-        if self.memory_format not in (torch.contiguous_format, torch.channels_last):
-            raise ValueError(f"memory_format must be contiguous_format or channels_last, not {self.memory_format!r}")
-        if not isinstance(self.memory_limit, int | float) or not self.memory_limit >= 1 << 20:
-            raise ValueError(f"memory_limit is in bytes, and must be 1 MiB or more, not {self.memory_limit!r}")
-        if self.batch_transform is not None and not callable(self.batch_transform):
-            raise TypeError(f"batch_transform must be callable, not {self.batch_transform!r}")
-        return Settings(
-            self.device,
-            Options(checked_mode(self.mode), self.apply_exif_orientation),
-            self.memory_format,
-            int(min(self.memory_limit, 1 << 62)),
-            self.on_error,
-            self.timeout,
-            self._own_collate_fn(),
-            self.batch_transform,
-            keeps_steps=self.even_shards is not False and orders.current_rank(self._given_rank())[1] > 1,
-        )
-
     def _own_collate_fn(self) -> Callable[[list[Any]], Any] | None:
         """What to call with a list of samples, unless the default will do."""
         if self.batch_sampler is None:
@@ -480,14 +395,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         except NotIndexedError as reason:
             return str(reason)
 
-    def _order_name(self) -> str:
-        source = self._sampling()[0]
-        if is_stream(self.dataset) or not isinstance(source, Order):
-            return "a stream's" if is_stream(self.dataset) else "a sampler's"
-        if isinstance(source, orders.ShuffledOrder) and orders.order_depends_on_step(self.dataset):
-            return f"{_GROUPED} {source.step} samples"
-        return "shuffled" if isinstance(source, orders.ShuffledOrder) else "as stored"
-
     def _next_epoch(self, order: Order | SamplerOrder | None) -> Progress:
         if isinstance(order, SamplerOrder):
             order.follow_sampler()
@@ -496,13 +403,3 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
 def _convert_single(convert: Callable[[Any], Any], samples: list[Any]) -> Any:
     return convert(samples[0])
-
-
-def _make_schedule(dataset: object, seed: int | None, generator: torch.Generator | None) -> Schedule:
-    reader_seed = dataset._seed if isinstance(dataset, Reader) else None
-    if seed is None and not orders.is_reader(dataset):
-        return Schedule(None, None)
-    if seed is None and reader_seed is None:
-        return Schedule(int(torch.randint(2**62, (), generator=generator, device="cpu")), None)
-    draw_seed = operator.index(seed if seed is not None else reader_seed or 0)
-    return Schedule(draw_seed, draw_seed if reader_seed is None else reader_seed)
