@@ -22,11 +22,16 @@ void run_on_cpu(const Job& job, const std::vector<Frame>& frames) {
 }
 
 // `frames` has a `Stored` for each, and `colours` a `Colours`. Only the `regions` of the output are written.
-void convert_yuv(const Tensor& planes, const Tensor& frames_tensor, const Tensor& colours, const Tensor& regions_tensor,
-                 Tensor output, std::optional<Tensor> layout) {
-  require(planes.scalar_type() == ScalarType::Byte && planes.dim() == 1 && planes.is_contiguous() &&
-              is_aligned(planes, 2) && output.scalar_type() == ScalarType::Byte && on_same_device(planes, output),
-          "planes must be a flat, aligned uint8 tensor, and the output uint8 on the same device");
+void convert_yuv(std::vector<Tensor> buffers, const Tensor& frames_tensor, const Tensor& colours,
+                 const Tensor& regions_tensor, Tensor output, std::optional<Tensor> layout) {
+  require(output.scalar_type() == ScalarType::Byte, "the output must be uint8");
+  std::vector<Bytes> contents;
+  for (const Tensor& each : buffers) {
+    require(each.scalar_type() == ScalarType::Byte && each.is_contiguous() && is_aligned(each, 2) &&
+                on_same_device(each, output),
+            "buffers must be contiguous, aligned uint8 tensors on the output's device");
+    contents.push_back({bytes_of(each), size_t(each.numel())});
+  }
   const PerImage<Stored> stored(frames_tensor, "frames");
   const int64_t count = stored.size();
   const PerImage<Region> regions(regions_tensor, "regions", count);
@@ -44,9 +49,10 @@ void convert_yuv(const Tensor& planes, const Tensor& frames_tensor, const Tensor
   for (int64_t i = 0; i < count; ++i) {
     const Colours& own = static_cast<const Colours*>(colours.data_ptr())[i];
     has_hdr |= own.is_hdr();
-    frames.push_back(plan_frame(stored[i], own, regions[i], planes.numel(), to, i, channels));
+    require(size_t(stored[i].buffer) < contents.size(), "a frame must lie in one of the buffers");
+    frames.push_back(plan_frame(stored[i], own, regions[i], contents[stored[i].buffer], to, i, channels));
   }
-  Job job{nullptr, nullptr, 0, bytes_of(planes), bytes_of(output), channels, has_hdr};
+  Job job{nullptr, nullptr, 0, bytes_of(output), channels, has_hdr};
   const Backend backend(output);
   if (backend.kernels() == nullptr) return run_on_cpu(job, frames);
 
@@ -70,8 +76,8 @@ void convert_yuv(const Tensor& planes, const Tensor& frames_tensor, const Tensor
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torch_rocal, m) {
   m.def(
-      "convert_yuv(Tensor planes, Tensor frames, Tensor colours, Tensor regions, Tensor(a!) output, Tensor? layout) "
-      "-> ()");
+      "convert_yuv(Tensor[] buffers, Tensor frames, Tensor colours, Tensor regions, Tensor(a!) output, "
+      "Tensor? layout) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_rocal, CompositeExplicitAutograd, m) { m.impl("convert_yuv", TR_BOX(&convert_yuv)); }

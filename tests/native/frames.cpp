@@ -21,7 +21,9 @@ Stored random_frame(Random& random) {
   const auto chroma = [&](int64_t luma) {
     return random.below(5) ? ceil_div(luma, int64_t{1} << random.below(3)) : 1 + random.below(luma);
   };
-  return {bytes * random.below(3), bytes, height, width, chroma(height), chroma(width), random.below(8)};
+  Stored stored{0, bytes * random.below(3), bytes, height, width, chroma(height), chroma(width), random.below(8), 1, 0};
+  if (random.below(2)) stored.chroma_step = 2, stored.spare_bits = random.below(8);
+  return stored;
 }
 
 Colours random_colours(Random& random, double reach) {
@@ -51,15 +53,14 @@ Images random_output(Random& random, Size shown, const Region& region, int chann
       {{-region.top * row - region.left * pitch, {row, pitch}, interleaved ? 1 : pixels}}, {shown}, pixels * channels};
 }
 
-Memory convert(const Frame& frame, const Memory& planes, int channels, int64_t output_bytes, bool emulated) {
+Memory convert(const Frame& frame, int channels, int64_t output_bytes, bool emulated) {
   Memory output(output_bytes, emulated ? 0xA7 : 0x58);  // So that a byte which neither writes differs.
   std::vector<Task> tasks;
   for (uint32_t first = 0; first < uint32_t(frame.region.height * frame.region.width); first += kBlockPixels) {
     tasks.push_back({0, 0, first});
   }
   tasks.shrink_to_fit();
-  const Job job{&frame,        tasks.data(), int64_t(tasks.size()), planes.data(),
-                output.data(), channels,     frame.colours.is_hdr()};
+  const Job job{&frame, tasks.data(), int64_t(tasks.size()), output.data(), channels, frame.colours.is_hdr()};
   if (emulated) {
     torch_rocal_kernels()->convert_yuv(job, nullptr);
   } else {
@@ -92,15 +93,14 @@ int main() {
 
     Frame frame;
     try {
-      frame = plan_frame(stored, colours, region, planes.size(), output, 0, channels);
+      frame = plan_frame(stored, colours, region, {planes.data(), planes.size()}, output, 0, channels);
     } catch (const std::invalid_argument& error) {
       ++refused;
       if (flaw < 2) continue;
       std::fprintf(stderr, "trial %d: %s\n", trial, error.what());
       return 1;
     }
-    if (convert(frame, planes, channels, output.extent, false) !=
-        convert(frame, planes, channels, output.extent, true)) {
+    if (convert(frame, channels, output.extent, false) != convert(frame, channels, output.extent, true)) {
       std::fprintf(stderr, "trial %d: the CPU and the kernel disagree\n", trial);
       return 1;
     }

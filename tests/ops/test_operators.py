@@ -45,8 +45,8 @@ def calls(device):
         "transform": (*shared, dense, None, 1, zeros(2, 3, 5, 6, dtype=torch.float16), None),
         "evaluate": (*shared, torch.tensor([[20, 30], [17, 9]]), 3, 0, 7),
         "convert_yuv": (
-            dense.flatten(),
-            torch.tensor([[0, 1, 20, 30, 10, 15, 0], [900, 2, 30, 20, 15, 20, 3]]),
+            [dense.flatten(), dense.clone()],
+            torch.tensor([[0, 0, 1, 20, 30, 10, 15, 0, 1, 0], [1, 900, 2, 30, 20, 15, 20, 3, 2, 6]]),
             torch.rand(2, 28),
             boxes,
             zeros(2, 3, 20, 30),

@@ -18,7 +18,7 @@ from torch_rocal._video.cursor import CLIP, DESTINATION, FRAME, Cursor
 from torch_rocal._video.formats import Picture
 from torch_rocal._video.nvdec import Verdict
 
-_UNUSED_BITS = {"yuv420p": 0, "yuvj420p": 0, "yuv420p10le": 6, "yuv420p12le": 4}  # The low ones of NVDEC's samples.
+SPARE_BITS = {"yuv420p": 0, "yuvj420p": 0, "yuv420p10le": 6, "yuv420p12le": 4}  # The low ones of NVDEC's samples.
 _MOST_FAILURES = 16  # With a form that has never succeeded. One alone may be due to its clip, or to the moment.
 
 
@@ -27,24 +27,22 @@ def objection_to(cursor: Cursor, goes_on: bool) -> str:
     track = cursor.track
     if goes_on or not cursor.is_new:
         return "it may go on to the next clip of the video"
-    if track.picture.format not in _UNUSED_BITS:
+    if track.picture.format not in SPARE_BITS:
         return "it is not progressive 4:2:0"
     if not track.is_regular or track.is_numbered:
         return "its packets do not tell its frames"
     return "its times have gaps, and each decoder makes up a lost frame in its own way" if track.has_gaps else ""
 
 
-def separate(frames: torch.Tensor, picture: Picture, target: torch.Tensor) -> None:
-    """Copies frames of NV12 or P010 into planes as FFmpeg has them. Both have a row of bytes for each frame."""
-    sample_bytes, height, width, chroma_height, chroma_width = picture.planes
-    luma, chroma, unused = height * width, chroma_height * chroma_width, _UNUSED_BITS[picture.format]
-    if sample_bytes == 2:
-        frames, target = frames.view(torch.int16), target.view(torch.int16)
-    pairs = frames.narrow(1, luma, 2 * chroma).unflatten(1, (chroma, 2))
-    target[:, :luma] = frames[:, :luma]
-    target.narrow(1, luma, 2 * chroma).unflatten(1, (2, chroma)).copy_(pairs.transpose(1, 2))
-    if unused:
-        target.bitwise_right_shift_(unused).bitwise_and_((1 << 16 - unused) - 1)
+def _samples(frames: torch.Tensor, picture: Picture) -> NDArray[Any]:
+    """From a row of bytes for each frame."""
+    return frames.cpu().numpy()[:, : picture.bytes].view(f"u{picture.planes[0]}")
+
+
+def _separated(frames: torch.Tensor, picture: Picture) -> NDArray[Any]:
+    """The samples of NV12 or P010, in planes as FFmpeg has them."""
+    samples, luma = _samples(frames, picture), picture.planes[1] * picture.planes[2]
+    return np.hstack([samples[:, :luma], samples[:, luma::2], samples[:, luma + 1 :: 2]]) >> SPARE_BITS[picture.format]
 
 
 @dataclasses.dataclass
@@ -97,12 +95,11 @@ def compare(work: Work, frames: torch.Tensor, failure: str, verdict: Verdict) ->
         if verdict.tags is None and verdict.failures >= _MOST_FAILURES:
             verdict.refusal = failure
         return
-    picture, planes = work.cursor.track.picture, torch.empty(frames.shape, dtype=torch.uint8, device="cpu")
-    separate(frames.cpu(), picture, planes)
+    picture = work.cursor.track.picture
     tags, *others = np.unique(work.tags[work.rows]).tolist()
     if others or Tags.unpack(tags).is_interlaced:
         verdict.refusal = "it is not progressive 4:2:0 with one set of colour tags"
-    elif not planes[:, : picture.bytes].equal(work.staged()[:, : picture.bytes]):
+    elif not np.array_equal(_separated(frames, picture), _samples(work.staged(), picture)):
         verdict.refusal = "NVDEC has given other pixels for such a video"
     else:
         verdict.tags = tags

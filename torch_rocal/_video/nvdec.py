@@ -58,12 +58,12 @@ class Driver:
         self._stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
 
     def allocate(self, *shape: int) -> torch.Tensor:
-        """Bytes that any stream may write at once."""
+        """Bytes that any stream may write at once. Only for its own `threads`, whose current stream this sets."""
         if self._stream is None:
             return torch.empty(shape, dtype=torch.uint8)
         torch.cuda.set_device(self.device)
-        with torch.cuda.stream(self._stream):
-            memory = torch.empty(shape, dtype=torch.uint8, device=self.device)
+        torch.cuda.set_stream(self._stream)
+        memory = torch.empty(shape, dtype=torch.uint8, device=self.device)
         self._stream.synchronize()  # Torch hands the same stream out again after 32 others.
         return memory
 

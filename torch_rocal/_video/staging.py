@@ -24,7 +24,7 @@ from torch_rocal._video.colours import Tags, colours_of, fault_of_matrix
 from torch_rocal._video.cursor import FRAME, Cursor
 from torch_rocal._video.dealing import Dealer, Offer, dealer_for
 from torch_rocal._video.ffmpeg import new_stop_flag
-from torch_rocal._video.hardware import Work, objection_to, separate
+from torch_rocal._video.hardware import SPARE_BITS, Work, objection_to
 from torch_rocal._video.nvdec import is_wanted_on
 
 Numbers = NDArray[np.int64]
@@ -126,7 +126,7 @@ class VideoCodec(Codec):
 
     def decoders_of_clips(self) -> list[str]:
         reasons = self._objections | {row: offer.reason for offer in self._offers for row in offer.work.rows}
-        on_device = self._on_device()
+        on_device = {row for offer in self._offers if offer.frames is not None for row in offer.work.rows}
         return [
             "NVDEC" if row in on_device else f"FFmpeg, since {reasons[row]}" if row in reasons else "FFmpeg"
             for row in range(len(self.samples))
@@ -137,18 +137,19 @@ class VideoCodec(Codec):
         """It loops over the clips in Python, since for a few frames NumPy's many small calls would bound the rate."""
         device, length, is_bgr = self.limits.device, self.samples.length, self.options.mode == "BGR"
         rows = images[::length] // length
-        (planes, starts), frame_bytes = self._planes(rows), self.frame_bytes[rows]
+        (buffers, found), frame_bytes = self._buffers(rows.tolist()), self.frame_bytes[rows]
         stored, places, steps, area = [], [], [], 0
-        clips = zip(rows.tolist(), starts.tolist(), frame_bytes.tolist(), regions[::length].tolist(), strict=True)
-        for row, start, step, (top, left, height, width) in clips:  # A clip's frames have one region.
-            picture = self.pictures[row]
-            stored.append((start, *picture.planes, picture.turn))
+        clips = zip(rows.tolist(), frame_bytes.tolist(), regions[::length].tolist(), strict=True)
+        for row, step, (top, left, height, width) in clips:  # A clip's frames have one region.
+            picture, (buffer, start) = self.pictures[row], found[row]
+            packing = (2, SPARE_BITS[picture.format]) if buffer else (1, 0)
+            stored.append((buffer, start, *picture.planes, picture.turn, *packing))  # As in csrc/host/yuv/convert.h.
             places.append((area - top * width - left, *picture.size, width, 1))
             steps.append((step, height * width))
             area += length * height * width
         sources, targets = np.array(stored).repeat(length, 0), np.array(places).repeat(length, 0)
         offsets = (np.array(steps).T[..., None] * np.arange(length)).reshape(2, -1)
-        sources[:, 0] += offsets[0]
+        sources[:, 1] += offsets[0]
         targets[:, 0] += offsets[1]
         tags = self.tags[rows].ravel()
         kinds = sorted(set(tags.tolist()))
@@ -156,28 +157,30 @@ class VideoCodec(Codec):
         tables = sources, colours, regions, targets
         *arguments, layout = map(torch.from_numpy, tables)
         pixels = _in_huge_pages(torch.empty((area, self.options.form.pixel_bytes), dtype=torch.uint8, device=device))
-        ops(device).convert_yuv(planes, *arguments, pixels, layout)
+        ops(device).convert_yuv(buffers, *arguments, pixels, layout)
         return ImageBatch(pixels[:, : self.options.form.channels], layout)
 
-    def _on_device(self) -> dict[int, torch.Tensor]:
-        """By row, the frames of each clip that the hardware has decoded."""
-        taken = [(offer.work.rows, offer.frames) for offer in self._offers if offer.frames is not None]
-        return {row: clip for rows, frames in taken for row, clip in zip(rows, frames.chunk(len(rows)), strict=True)}
+    def _buffers(self, rows: list[int]) -> tuple[list[torch.Tensor], dict[int, tuple[int, int]]]:
+        """Those on the device that have these clips; and by row, each one's buffer and its start in that.
 
-    def _planes(self, rows: Numbers) -> tuple[torch.Tensor, Numbers]:
-        """Those of these clips on the device, and where each clip starts in them."""
-        device, starts, on_device = self.limits.device, self.starts[rows], self._on_device()
-        if device.type == "cpu" and not on_device:
-            return self.buffer, starts
-        lengths = self.frame_bytes[rows] * self.samples.length
-        places, planes = lengths.cumsum() - lengths, torch.empty(int(lengths.sum()), dtype=torch.uint8, device=device)
-        are_staged = np.array([row not in on_device for row in rows.tolist()])
-        _upload(self.buffer, starts[are_staged], lengths[are_staged], planes, places[are_staged])
-        for row, place in zip(rows[~are_staged].tolist(), places[~are_staged].tolist(), strict=True):
-            if (frames := on_device[row]).is_cuda:
-                frames.record_stream(torch.cuda.current_stream(device))
-            separate(frames, self.pictures[row], planes.narrow(0, place, frames.numel()).view_as(frames))
-        return planes, places
+        The first has what the cores have decoded. The hardware's frames stay where they are, since each call of torch
+        must take the GIL back from the many threads that decode.
+        """
+        device, buffers = self.limits.device, [self.buffer]
+        found: dict[int, tuple[int, int]] = {}
+        for offer in self._offers:
+            if offer.frames is not None:
+                size = offer.frames.nbytes // len(offer.work.rows)
+                found |= {row: (len(buffers), number * size) for number, row in enumerate(offer.work.rows)}
+                buffers.append(offer.frames)
+        staged = np.array([row for row in rows if row not in found], np.int64)
+        starts = self.starts[staged]
+        if device.type != "cpu":
+            stream = torch.accelerator.current_stream(device.index)
+            for frames in buffers[1:]:
+                frames.record_stream(stream)
+            buffers[0], starts = _upload(self.buffer, starts, self.frame_bytes[staged] * self.samples.length, device)
+        return buffers, found | {row: (0, start) for row, start in zip(staged.tolist(), starts.tolist(), strict=True)}
 
     def _submit(self, work: Pass) -> Future[Report]:
         """Each row of `wants` is a `Want` of csrc/host/video/cursor.h."""
@@ -212,13 +215,17 @@ def _in_huge_pages(memory: torch.Tensor) -> torch.Tensor:
     return memory
 
 
-def _upload(buffer: torch.Tensor, starts: Numbers, lengths: Numbers, target: torch.Tensor, places: Numbers) -> None:
-    """Spans that follow each other on both sides go in one copy."""
+def _upload(
+    buffer: torch.Tensor, starts: Numbers, lengths: Numbers, device: torch.device
+) -> tuple[torch.Tensor, Numbers]:
+    """Those spans, and where each starts among them. Spans that follow each other go in one copy."""
+    places, target = lengths.cumsum() - lengths, torch.empty(int(lengths.sum()), dtype=torch.uint8, device=device)
     spans: list[list[int]] = []
     for start, place, size in zip(starts.tolist(), places.tolist(), lengths.tolist(), strict=True):
-        if spans and start - spans[-1][0] == place - spans[-1][1] == spans[-1][2]:
+        if spans and start - spans[-1][0] == spans[-1][2]:
             spans[-1][2] += size
         else:
             spans.append([start, place, size])
     for start, place, size in spans:
-        target.narrow(0, place, size).copy_(buffer.narrow(0, start, size), non_blocking=True)
+        target[place : place + size].copy_(buffer[start : start + size], non_blocking=True)
+    return target, places

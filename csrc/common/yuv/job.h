@@ -22,24 +22,24 @@ struct Colours {
   TR_INLINE bool is_hdr() const { return transfer == kPq || transfer == kHlg; }
 };
 
-// Its three planes follow each other, with no padding.
+// Its planes follow each other, with no padding.
 struct Frame {
-  int64_t source;  // In bytes.
-  int32_t sample_bytes;
+  const uint8_t* planes;
+  int32_t sample_bytes, spare_bits;  // Those lie below each sample's value, as in P010.
+  int32_t chroma_step;               // It is 2 if U and V alternate in one plane, as in NV12.
   int32_t height, width, chroma_height, chroma_width;
   Colours colours;
   Rect region;
   Placement output;  // Of the stored picture, so a rotation is only in its strides.
 
   TR_INLINE int64_t luma_samples() const { return int64_t(height) * width; }
-  TR_INLINE int64_t chroma_samples() const { return int64_t(chroma_height) * chroma_width; }
+  TR_INLINE int64_t from_u_to_v() const { return chroma_step == 2 ? 1 : int64_t(chroma_height) * chroma_width; }
 };
 
 struct Job {
   const Frame* frames;
   const Task* tasks;  // y: the first of its pixels, counted along the region's rows.
   int64_t task_count;
-  const uint8_t* planes;
   uint8_t* output;
   int32_t channels;  // With four, a pixel is one aligned word, whose last byte is spare.
   bool has_hdr;

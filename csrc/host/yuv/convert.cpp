@@ -9,6 +9,8 @@
 namespace torch_rocal::yuv {
 namespace {
 
+using One = std::integral_constant<int64_t, 1>;  // A step that lets a loop run in vectors.
+
 // Chroma rows of one luma row, at the luma's width.
 class Stretcher {
  public:
@@ -27,9 +29,14 @@ class Stretcher {
   void stretch(const Sample* plane, int32_t y, float* __restrict row) {
     const Tap down = tap_down(frame_, y);
     const int32_t width = frame_.chroma_width, left = frame_.region.left, last = frame_.region.right() - 1;
-    const Sample *upper = plane + down.low * width, *lower = plane + down.high * width;
     float* __restrict blended = blended_.data() + 1;
-    for (int32_t i = first_, end = end_; i < end; ++i) blended[i] = mix(upper[i], lower[i], down.share);
+    const auto blend = [&, spare = frame_.spare_bits](auto step) {
+      const Sample *upper = plane + down.low * width * step, *lower = plane + down.high * width * step;
+      for (int64_t i = first_, end = end_; i < end; ++i) {
+        blended[i] = mix(upper[i * step] >> spare, lower[i * step] >> spare, down.share);
+      }
+    };
+    frame_.chroma_step == 1 ? blend(One{}) : blend(frame_.chroma_step);
     row += left;
     for (const Tap& tap : taps_) *row++ = mix(blended[tap.low], blended[tap.high], tap.share);
     if (!taps_.empty()) return;
@@ -62,8 +69,9 @@ void convert_row(const Frame& frame, const Sample* luma, const float* u, const f
   float matrix[3][4];
   std::memcpy(matrix, frame.colours.matrix, sizeof(matrix));
   const int64_t left = frame.region.left, count = frame.region.width;
+  const int32_t spare = frame.spare_bits;
 #pragma GCC ivdep
-  for (int64_t i = 0; i < count; ++i) store(i, to_rgb(matrix, luma[left + i], u[left + i], v[left + i]));
+  for (int64_t i = 0; i < count; ++i) store(i, to_rgb(matrix, luma[left + i] >> spare, u[left + i], v[left + i]));
 }
 
 // Apart from the stores, so that this long loop is compiled only a few times.
@@ -72,13 +80,16 @@ __attribute__((noinline)) void tone_map_row(const Frame& frame, const Sample* lu
                                             jpeg::Rgb* out) {
   const Colours colours = frame.colours;
   const int64_t left = frame.region.left, count = frame.region.width;
+  const int32_t spare = frame.spare_bits;
 #pragma GCC ivdep
-  for (int64_t i = 0; i < count; ++i) out[i] = hdr_to_rgb<kIsHlg>(colours, luma[left + i], u[left + i], v[left + i]);
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = hdr_to_rgb<kIsHlg>(colours, luma[left + i] >> spare, u[left + i], v[left + i]);
+  }
 }
 
 template <class Sample>
 void convert_rows(const Job& job, const Frame& frame, int32_t first, int32_t end) {
-  const Sample* luma = reinterpret_cast<const Sample*>(job.planes + frame.source);
+  const Sample* luma = reinterpret_cast<const Sample*>(frame.planes);
   const Sample* blue = luma + frame.luma_samples();
   const int64_t across = frame.output.strides[kAcross], plane = frame.output.channel_stride;
   std::vector<float> u(frame.width), v(frame.width);
@@ -86,7 +97,7 @@ void convert_rows(const Job& job, const Frame& frame, int32_t first, int32_t end
   Stretcher stretcher(frame);
   for (int32_t y = frame.region.top + first; y < frame.region.top + end; ++y) {
     stretcher.stretch(blue, y, u.data());
-    stretcher.stretch(blue + frame.chroma_samples(), y, v.data());
+    stretcher.stretch(blue + frame.from_u_to_v(), y, v.data());
     uint8_t* out = job.output + frame.output.at(y, frame.region.left);
     const Sample* row = luma + y * frame.width;
     if (frame.colours.transfer == kPq) tone_map_row<false>(frame, row, u.data(), v.data(), mapped.data());
@@ -102,7 +113,6 @@ void convert_rows(const Job& job, const Frame& frame, int32_t first, int32_t end
         out[i * step + 2 * channel] = uint8_t(pixel.blue);
       });
     };
-    using One = std::integral_constant<int64_t, 1>;
     const auto in_words = [&](auto step) {
       convert([=](int64_t i, jpeg::Rgb pixel) {
         reinterpret_cast<uint32_t*>(out)[i * step] = jpeg::pack(pixel, jpeg::Mode::kRgb);
@@ -122,16 +132,18 @@ void convert_rows(const Job& job, const Frame& frame, int32_t first, int32_t end
 
 }  // namespace
 
-Frame plan_frame(const Stored& stored, const Colours& colours, const Region& region, int64_t plane_bytes,
-                 const Images& output, int64_t index, int channels) {
+Frame plan_frame(const Stored& stored, const Colours& colours, const Region& region, Bytes buffer, const Images& output,
+                 int64_t index, int channels) {
   check_size(index, stored.height, stored.width);
   require((stored.sample_bytes == 1 || stored.sample_bytes == 2) && stored.chroma_height >= 1 &&
               stored.chroma_height <= stored.height && stored.chroma_width >= 1 && stored.chroma_width <= stored.width,
           "a frame must have samples of one or two bytes, and chroma no larger than its luma");
+  require((stored.chroma_step == 1 || stored.chroma_step == 2) && stored.spare_bits >= 0 && stored.spare_bits < 8,
+          "a frame must have a chroma step of 1 or 2, and under 8 spare bits");
   const int64_t samples = stored.height * stored.width + 2 * stored.chroma_height * stored.chroma_width;
   require(stored.source >= 0 && stored.source % stored.sample_bytes == 0 &&
-              stored.source <= plane_bytes - samples * stored.sample_bytes,
-          "a frame must lie in the planes, at a multiple of its samples' size");
+              stored.source <= int64_t(buffer.size) - samples * stored.sample_bytes,
+          "a frame must lie in its buffer, at a multiple of its samples' size");
   const auto is_modest = [](float entry) { return std::abs(entry) <= 4096; };  // So that a level fits an int.
   float entries[sizeof(Colours) / sizeof(float)];
   std::memcpy(entries, &colours, sizeof(entries));
@@ -161,8 +173,10 @@ Frame plan_frame(const Stored& stored, const Colours& colours, const Region& reg
     std::swap(place.strides[kDown], place.strides[kAcross]);
     box = {box.left, box.top, box.width, box.height};
   }
-  return {stored.source,
+  return {buffer.data + stored.source,
           int32_t(stored.sample_bytes),
+          int32_t(stored.spare_bits),
+          int32_t(stored.chroma_step),
           int32_t(stored.height),
           int32_t(stored.width),
           int32_t(stored.chroma_height),

@@ -151,13 +151,13 @@ def _sounds(device: torch.device) -> Results:
 
 
 def _planes(device: torch.device) -> Results:
-    """An interlaced frame and a turned 10-bit one in HLG, converted as the reader does, which would need FFmpeg."""
+    """An interlaced frame and a turned 10-bit one in HLG with paired chroma. The reader itself would need FFmpeg."""
     forms = [picture("yuv420p", 35, 71, 0), picture("yuv422p10le", 71, 35, TRANSPOSE)]
     planes = torch.randint(1024, (forms[1].bytes,), dtype=torch.int16).view(torch.uint8).to(device)
-    frames = torch.tensor([(0, *form.planes, form.turn) for form in forms])
+    frames = torch.tensor([(0, 0, *form.planes, form.turn, step, 0) for step, form in enumerate(forms, 1)])
     tags = [Tags(1, 1, 1, False, True, 0x10, 0x11, 8), Tags(9, 18, 9, True, False, 0x01, 0x01, 10)]
     colours, output = torch.from_numpy(np.stack([colours_of(each) for each in tags])), planes.new_empty((2, 3, 35, 71))
-    ops(device).convert_yuv(planes, frames, colours, torch.tensor([[0, 0, 35, 71]] * 2), output, None)
+    ops(device).convert_yuv([planes], frames, colours, torch.tensor([[0, 0, 35, 71]] * 2), output, None)
     return [output]
 
 
