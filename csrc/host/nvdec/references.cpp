@@ -9,6 +9,7 @@ namespace {
 
 using Text = std::string_view;
 using video::Fault;
+using video::hevc_type_of;
 
 constexpr char kUnreadable[] = "it has headers that only FFmpeg can judge";
 // The types of table 7-1.
@@ -16,7 +17,6 @@ constexpr int kFirstRandomAccess = 16, kFirstIdr = 19, kLastIdr = 20, kLastRando
 constexpr int kSequenceSet = 33, kPictureSet = 34;
 constexpr int kMostReferences = 16, kMostSets = 64, kMostDistance = 1 << 15;
 
-int type_of(Text unit) { return uint8_t(unit[0]) >> 1 & 63; }
 bool is_of_base_layer(Text unit) { return unit.size() > 2 && (unit[0] & 1) == 0 && uint8_t(unit[1]) >> 3 == 0; }
 
 template <class Map>
@@ -91,8 +91,8 @@ References::References(const video::Syntax::Units& header) {
   for (const Text unit : header.all) {
     if (!is_of_base_layer(unit)) continue;
     Bits bits(unit);
-    if (type_of(unit) == kSequenceSet) read_sequence(bits);
-    if (type_of(unit) != kPictureSet) continue;
+    if (hevc_type_of(unit) == kSequenceSet) read_sequence(bits);
+    if (hevc_type_of(unit) != kPictureSet) continue;
     Picture& picture = pictures_[bits.golomb()];
     picture.sequence = bits.golomb();
     bits.skip(1);
@@ -146,7 +146,7 @@ References::Set References::read_set(Bits& bits, const std::vector<Set>& earlier
 
 bool References::follow(Text slice) {
   Bits bits(slice);
-  const int type = type_of(slice);
+  const int type = hevc_type_of(slice);
   if (!is_of_base_layer(slice) || !bits.flag()) throw Fault{kUnreadable};  // It is not a picture's first.
   if (type >= kFirstRandomAccess && type <= kLastIdr) forget();
   if (type >= kFirstIdr && type <= kLastIdr) return held_.push_back(0), true;

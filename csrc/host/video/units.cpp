@@ -6,7 +6,7 @@ namespace {
 using Text = std::string_view;
 
 // By table 7-1 of H.264 and of H.265.
-int type_of(Text unit, bool is_hevc) { return is_hevc ? uint8_t(unit[0]) >> 1 & 63 : unit[0] & 31; }
+int type_of(Text unit, bool is_hevc) { return is_hevc ? hevc_type_of(unit) : unit[0] & 31; }
 
 void add(Text unit, Syntax::Units& units) {
   unit = unit.substr(0, unit.find_last_not_of('\0') + 1);

@@ -11,6 +11,8 @@ namespace torch_rocal::video {
 
 enum class Unit { kSlice, kSequenceSet, kPictureSet, kMessages, kPadding, kOther };
 
+inline int hevc_type_of(std::string_view unit) { return uint8_t(unit[0]) >> 1 & 63; }
+
 class Syntax {
  public:
   // `header` is a configuration record of ISO 14496-15, or else units after start codes, as the packets then are.
