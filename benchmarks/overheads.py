@@ -14,7 +14,7 @@ import torch
 from benchmarks.isolation import run_isolated
 from benchmarks.throughput import make_loader
 from benchmarks.trial import MIB, REPEATS, Result, Trial, default_device, median_of
-from torch_rocal import readers
+from torch_rocal import DataLoader, readers
 from torch_rocal._cli.pipeline import output_dtype, training_transform
 from torch_rocal._cli.timing import read_clock
 
@@ -44,14 +44,18 @@ def _first_batch_once(trial: Trial) -> Result:
 
 
 def memory_growth(trial: Trial) -> Result:
-    """The larger of the growths of host and device memory, from when the pools have settled to the last epoch."""
     device = default_device()
+    return growth_of(make_loader(trial.workload, training_transform(output_dtype(device)), device))
+
+
+def growth_of(loader: DataLoader) -> Result:
+    """The larger of the growths of host and device memory, from when the pools have settled to the last epoch."""
     usage: dict[str, list[float]] = {}
-    with closing(make_loader(trial.workload, training_transform(output_dtype(device)), device)) as loader:
+    with closing(loader):
         for _ in range(EPOCHS):
             for _ in loader:
                 pass
-            for kind, used in _bytes_in_use(device).items():
+            for kind, used in _bytes_in_use(loader.device).items():
                 usage.setdefault(kind, []).append(used / MIB)
     spans = {kind: (series[SETTLING_EPOCHS - 1], series[-1]) for kind, series in usage.items()}
     changes = ", ".join(f"{kind} {first:,.0f} -> {last:,.0f}" for kind, (first, last) in spans.items())

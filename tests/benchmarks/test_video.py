@@ -14,8 +14,10 @@ def test_it_times_each_row_beside_its_peers(tmp_path, monkeypatch):
     monkeypatch.setattr(benchmark, "ROWS", {name: benchmark.Row(1, 1, 17, (32, 48)) for name in ("256p", "in_order")})
     for module in (benchmark, peers, footage, timing):
         monkeypatch.setattr(module, "usable_cores", lambda: 1)
-    benchmark.main(["--seconds=0", "--batch-size=1", f"--work={tmp_path}", f"--json={tmp_path / 'rates.json'}"])
-    rows = json.loads((tmp_path / "rates.json").read_text())["rows"]
+    saved = tmp_path / "rates.json"
+    benchmark.main(["--seconds=0", "--batch-size=1", "--memory", f"--work={tmp_path}", f"--json={saved}"])
+    rows, memory = map(json.loads(saved.read_text()).get, ("rows", "memory"))
+    assert list(memory) == ["256p"] and len(memory["256p"]["mib_after_each_epoch"]["host"]) == 20
     assert [sum(not re.search("NVDEC|PyNv|cores", name) for name in rates) for rates in rows.values()] == [2, 5, 5]
     assert min(min(each.values()) for each in rows.values()) > 0
 
