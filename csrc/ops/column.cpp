@@ -36,7 +36,7 @@ Column::Column(const Ops& ops, const Samples& samples, TargetTable table, const 
           chains_.emplace_back(i, Format{samples.sizes[i], samples.channels / planes_, samples.type}, on_cpu);
       if (replayer) replayer->run(owner, chain);
       Targets targets(i, first, last);  // Each plane has its own, since draws may depend on them.
-      const std::vector<double>& report =
+      const std::span<const double> report =
           ops.run({chain, plane, samples.keys + i * samples.key_count, samples.key_count,
                    table.rows == nullptr ? nullptr : &targets, fields.data(), int64_t(fields.size())});
       is_idle_ &= chain.is_idle();

@@ -303,7 +303,7 @@ std::vector<Ops::Op> ops_named(std::string_view names) {
     const auto found = definitions().find(name);
     const augment::Operation* step = found == definitions().end() ? augment::operation_named(name) : nullptr;
     const Definition definition = step ? Definition{3, 0, add_step} : found->second;
-    ops.push_back({definition.run, step, 0, uint32_t(definition.arguments), uint32_t(definition.results)});
+    ops.push_back({definition.run, step, uint32_t(definition.arguments), uint32_t(definition.results)});
   }
   return ops;
 }
@@ -319,35 +319,35 @@ Ops::Ops(std::string_view names, const int64_t* code, size_t code_length, std::v
     require(code_end - code >= 2 && code[0] >= int64_t(definition.results) && code[0] <= kMostResults &&
                 code[1] >= int64_t(definition.arguments) && code[1] <= code_end - code - 2,
             "an op lacks results or arguments");
-    const Op op{definition.run, definition.step, uint32_t(arguments_.size()), uint32_t(code[1]), uint32_t(code[0])};
-    for (code += 2; arguments_.size() < op.first_argument + op.arguments; ++code) {
+    const Op op{definition.run, definition.step, uint32_t(code[1]), uint32_t(code[0])};
+    code += 2;
+    for (const int64_t* end = code + op.arguments; code != end; ++code) {
       require(*code < 0 ? size_t(~*code) < constants_.size() : size_t(*code) < results_,
               "an op reads what is not there");
       arguments_.push_back(uint32_t(*code < 0 ? ~*code : constants_.size() + *code));
     }
-    results_ += op.results;
+    results_ += op.results, most_arguments_ = greater<size_t>(most_arguments_, op.arguments);
     ops_.push_back(op);
   }
   require(code == code_end, "there is code for more ops than have names");
 }
 
-const std::vector<double>& Ops::run(const Subject& subject) const {
+std::span<const double> Ops::run(const Subject& subject) const {
   thread_local std::vector<double> own_registers, own_arguments;
-  std::vector<double>&registers = own_registers, &arguments = own_arguments;
-  registers.resize(constants_.size() + results_);
-  arguments.clear();
+  own_registers.resize(constants_.size() + results_);
+  own_arguments.resize(most_arguments_);
+  // Each use of a `thread_local` is a call, which would take longer than most ops.
+  double *const registers = own_registers.data(), *const arguments = own_arguments.data();
   Machine machine{subject, tables_};
-  machine.out = registers.data() + constants_.size();
-  std::copy(constants_.begin(), constants_.end(), registers.begin());
+  machine.in = arguments, machine.out = std::copy(constants_.begin(), constants_.end(), registers);
+  const uint32_t* place = arguments_.data();
   for (const Op& op : ops_) {
-    arguments.resize(op.arguments);
-    for (size_t i = 0; i < op.arguments; ++i) arguments[i] = registers[arguments_[op.first_argument + i]];
-    machine.step = op.step, machine.in = arguments.data();
-    machine.arguments = op.arguments, machine.results = op.results;
+    for (size_t i = 0; i < op.arguments; ++i) arguments[i] = registers[*place++];
+    machine.step = op.step, machine.arguments = op.arguments, machine.results = op.results;
     op.run(machine);
     machine.out += op.results;
   }
-  return arguments;
+  return {arguments, machine.arguments};
 }
 
 Replayer::Replayer(const Recipes& recipes) : recipes_(recipes), kinds_(ops_named(recipes.names)) {}

@@ -3,6 +3,7 @@
 // An op reads constants and the results of earlier ones. It is run for one sample at a time, and touches no pixels.
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "host/plan/targets.h"
@@ -51,13 +52,13 @@ class Ops {
       std::vector<Table> tables);
 
   // Returns the arguments of the last op, which are valid until this thread's next call.
-  const std::vector<double>& run(const Subject& subject) const;
+  std::span<const double> run(const Subject& subject) const;
 
   struct Machine;
   struct Op {
     void (*run)(Machine& machine);
     const augment::Operation* step;
-    uint32_t first_argument, arguments, results;
+    uint32_t arguments, results;
   };
 
  private:
@@ -65,7 +66,7 @@ class Ops {
   std::vector<uint32_t> arguments_;  // Places among the constants, which the results follow.
   std::vector<double> constants_;
   std::vector<Table> tables_;
-  size_t results_ = 0;
+  size_t results_ = 0, most_arguments_ = 0;
 };
 
 // Runs recipes, whose ops have only constants for arguments, and no results.
