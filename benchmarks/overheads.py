@@ -1,5 +1,6 @@
 """What the loader costs besides its rate: the wait for the first batch, memory over time, and indexing."""
 
+import ctypes
 import os
 import shutil
 import tempfile
@@ -49,7 +50,7 @@ def memory_growth(trial: Trial) -> Result:
 
 
 def growth_of(loader: DataLoader) -> Result:
-    """The larger of the growths of host and device memory, from when the pools have settled to the last epoch."""
+    """The largest growth of any kind of memory, from when the pools have settled to the last epoch."""
     usage: dict[str, list[float]] = {}
     with closing(loader):
         for _ in range(EPOCHS):
@@ -67,12 +68,22 @@ def growth_of(loader: DataLoader) -> Result:
     }
 
 
+class _Heap(ctypes.Structure):
+    _NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _NAMES.split())
+
+
 def _bytes_in_use(device: torch.device) -> dict[str, int]:
+    """What is allocated leaves out the allocators' free blocks, which grow until the worst moment has been met."""
     resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
     usage = {"host": resident_pages * os.sysconf("SC_PAGE_SIZE")}
+    if hasattr(libc := ctypes.CDLL(None), "mallinfo2"):  # From glibc 2.33 on.
+        libc.mallinfo2.restype = _Heap
+        usage["allocated by malloc"] = (heap := libc.mallinfo2()).uordblks + heap.hblkhd
     if device.type == "cuda":
         free, total = torch.cuda.mem_get_info()  # The driver's view: also what bypasses torch's allocator.
         usage["device"] = total - free
+        usage["allocated on the device"] = total - free - torch.cuda.memory_reserved() + torch.cuda.memory_allocated()
     return usage
 
 

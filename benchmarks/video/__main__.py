@@ -15,7 +15,7 @@ from benchmarks.arguments import rows_of
 from benchmarks.trial import default_device
 from benchmarks.video import peers, pynvvideocodec
 from benchmarks.video.footage import write_videos
-from benchmarks.video.timing import apart, median, memory_growth, our_clips, our_clips_with, rate_of
+from benchmarks.video.timing import apart, median, our_clips, our_clips_with, rate_of
 from torch_rocal import DataLoader, readers
 from torch_rocal._cli.timing import read_clock
 from torch_rocal._threads import usable_cores
@@ -103,12 +103,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--more-peers", action="store_true", help="also time ours without NVDEC, and other ways to use PyAV"
     )
-    parser.add_argument("--memory", action="store_true", help="also follow the memory over 20 epochs of random clips")
     parser.add_argument("--work", type=Path, help="keep the generated files here, for the next run")
     parser.add_argument("--json", type=Path, help="write the results here, again after each row")
     args = parser.parse_args(arguments)
 
-    device, rows, memory = default_device(), {}, {}
+    device, rows = default_device(), {}
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     print(f"{name}, {usable_cores()} cores, PyAV {av.__version__}")
     for row in ["folder"] if args.folder else args.rows:
@@ -118,21 +117,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 unit, rates = "frames/s", in_order(folder, IN_ORDER[row])
             else:
                 unit, rates = "clips/s", random_clips(folder, args.batch_size, args.seconds, args.more_peers)
-                if args.memory:
-                    memory[row] = apart(memory_growth, folder, args.batch_size)
             megabytes = statistics.mean(path.stat().st_size for path in folder.rglob("*.mp4")) / 1e6
         print(f"{row}: {megabytes:.2f} MB a file")
         rows[row] = rates
         for contender, rate in rates.items():
             ratios = ", ".join(f"{own / rate:.2f} x" for name, own in rates.items() if name.startswith("torch_rocal"))
             print(f"  {contender:38}{rate:8,.0f} {unit}   ours is {ratios}", flush=True)
-        if row in memory:
-            print(f"  MiB, {memory[row]['note']}", flush=True)
         if args.json:
             run = {"device": name, "cores": usable_cores(), "batch_size": args.batch_size, "av": av.__version__}
-            args.json.write_text(
-                json.dumps(run | {"torch": torch.__version__, "rows": rows, "memory": memory}, indent=1)
-            )
+            args.json.write_text(json.dumps(run | {"torch": torch.__version__, "rows": rows}, indent=1))
 
 
 if __name__ == "__main__":

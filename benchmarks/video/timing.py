@@ -1,4 +1,4 @@
-"""Measures our random clips, in this process or in a new one."""
+"""Times our random clips, in this process or in a new one."""
 
 import functools
 import multiprocessing
@@ -12,8 +12,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.overheads import growth_of
-from benchmarks.trial import REPEATS, Result, default_device
+from benchmarks.trial import REPEATS, default_device
 from benchmarks.video import peers
 from torch_rocal import DataLoader, readers
 from torch_rocal._cli.pipeline import training_transform
@@ -39,16 +38,12 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
         return process.submit(function, *arguments).result()
 
 
-def _reader_of(folder: Path) -> readers.Video:
+def random_reader(folder: Path) -> readers.Video:
     return readers.Video(folder, peers.CLIP_LENGTH, transform=training_transform(torch.float32), random_clip=True)
 
 
-def memory_growth(folder: Path, batch_size: int) -> Result:
-    return growth_of(DataLoader(_reader_of(folder), batch_size, shuffle=True, device=default_device(), seed=0))
-
-
 def our_clips(folder: Path, batch_size: int, seconds: float) -> float:
-    reader = _reader_of(folder)
+    reader = random_reader(folder)
     loader = DataLoader(reader, batch_size, sampler=peers.endless(reader), device=default_device(), seed=0)
     with closing(loader):
         rate = rate_of(endless_images(loader), seconds, 2 * usable_cores())

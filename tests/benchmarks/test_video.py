@@ -6,7 +6,7 @@ import torch
 from torchvision.transforms import v2
 
 from benchmarks.video import __main__ as benchmark
-from benchmarks.video import footage, peers, timing
+from benchmarks.video import footage, memory, peers, timing
 from torch_rocal import readers
 
 
@@ -14,10 +14,8 @@ def test_it_times_each_row_beside_its_peers(tmp_path, monkeypatch):
     monkeypatch.setattr(benchmark, "ROWS", {name: benchmark.Row(1, 1, 17, (32, 48)) for name in ("256p", "in_order")})
     for module in (benchmark, peers, footage, timing):
         monkeypatch.setattr(module, "usable_cores", lambda: 1)
-    saved = tmp_path / "rates.json"
-    benchmark.main(["--seconds=0", "--batch-size=1", "--memory", f"--work={tmp_path}", f"--json={saved}"])
-    rows, memory = map(json.loads(saved.read_text()).get, ("rows", "memory"))
-    assert list(memory) == ["256p"] and len(memory["256p"]["mib_after_each_epoch"]["host"]) == 20
+    benchmark.main(["--seconds=0", "--batch-size=1", f"--work={tmp_path}", f"--json={tmp_path / 'rates.json'}"])
+    rows = json.loads((tmp_path / "rates.json").read_text())["rows"]
     assert [sum(not re.search("NVDEC|PyNv|cores", name) for name in rates) for rates in rows.values()] == [2, 5, 5]
     assert min(min(each.values()) for each in rows.values()) > 0
 
@@ -34,3 +32,11 @@ def test_ours_is_timed_on_few_cores_in_a_process_of_its_own(tmp_path):
     cores = os.sched_getaffinity(0)
     assert timing.apart(timing.our_clips_with, 1, False, tmp_path, 1, 0) > 0
     assert os.sched_getaffinity(0) == cores and timing.SWITCH not in os.environ
+
+
+def test_memory_is_noted_after_each_of_20_epochs(tmp_path, capsys):
+    footage.write_video(tmp_path / "a.mp4", 0, 17, (32, 48))
+    memory.main([str(tmp_path)])
+    kinds = dict(line.split(", MiB after each epoch: ") for line in capsys.readouterr().out.splitlines())
+    assert "host" in kinds and all(len(series.split()) == 20 for series in kinds.values())
+    assert min(map(int, kinds["host"].split())) > 100
