@@ -5,7 +5,8 @@ that form, and their colour tags, which only FFmpeg reads in full, then stand fo
 """
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,15 +35,12 @@ def objection_to(cursor: Cursor, goes_on: bool) -> str:
     return "its times have gaps, and each decoder makes up a lost frame in its own way" if track.has_gaps else ""
 
 
-def _samples(frames: torch.Tensor, picture: Picture) -> NDArray[Any]:
-    """From a row of bytes for each frame."""
-    return frames.cpu().numpy()[:, : picture.bytes].view(f"u{picture.planes[0]}")
-
-
-def _separated(frames: torch.Tensor, picture: Picture) -> NDArray[Any]:
-    """The samples of NV12 or P010, in planes as FFmpeg has them."""
-    samples, luma = _samples(frames, picture), picture.planes[1] * picture.planes[2]
-    return np.hstack([samples[:, :luma], samples[:, luma::2], samples[:, luma + 1 :: 2]]) >> SPARE_BITS[picture.format]
+def _are_equal(picture: Picture, paired: torch.Tensor, planar: torch.Tensor) -> bool:
+    """Takes the bytes of one frame, in NV12 or P010 and as FFmpeg has them."""
+    sample_bytes, height, width, _, _ = picture.planes
+    own, wanted = (frame.cpu().numpy()[: picture.bytes].view(f"u{sample_bytes}") for frame in (paired, planar))
+    luma, chroma = np.split(own >> SPARE_BITS[picture.format], [height * width])
+    return np.array_equal(np.concatenate([luma, chroma[::2], chroma[1::2]]), wanted)
 
 
 @dataclasses.dataclass
@@ -81,11 +79,11 @@ class Work:
         wants[:, DESTINATION] += shifts[wants[:, CLIP]]
         return wants
 
-    def staged(self) -> torch.Tensor:
-        """What a core has made, in the same order."""
+    def staged(self) -> Iterator[torch.Tensor]:
+        """The frames that a core has made, in the same order."""
         size = self.tags.shape[1] * self.frame_bytes
-        clips = [self.buffer.narrow(0, int(self.starts[row]), size) for row in self.rows]
-        return torch.cat(clips).view(-1, self.frame_bytes)
+        for row in self.rows:
+            yield from self.buffer.narrow(0, int(self.starts[row]), size).split(self.frame_bytes)
 
 
 def compare(work: Work, frames: torch.Tensor, failure: str, verdict: Verdict) -> None:
@@ -95,11 +93,11 @@ def compare(work: Work, frames: torch.Tensor, failure: str, verdict: Verdict) ->
         if verdict.tags is None and verdict.failures >= _MOST_FAILURES:
             verdict.refusal = failure
         return
-    picture = work.cursor.track.picture
+    picture = work.cursor.track.picture  # A frame at a time, since each thread's heap keeps what it has once needed.
     tags, *others = np.unique(work.tags[work.rows]).tolist()
     if others or Tags.unpack(tags).is_interlaced:
         verdict.refusal = "it is not progressive 4:2:0 with one set of colour tags"
-    elif not np.array_equal(_separated(frames, picture), _samples(work.staged(), picture)):
+    elif not all(map(functools.partial(_are_equal, picture), frames, work.staged())):
         verdict.refusal = "NVDEC has given other pixels for such a video"
     else:
         verdict.tags = tags
