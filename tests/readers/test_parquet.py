@@ -88,6 +88,18 @@ def test_a_shuffled_epoch_reads_each_row_group_once(many, loads, wrap):
     assert len({label // 80 for label in labels[:16]}) >= 3  # The first batches already mix the files.
 
 
+def test_a_footer_is_not_parsed_for_each_row_group(many, monkeypatch):
+    reader, footers, make = Parquet(many), [], pq.ParquetFile
+
+    def note(source, metadata, **options):
+        footers.append(metadata)
+        return make(source, metadata=metadata, **options)
+
+    monkeypatch.setattr(pq, "ParquetFile", note)
+    assert [reader[index][1] for index in range(0, 400, 4)] == list(range(0, 400, 4))
+    assert len(footers) == 105 and sum(footer is None for footer in footers) == 5
+
+
 def test_default_columns(tmp_path):
     reader = Parquet(write_table(tmp_path / "a.parquet", image=FILES[:2], labels=[3, 4]))
     assert labels_of(reader) == [3, 4] and reader.classes == []

@@ -34,9 +34,10 @@ _USAGE = struct.Struct("=qd")  # The bytes, and the time before which another ev
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC.
 
 
-def root() -> Path:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get(FOLDER) or f"{user_cache}/torch_rocal").absolute()
+def root() -> str:
+    if not (folder := os.environ.get(FOLDER)):
+        folder = f"{os.environ.get('XDG_CACHE_HOME') or os.path.expanduser('~/.cache')}/torch_rocal"
+    return folder if os.path.isabs(folder) else os.path.join(os.getcwd(), folder)
 
 
 def bytes_from(variable: str, default: int) -> int:

@@ -84,7 +84,7 @@ def found(paths: Sequence[str]) -> list[str]:
 
 
 def info_of(url: str) -> Info:
-    if (info := Url(found([url])[0]).info) is None:
+    if (info := getattr(url, "info", None) or Url(found([url])[0]).info) is None:
         raise FileNotFoundError(errno.ENOENT, "No such object", str(Url(url)))
     return info
 
@@ -222,8 +222,8 @@ class Ranges(io.RawIOBase):
     """An object as a file, each read of which is one request or one entry of the cache."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._position = Url(url, info_of(url)), 0
-        self._size = size_of(self._url)
+        self._url, self._position = Url(url, info := info_of(url)), 0
+        self._size = info.size
         self._held: tuple[int, int, Copy] | None = None
 
     def hold(self, start: int, end: int) -> None:

@@ -28,6 +28,11 @@ def compute() -> Any:
     return require("pyarrow.compute", "parquet")
 
 
+@functools.cache
+def parquet() -> Any:
+    return require("pyarrow.parquet", "parquet")
+
+
 def is_list(kind: Any) -> bool:
     names = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
     return kind.num_fields == 1 and any(getattr(arrow().types, f"is_{name}")(kind) for name in names)

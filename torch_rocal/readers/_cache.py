@@ -73,7 +73,7 @@ def cached(
     version = (VERSION, REVISIONS[kind]) if kind in REVISIONS else VERSION
     sources = [(identity(path), Url(path).info) if is_url(path) else path for path in found(paths)]
     name = hashlib.sha256(os.fsencode(repr((version, sources, options)))).hexdigest()[:32]
-    file, limit = root() / "indices" / f"{kind}-{name}.npz", bytes_from(LIMIT, _DEFAULT_LIMIT)
+    file, limit = Path(root(), "indices", f"{kind}-{name}.npz"), bytes_from(LIMIT, _DEFAULT_LIMIT)
     start, settled = time.monotonic(), (time.time() - SETTLING_SECONDS) * 1e9
     scan = Scan(paths[0] if len(paths) == 1 else f"{len(paths)} paths")
     with scan.bar, contextlib.ExitStack() as stack:

@@ -11,8 +11,7 @@ from typing import Any
 from torch_rocal._io.files import Ranges, children, info_of, is_folder
 from torch_rocal._io.outages import is_passing
 from torch_rocal._io.urls import Info, Url, is_url, whole
-from torch_rocal.readers._arrow import arrow
-from torch_rocal.readers._extras import require
+from torch_rocal.readers._arrow import arrow, parquet
 from torch_rocal.readers._paths import LITTER, PathLike, as_list, find_files
 
 NAMES = r".*\.(parquet|parq|pq)"
@@ -66,15 +65,13 @@ def table_folder(file: str) -> str:
     return file
 
 
-def open_file(file: str, opened: Any = None) -> Any:
-    """`opened` is that file as pyarrow's `OSFile` or as a `RemoteFile`, if it is open already."""
+def open_file(file: str, opened: Any = None, footer: Any = None) -> Any:
+    """`opened` is that file as pyarrow's `OSFile` or as a `RemoteFile`, and `footer` its metadata, if known."""
     try:
         # A file object, since pyarrow takes some paths for the addresses of other machines.
         source = opened or (RemoteFile(file) if is_url(file) else arrow().OSFile(file))
-        footer = _footer_of(whole(file), info_of(file)) if is_url(file) else None
-        return require("pyarrow.parquet", "parquet").ParquetFile(
-            source, metadata=footer, page_checksum_verification=True, pre_buffer=False
-        )
+        footer = _footer_of(whole(file), info_of(file)) if is_url(file) else footer
+        return parquet().ParquetFile(source, metadata=footer, page_checksum_verification=True, pre_buffer=False)
     except (OSError, ValueError, arrow().ArrowException) as error:
         if is_passing(error):
             raise
@@ -89,7 +86,7 @@ def open_file(file: str, opened: Any = None) -> Any:
 
 @functools.lru_cache(128)
 def _footer_of(url: str, info: Info) -> Any:
-    return require("pyarrow.parquet", "parquet").ParquetFile(RemoteFile(Url(url, info))).metadata
+    return parquet().ParquetFile(RemoteFile(Url(url, info))).metadata
 
 
 def _is_table(name: str) -> bool:

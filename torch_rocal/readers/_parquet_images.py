@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from torch_rocal._codecs.inputs import IS_PATH, Source, from_paths
 from torch_rocal._io.urls import is_url, resolve, shown
-from torch_rocal.readers._arrow import arrow, is_bytes, is_list, is_text, list_lengths, select
+from torch_rocal.readers._arrow import arrow, is_bytes, is_list, is_text, list_lengths, null_rows, select
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+://")
 _LOCAL_URL = re.compile(r"file:(//(localhost)?)?(?=/(?!/))")
@@ -76,7 +76,7 @@ def _locate_in_lists(array: Any, folder: str) -> Located:
 def _part(array: Any, field: str, has_type: Any) -> Any:
     """The bytes or the paths, which are all null if the array has none."""
     if arrow().types.is_struct(array.type) and array.type.get_field_index(field) >= 0:
-        array = select(array, [field])
+        array = select(array, [field]) if array.null_count else array.field(field)  # That keeps the GIL.
     if not has_type(array.type):
         return arrow().nulls(len(array))
     return array.dictionary_decode() if arrow().types.is_dictionary(array.type) else array
@@ -86,10 +86,13 @@ def _spans(data: Any) -> NDArray[np.int64]:
     if not len(data):
         return np.zeros((0, 2), np.int64)
     _, offsets, contents = data.buffers()
-    bounds = np.frombuffer(offsets, np.int32 if arrow().types.is_binary(data.type) else np.int64)
-    bounds = bounds[data.offset : data.offset + len(data) + 1].astype(np.int64)
-    lengths = np.diff(bounds) * data.is_valid().to_numpy(zero_copy_only=False) if data.null_count else np.diff(bounds)
-    return np.stack([bounds[:-1] + (0 if contents is None else contents.address), lengths], axis=1)
+    bounds: Any = np.frombuffer(offsets, np.int32 if arrow().types.is_binary(data.type) else np.int64)
+    bounds, spans = bounds[data.offset : data.offset + len(data) + 1], np.empty((len(data), 2), np.int64)
+    spans[:, 0], spans[:, 1] = bounds[:-1], bounds[1:] - bounds[:-1]
+    spans[:, 0] += 0 if contents is None else contents.address
+    if data.null_count:
+        spans[null_rows(data), 1] = 0
+    return spans
 
 
 def _local_path(path: str | None, folder: str) -> str:

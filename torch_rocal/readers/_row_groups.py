@@ -1,6 +1,7 @@
 """Reads the row groups of Parquet files, with pyarrow."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ _SIZE = ("width", "height")
 _MOST_WASTE = 1.05
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Table:
     """One of the files."""
 
@@ -32,7 +33,7 @@ class Table:
     labels: Labels
     root: str | None
 
-    @property
+    @functools.cached_property
     def folder(self) -> str:
         """Where relative paths start."""
         return self.root or signed_like(self.path, table_folder(self.path))
@@ -82,7 +83,7 @@ class Store:
         remote = RemoteFile(table.path) if table.stamp is None else None
         with arrow().OSFile(table.path) if remote is None else remote as source:
             try:
-                file = open_file(table.path, source)
+                file = open_file(table.path, source, _local_footer(table))
                 stored = file.schema_arrow.names
                 wanted = [*self.layout.columns, *(_SIZE if self.reads_sizes else ())]
                 names = dict.fromkeys(column_and_fields(name, [*stored, *table.keys])[0] for name in wanted)
@@ -113,12 +114,24 @@ class Store:
         return group
 
 
+@functools.lru_cache(128)
+def _local_footer(table: Table) -> Any:
+    """It grows with the count of row groups, so it must not be parsed for each."""
+    if table.stamp is None:
+        return None
+    with arrow().OSFile(table.path) as source:
+        footer = open_file(table.path, source).metadata
+        check_unchanged(table.path, table.stamp, stamp_of(source.fileno()))
+    return footer
+
+
 def _span_of(group: Any, names: Collection[str]) -> tuple[int, int] | None:
     """The range that holds those columns of a row group, unless much else lies between them."""
+    starts = tuple(f"{name}." for name in names)
     chunks = [
         (chunk.dictionary_page_offset or chunk.data_page_offset, chunk.total_compressed_size)
         for chunk in map(group.column, range(group.num_columns))
-        if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in names)
+        if f"{chunk.path_in_schema}.".startswith(starts)
     ]
     start, end = min(start for start, _ in chunks), max(start + size for start, size in chunks)
     return (start, end) if end - start <= _MOST_WASTE * sum(size for _, size in chunks) else None
