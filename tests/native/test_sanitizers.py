@@ -61,7 +61,7 @@ def counts(tmp_path_factory):
     """Runs one of PROGRAMS, built with the host code and the emulated kernels under ASan and UBSan."""
     folder = tmp_path_factory.mktemp("sanitized")
     vector_flags = [flag for flag in build.host_recipe().flags if flag.startswith("-m")]
-    flags = ["-std=c++17", "-O1", "-g1", "-ffp-contract=off", "-fno-strict-aliasing", "-DTORCH_ROCAL_EMULATOR"]
+    flags = ["-std=c++20", "-O1", "-g1", "-ffp-contract=off", "-fno-strict-aliasing", "-DTORCH_ROCAL_EMULATOR"]
     flags += ["-Wall", "-Wextra", "-Werror", "-Wno-psabi", f"-I{build.SOURCES}", *vector_flags, *SANITIZE]
     host_code = (file for name in HOST_FOLDERS for file in build.SOURCES.glob(f"host/{name}/*.cpp"))
     units = [[Path(__file__).with_name(f"{name}.cpp")] for name in (*PROGRAMS, "no_signal_stack")]
