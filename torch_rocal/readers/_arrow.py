@@ -96,6 +96,8 @@ def select(array: Any, fields: Sequence[str]) -> Any:
     """A field of a struct, or of each struct in a list."""
     if not fields or arrow().types.is_null(array.type):
         return array
+    if arrow().types.is_struct(array.type) and not array.null_count and array.type.get_field_index(fields[0]) >= 0:
+        return select(array.field(fields[0]), fields[1:])  # A compute function would have to take the GIL back.
     if not is_list(array.type):
         return select(compute().struct_field(array, fields[0]), fields[1:])
     offsets = np.append(0, list_lengths(array).cumsum())

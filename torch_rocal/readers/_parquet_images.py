@@ -76,7 +76,7 @@ def _locate_in_lists(array: Any, folder: str) -> Located:
 def _part(array: Any, field: str, has_type: Any) -> Any:
     """The bytes or the paths, which are all null if the array has none."""
     if arrow().types.is_struct(array.type) and array.type.get_field_index(field) >= 0:
-        array = select(array, [field]) if array.null_count else array.field(field)  # That keeps the GIL.
+        array = select(array, [field])
     if not has_type(array.type):
         return arrow().nulls(len(array))
     return array.dictionary_decode() if arrow().types.is_dictionary(array.type) else array
