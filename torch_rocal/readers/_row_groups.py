@@ -83,7 +83,7 @@ class Store:
         remote = RemoteFile(table.path) if table.stamp is None else None
         with arrow().OSFile(table.path) if remote is None else remote as source:
             try:
-                file = open_file(table.path, source, _local_footer(table))
+                file = open_file(table.path, source, _local_footer(table) if remote is None else None)
                 stored = file.schema_arrow.names
                 wanted = [*self.layout.columns, *(_SIZE if self.reads_sizes else ())]
                 names = dict.fromkeys(column_and_fields(name, [*stored, *table.keys])[0] for name in wanted)
@@ -116,9 +116,11 @@ class Store:
 
 @functools.lru_cache(128)
 def _local_footer(table: Table) -> Any:
-    """It grows with the count of row groups, so it must not be parsed for each."""
-    if table.stamp is None:
-        return None
+    """It grows with the count of row groups, so it must not be parsed for each.
+
+    `open_file` keeps an object's by its ETag. A file's times may be too coarse for that, so each reader has its own.
+    """
+    assert table.stamp is not None
     with arrow().OSFile(table.path) as source:
         footer = open_file(table.path, source).metadata
         check_unchanged(table.path, table.stamp, stamp_of(source.fileno()))
