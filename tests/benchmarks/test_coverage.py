@@ -12,7 +12,7 @@ from torch_rocal import transforms as T
 SCRIPT = Path(__file__).parents[2] / "scripts" / "gallery.py"
 
 NO_WORK_OF_THEIR_OWN = {"Compose", "Views", "Identity", "ToImage", "PILToTensor"}
-RUN_BY_TORCH = {"Lambda", "LinearTransformation", "UniformTemporalSubsample"}
+RUN_BY_TORCH = {"ImageOnly", "Lambda", "LinearTransformation", "UniformTemporalSubsample"}
 FORMS_OF_TO_DTYPE = {"ConvertImageDtype", "ToTensor"}
 ABOUT_TARGETS = {"RandomIoUCrop", "ConvertBoundingBoxFormat", "SetClampingMode", "ToPureTensor"}
 ABOUT_TARGETS |= {"SanitizeBoundingBoxes", "SanitizeKeyPoints", "ClampBoundingBoxes", "ClampKeyPoints"}

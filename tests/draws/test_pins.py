@@ -14,7 +14,7 @@ PINS = json.loads(pins.FILE.read_text())
 
 # What draws nothing and has no case. Every other public name needs one.
 WITHOUT_DRAWS = {
-    "transforms": "AutoAugmentPolicy InterpolationMode Lambda LinearTransformation SanitizeKeyPoints "
+    "transforms": "AutoAugmentPolicy ImageOnly InterpolationMode Lambda LinearTransformation SanitizeKeyPoints "
     "ToPureTensor UniformTemporalSubsample functional",
     "audio": "AudioBatch",
     "fn": "box_encoder box_iou_matcher brightness_fixed center_crop copy decoders external_source fish_eye log1p "

@@ -181,7 +181,7 @@ class OwnForward(T.RandomHorizontalFlip):
         (lambda image, mask=None: FLIP(image, mask), True),
         (Flipping(), True),
         (OwnForward(1), True),
-        (lambda batch, dims=(-1,): torch.stack(list(batch)).flip(dims), False),
+        (lambda batch, most=255: most - torch.stack(list(batch)), False),
     ],
 )
 def test_a_function_that_takes_the_mask_gets_it(tmp_path, function, is_joint):
@@ -190,8 +190,22 @@ def test_a_function_that_takes_the_mask_gets_it(tmp_path, function, is_joint):
         (tmp_path / folder).mkdir()
         Image.fromarray(values).save(tmp_path / folder / "a.png")
     [(images, masks)] = DataLoader(Segmentation(tmp_path / "i", tmp_path / "m", function), device="cpu")
-    assert np.array_equal(images[0][0], values[:, ::-1])
+    assert np.array_equal(images[0][0], values[:, ::-1] if is_joint else 255 - values)
     assert np.array_equal(masks[0], values[:, ::-1] if is_joint else values)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_flip_of_the_images_alone_is_refused_unless_it_is_asked_for(tmp_path, workers):
+    def first(step):
+        reader = Segmentation(*folders, T.Compose([T.CenterCrop(8), step]))
+        return next(iter(DataLoader(reader, device="cpu", num_workers=workers)))
+
+    folders = write(tmp_path, "i/a.png", "m/a.png")
+    with pytest.raises(TypeError, match="may move pixels, since it calls flip"):
+        first(lambda images: images.flip(-1))
+    (images, masks), (flipped, same) = first(T.Identity()), first(T.ImageOnly(lambda images: images.flip(-1)))
+    assert flipped.equal(images.flip(-1))
+    assert same[0].equal(masks[0])
 
 
 @pytest.mark.parametrize("function", [lambda *sample: FLIP(*sample), lambda image, mask=None: FLIP(image), Flipping()])

@@ -67,7 +67,7 @@ from torch_rocal.transforms._color import (
     RandomPosterize,
     RandomSolarize,
 )
-from torch_rocal.transforms._containers import Compose, RandomApply, RandomChoice, RandomOrder
+from torch_rocal.transforms._containers import Compose, ImageOnly, RandomApply, RandomChoice, RandomOrder
 from torch_rocal.transforms._corruptions import JPEG, GaussianBlur, GaussianNoise, RandomErasing
 from torch_rocal.transforms._effects import (
     Blend,
@@ -152,6 +152,7 @@ __all__ = [
     "Grayscale",
     "Hue",
     "Identity",
+    "ImageOnly",
     "InterpolationMode",
     "Jitter",
     "Lambda",

@@ -13,6 +13,7 @@ from torch_rocal._plan.random import Random
 from torch_rocal._plan.values import Number, at_most, equal
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms._base import _SNAPSHOT, Transform, apply
+from torch_rocal.transforms._batch_calls import call_with_batch
 
 Step = Callable[[Any], Any]
 
@@ -79,8 +80,10 @@ class Compose(Container):
     - In a loader, it and all later steps run in `next()`, on your stream, without grad or autocast. If it comes before
       `Views`, it is called once for each view.
     - The loader's `seed` and `state_dict` do not cover its random draws.
-    - Boxes, masks and keypoints do not follow it. They stay where they were, so changing the size of an image that has
-      them is an error. So is a step that could take them, such as `f(image, mask=None)` or `f(*sample)`.
+    - Boxes, masks and keypoints cannot follow it. So beside those it may use only arithmetic on single pixels, casts,
+      reductions, whole channels, and those of our functions that are not geometric. Anything else is an error, and so
+      is a step that could take them, such as `f(image, mask=None)` or `f(*sample)`. `torch.compile` cannot compile a
+      step while it is checked for that. One in `ImageOnly` is not checked.
 
     Args:
         transforms: The steps, at least one. A `torch.nn.Sequential` that holds transforms counts as a `Compose`.
@@ -93,6 +96,28 @@ class Compose(Container):
     def _apply_steps(self, images: Pending, random: Random) -> None:
         for step in self.transforms:
             apply(step, images, random)
+
+
+class ImageOnly(Transform):
+    """Calls a step of your own with the whole batch, and leaves the boxes, masks and keypoints where they are.
+
+    Use it for a step that moves no pixels though it reads or writes parts of an image, such as a blur or a cutout. The
+    other rules of `Compose` for a step of your own hold here too.
+
+    Args:
+        step: A function or a module that takes the batch. It must keep the size of an image that has targets.
+    """
+
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        if not callable(step):
+            raise TypeError(f"step must be callable, not {step!r}")
+        _check_foreign(step)
+        make_known(step)
+        self.step = step
+
+    def _apply_to(self, images: Pending, random: Random) -> None:
+        call_with_batch(self.step, images, self.step)
 
 
 class _Conditional(Container):

@@ -1,0 +1,130 @@
+"""A user's step on images with targets: one that may move pixels is refused, since the targets would stay behind."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import torch
+from annotations import annotate, assert_targets
+from torch.nn import functional as nn
+from torchvision.transforms import v2
+from torchvision.transforms.v2 import functional as reference
+
+from torch_rocal import transforms as T
+from torch_rocal._batch import from_list
+from torch_rocal.transforms import functional as F
+
+SIZE = (24, 24)
+
+
+def through_numpy(images):
+    result = torch.empty_like(images)
+    for number, image in enumerate(images):
+        result[number] = torch.from_numpy(np.flip(image.cpu().numpy(), 2).copy())
+    return result
+
+
+def shifted(images):
+    result = torch.zeros_like(images)
+    result[..., 2:] = images[..., :-2]
+    return result
+
+
+def cut_out(images):
+    result = images.clone()
+    result[..., 3:9, 3:9] = 0
+    return result
+
+
+MOVING = {
+    "flip": lambda images: images.flip(-1),
+    "flip of the batch": lambda images: images.flip(0),
+    "flip of channels and rows": lambda images: images.flip(1, 2),
+    "roll": lambda images: images.roll(3, -1),
+    "quarter turn": lambda images: images.rot90(1, (2, 3)),
+    "transpose": lambda images: images.mT,
+    "indices": lambda images: images[..., torch.arange(23, -1, -1)],
+    "zoom": lambda images: nn.interpolate(images[..., 6:18, 6:18], SIZE),
+    "shift": shifted,
+    "shift by padding": lambda images: nn.pad(images, (2, -2)),
+    "numpy": through_numpy,
+    "list": lambda images: torch.tensor([[plane[::-1] for plane in image] for image in images.tolist()]),
+    "torchvision's rotation": lambda images: reference.rotate(images, 30),
+    "our flip": F.horizontal_flip,
+    "our rotation": lambda images: F.rotate(images, 30),
+    "our crop": lambda images: F.resized_crop(images, 2, 2, 12, 12, SIZE),
+    "one of ours": lambda images: T.RandomVerticalFlip(1)(images),
+    "after arithmetic": lambda images: (images * 2).sum(1, keepdim=True).double().flip(-1),
+    "after one of ours": lambda images: F.invert(images).flip(-1),
+}
+STILL = {
+    "nothing": torch.nn.Identity(),
+    "arithmetic": lambda images: (images * 255).byte().float().div_(255) ** 2 // 0.25,
+    "own mean": lambda images: images - images.mean((2, 3))[:, :, None, None],
+    "flattened": lambda images: images / images.flatten(1).amax(1).reshape(-1, 1, 1, 1),
+    "choice": lambda images: images if images.max().item() > 2 else torch.where(images > 0.5, 1 - images, images),
+    "noise": lambda images: images + 0 * torch.randn_like(images),
+    "grey": lambda images: (images[:, 0] + images[:, 1])[:, None].expand_as(images).contiguous(),
+    "channels flipped": lambda images: images.flip(1),
+    "channels picked": lambda images: images[:, [2, 1, 0]],
+    "each image": lambda images: torch.stack([image - image.min() for image in images]),
+    "table": lambda images: torch.linspace(1, 0, 256, device=images.device)[(images * 255).long()],
+    "torchvision's brightness": lambda images: reference.adjust_brightness(images, 0.5),
+    "our colours": lambda images: F.adjust_hue(F.autocontrast(images), 0.1),
+    "our blur": lambda images: F.gaussian_blur(images, 3),
+}
+MODES = pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+
+
+def batch(device):
+    return torch.rand(2, 3, *SIZE, device=device), [annotate(SIZE, 2), annotate(SIZE, 1)]
+
+
+@MODES
+@pytest.mark.parametrize("name", MOVING)
+def test_a_step_that_moves_pixels_is_refused_only_beside_targets(name, mode, device):
+    with mode():
+        images, targets = batch(device)
+        assert T.Compose([MOVING[name]])(images).equal(MOVING[name](images))
+        with pytest.raises(TypeError, match=r"may move pixels, since it.*ImageOnly"):
+            T.Compose([MOVING[name]])(images, targets)
+
+
+@MODES
+@pytest.mark.parametrize("name", STILL)
+def test_a_step_on_values_passes(name, mode, device):
+    with mode():
+        images, targets = batch(device)
+        result, same = T.Compose([STILL[name]])(images, targets)
+        assert result.equal(STILL[name](images))
+        assert_targets(same, targets)
+
+
+def test_in_a_random_container_and_on_images_of_several_sizes(device):
+    sizes = [(20, 30), (31, 17)]
+    images = from_list([torch.rand(3, *size, device=device) for size in sizes])
+    targets = [annotate(size, 1) for size in sizes]
+    result, same = T.RandomApply([F.invert], p=1)(images, targets)
+    assert result.to_padded().equal(F.invert(images).to_padded())
+    assert_targets(same, targets)
+    with pytest.raises(TypeError, match="since it calls a geometric transform"):
+        T.RandomApply([F.horizontal_flip], p=1)(images, targets)
+
+
+@pytest.mark.parametrize("step", [cut_out, lambda images, mask=None: nn.avg_pool2d(images, 3, 1, 1)])
+def test_image_only_takes_the_users_word(step, device):
+    images, targets = batch(device)
+    with pytest.raises(TypeError, match="ImageOnly"):
+        T.Compose([step])(images, targets)
+    result, flipped = T.Compose([T.ImageOnly(step), T.RandomHorizontalFlip(1)])(images, targets)
+    assert result.equal(step(images).flip(-1))
+    assert_targets(flipped, T.RandomHorizontalFlip(1)(images, targets)[1])
+
+
+def test_image_only_keeps_the_other_rules():
+    with pytest.raises(ValueError, match="cannot follow"):
+        T.ImageOnly(lambda images: images[..., 1:])(*batch("cpu"))
+    with pytest.raises(TypeError, match="one draw for the whole batch"):
+        T.ImageOnly(v2.ColorJitter(0.5))
+    with pytest.raises(TypeError, match="must be callable"):
+        T.ImageOnly([cut_out])

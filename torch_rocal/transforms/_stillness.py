@@ -1,0 +1,73 @@
+"""Tells whether a user's step leaves each pixel in its place, from the operators that it calls.
+
+Targets cannot follow such a step. So an operator that is given pixels counts as moving them unless it is known not to.
+"""
+
+import weakref
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from torch_rocal._batch import Images, parts_of
+from torch_rocal._plan.running import sizes_of
+
+# These keep the order of the values, but torch does not tag them as pointwise. `detach` is not here, since it is all
+# that shows of a conversion to NumPy.
+_IN_ORDER = {
+    *("_to_copy", "copy_", "alias", "view", "_unsafe_view", "unsqueeze", "squeeze", "expand"),
+    *("floor_divide", "floor_divide_", "masked_fill_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_"),
+}
+# These pick or join images and channels, if they give whole planes.
+_OF_PLANES = {"select", "slice", "unbind", "split", "split_with_sizes", "cat", "stack", "as_strided"}
+_GEOMETRIC_OPS = {"crop", "pad", "flip", "resize", "warp"}  # Of a `Pending`.
+
+
+class Stillness(TorchDispatchMode):
+    def __init__(self, batch: Images) -> None:
+        super().__init__()
+        self._sizes = set(map(tuple, sizes_of(batch).tolist()))
+        self._pixels = weakref.WeakSet([parts_of(batch)[0].untyped_storage()])
+        self._doubt = ""
+
+    def doubt_about(self, result: Images) -> str:
+        """Why its pixels may have moved, or nothing."""
+        return self._doubt or ("" if self._has_pixels(parts_of(result)[0]) else "its result is not made by torch")
+
+    def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+        options, name = options or {}, operator.overloadpacket.__name__
+        if self._doubt or not any(map(self._has_pixels, _tensors((arguments, options)))):
+            return operator(*arguments, **options)
+        if torch.is_inference_mode_enabled():  # Only there do operators such as `reshape` come undivided.
+            with self:
+                if (result := operator.decompose(*arguments, **options)) is not NotImplemented:
+                    return result
+        result = operator(*arguments, **options)
+        made = _tensors(result)
+        are_planes = all(each.shape[-2:] in self._sizes for each in made)
+        if operator.namespace == "torch_rocal" and name == "transform":
+            made, is_still = [arguments[-2]], _GEOMETRIC_OPS.isdisjoint(arguments[0].split())
+            name = "a geometric transform"
+        elif torch.Tag.reduction in operator.tags:
+            made, is_still = made if are_planes else [], True
+        elif name in ("flip", "index"):
+            is_still = are_planes and (not self._has_pixels(arguments[0]) or _is_of_channels(name, *arguments))
+        else:
+            is_still = torch.Tag.pointwise in operator.tags or name in _IN_ORDER or name.endswith("_like")
+            is_still = is_still or (name in _OF_PLANES and are_planes)
+        self._pixels.update(each.untyped_storage() for each in made)
+        self._doubt = "" if is_still else f"it calls {name}"
+        return result
+
+    def _has_pixels(self, tensor: torch.Tensor) -> bool:
+        return tensor.layout == torch.strided and tensor.untyped_storage() in self._pixels
+
+
+def _tensors(values: Any) -> list[torch.Tensor]:
+    return [each for each in pytree.tree_leaves(values) if isinstance(each, torch.Tensor)]
+
+
+def _is_of_channels(name: str, images: torch.Tensor, how: list[Any]) -> bool:
+    dimensions = how if name == "flip" else [place for place, index in enumerate(how) if index is not None]
+    return [each % images.dim() for each in dimensions] == [images.dim() - 3]
