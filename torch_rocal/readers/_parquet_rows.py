@@ -47,13 +47,15 @@ def gather_rows(
 ) -> tuple[Rows, dict[str, Any]]:
     """The images, and a column for each target. `found` is what `Blocks.get` gives."""
     count = len(names)
-    spans, groups, own_rows = np.zeros((count, 2), np.int64), np.empty(count, object), np.empty(count, np.int64)
+    (addresses, lengths, own_rows), groups = np.empty((3, count), np.int64), np.empty(count, object)
     faults: dict[int, str] = {}
     targets: dict[str, Any] = {
         name: [None] * count if dtype is None else np.zeros(count, dtype) for name, dtype in dtypes.items()
     }
     for group, places, rows in found:
-        spans[places], groups[places], own_rows[places] = group.spans[rows], group, rows
+        # NumPy lets go of the GIL to pick rows of a table, and getting it back from the reading threads takes long.
+        addresses[places], lengths[places] = group.spans[:, 0][rows], group.spans[:, 1][rows]
+        groups[places], own_rows[places] = group, rows
         labels = group.table.labels
         for name, values in group.targets.items():
             if isinstance(values, np.ndarray):
@@ -68,8 +70,8 @@ def gather_rows(
         if group.faults:
             pairs = zip(places.tolist(), rows.tolist(), strict=True)
             faults |= {place: group.faults[row] for place, row in pairs if row in group.faults}
-    spans[list(faults)] = 0  # So that they are named for their rows, not for files that those point to.
+    addresses[list(faults)] = lengths[list(faults)] = 0  # So they are named for their rows, not for files of those.
     turned = np.full(count, upright)
-    has_urls = IS_PATH in spans[:, 1] and any(is_url(group.table.folder) for group, _, _ in found)
+    has_urls = IS_PATH in lengths and any(is_url(group.table.folder) for group, _, _ in found)
     own = {"faults": faults, "upright": turned, "has_urls": has_urls, "groups": groups, "rows": own_rows}
-    return Rows(spans[:, 0], spans[:, 1], groups, names, **own), targets  # type: ignore[arg-type]
+    return Rows(addresses, lengths, groups, names, **own), targets  # type: ignore[arg-type]
