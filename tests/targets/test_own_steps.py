@@ -30,6 +30,12 @@ def shifted(images):
     return result
 
 
+def on_a_canvas(images):
+    canvas = torch.zeros((*images.shape[:-1], SIZE[1] + 2), device=images.device)
+    canvas[..., 2:] = images
+    return canvas[..., :-2]
+
+
 def cut_out(images):
     result = images.clone()
     result[..., 3:9, 3:9] = 0
@@ -46,6 +52,7 @@ MOVING = {
     "indices": lambda images: images[..., torch.arange(23, -1, -1)],
     "zoom": lambda images: nn.interpolate(images[..., 6:18, 6:18], SIZE),
     "shift": shifted,
+    "shift on a canvas": on_a_canvas,
     "shift by padding": lambda images: nn.pad(images, (2, -2)),
     "numpy": through_numpy,
     "list": lambda images: torch.tensor([[plane[::-1] for plane in image] for image in images.tolist()]),

@@ -19,8 +19,8 @@ _IN_ORDER = {
     *("_to_copy", "copy_", "alias", "view", "_unsafe_view", "unsqueeze", "squeeze", "expand"),
     *("floor_divide", "floor_divide_", "masked_fill_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_"),
 }
-# These pick or join images and channels, if they give whole planes.
-_OF_PLANES = {"select", "slice", "unbind", "split", "split_with_sizes", "cat", "stack", "as_strided"}
+# These pick or join images and channels, if they take and give whole planes.
+_OF_PLANES = {"select", "slice", "unbind", "split", "split_with_sizes", "cat", "stack"}
 _GEOMETRIC_OPS = {"crop", "pad", "flip", "resize", "warp"}  # Of a `Pending`.
 
 
@@ -36,7 +36,7 @@ class Stillness(TorchDispatchMode):
         return self._doubt or ("" if self._has_pixels(parts_of(result)[0]) else "its result is not made by torch")
 
     def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
-        options, name = options or {}, operator.overloadpacket.__name__
+        options = options or {}
         if self._doubt or not any(map(self._has_pixels, _tensors((arguments, options)))):
             return operator(*arguments, **options)
         if torch.is_inference_mode_enabled():  # Only there do operators such as `reshape` come undivided.
@@ -44,21 +44,29 @@ class Stillness(TorchDispatchMode):
                 if (result := operator.decompose(*arguments, **options)) is not NotImplemented:
                     return result
         result = operator(*arguments, **options)
-        made = _tensors(result)
-        are_planes = all(each.shape[-2:] in self._sizes for each in made)
-        if operator.namespace == "torch_rocal" and name == "transform":
-            made, is_still = [arguments[-2]], _GEOMETRIC_OPS.isdisjoint(arguments[0].split())
-            name = "a geometric transform"
-        elif torch.Tag.reduction in operator.tags:
-            made, is_still = made if are_planes else [], True
-        elif name in ("flip", "index"):
-            is_still = are_planes and (not self._has_pixels(arguments[0]) or _is_of_channels(name, *arguments))
-        else:
-            is_still = torch.Tag.pointwise in operator.tags or name in _IN_ORDER or name.endswith("_like")
-            is_still = is_still or (name in _OF_PLANES and are_planes)
-        self._pixels.update(each.untyped_storage() for each in made)
-        self._doubt = "" if is_still else f"it calls {name}"
+        if operator.name() == "torch_rocal::transform":  # It takes its ops' names first, and writes its output.
+            self._pixels.add(arguments[-2].untyped_storage())
+            self._doubt = "" if _GEOMETRIC_OPS.isdisjoint(arguments[0].split()) else "it calls a geometric transform"
+        elif torch.Tag.reduction not in operator.tags or self._are_planes(result):
+            self._pixels.update(each.untyped_storage() for each in _tensors(result))
+            self._doubt = "" if self._is_still(operator, arguments, result) else f"it calls {operator.name()}"
         return result
+
+    def _is_still(self, operator: Any, arguments: Any, result: Any) -> bool:
+        name = operator.overloadpacket.__name__
+        if name in _OF_PLANES:
+            return self._are_planes((arguments, result))
+        if name == "as_strided":  # As an `ImageBatch` gives its images.
+            return self._are_planes(result)
+        if name == "index" and not self._has_pixels(arguments[0]):  # A table of levels.
+            return True
+        if name in ("flip", "index"):
+            return self._are_planes((arguments[0], result)) and _is_of_channels(name, *arguments)
+        is_tagged = torch.Tag.pointwise in operator.tags or torch.Tag.reduction in operator.tags
+        return is_tagged or name in _IN_ORDER or name.endswith("_like")
+
+    def _are_planes(self, values: Any) -> bool:
+        return all(each.shape[-2:] in self._sizes for each in _tensors(values))
 
     def _has_pixels(self, tensor: torch.Tensor) -> bool:
         return tensor.layout == torch.strided and tensor.untyped_storage() in self._pixels
