@@ -201,7 +201,7 @@ def test_a_flip_of_the_images_alone_is_refused_unless_it_is_asked_for(tmp_path, 
         return next(iter(DataLoader(reader, device="cpu", num_workers=workers)))
 
     folders = write(tmp_path, "i/a.png", "m/a.png")
-    with pytest.raises(TypeError, match="may move pixels, since it calls aten::flip"):
+    with pytest.raises(TypeError, match="may move pixels, since it calls flip"):
         first(lambda images: images.flip(-1))
     (images, masks), (flipped, same) = first(T.Identity()), first(T.ImageOnly(lambda images: images.flip(-1)))
     assert flipped.equal(images.flip(-1))

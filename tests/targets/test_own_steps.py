@@ -7,9 +7,12 @@ import pytest
 import torch
 from annotations import annotate, assert_targets
 from torch.nn import functional as nn
+from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as reference
 
+from benchmarks.operations.catalogue import OPERATIONS, Case
 from torch_rocal import transforms as T
 from torch_rocal._batch import from_list
 from torch_rocal.transforms import functional as F
@@ -46,6 +49,7 @@ MOVING = {
     "flip": lambda images: images.flip(-1),
     "flip of the batch": lambda images: images.flip(0),
     "flip of channels and rows": lambda images: images.flip(1, 2),
+    "mixing": lambda images: (images + torch.cat([images[1:], images[:1]])) / 2,
     "roll": lambda images: images.roll(3, -1),
     "quarter turn": lambda images: images.rot90(1, (2, 3)),
     "transpose": lambda images: images.mT,
@@ -77,6 +81,7 @@ STILL = {
     "each image": lambda images: torch.stack([image - image.min() for image in images]),
     "table": lambda images: torch.linspace(1, 0, 256, device=images.device)[(images * 255).long()],
     "torchvision's brightness": lambda images: reference.adjust_brightness(images, 0.5),
+    "channel repeated": lambda images: images[:, :1].repeat(1, 3, 1, 1) + images.new_ones(3, 1, 1),
     "our colours": lambda images: F.adjust_hue(F.autocontrast(images), 0.1),
     "our blur": lambda images: F.gaussian_blur(images, 3),
 }
@@ -93,7 +98,7 @@ def test_a_step_that_moves_pixels_is_refused_only_beside_targets(name, mode, dev
     with mode():
         images, targets = batch(device)
         assert T.Compose([MOVING[name]])(images).equal(MOVING[name](images))
-        with pytest.raises(TypeError, match=r"may move pixels, since it.*ImageOnly"):
+        with pytest.raises(TypeError, match=r"may move pixels, since .*ImageOnly"):
             T.Compose([MOVING[name]])(images, targets)
 
 
@@ -133,5 +138,40 @@ def test_image_only_keeps_the_other_rules():
         T.ImageOnly(lambda images: images[..., 1:])(*batch("cpu"))
     with pytest.raises(TypeError, match="one draw for the whole batch"):
         T.ImageOnly(v2.ColorJitter(0.5))
+    with pytest.raises(TypeError, match="one draw for the whole batch"):
+        T.ImageOnly(torch.nn.Sequential(v2.ColorJitter(0.5)))
+    with pytest.raises(TypeError, match="for a step of your own"):
+        T.ImageOnly(T.RandAugment())
     with pytest.raises(TypeError, match="must be callable"):
         T.ImageOnly([cut_out])
+
+
+@pytest.mark.parametrize("name", [name for name, each in OPERATIONS.items() if each.inputs == "images"])
+def test_one_of_ours_within_a_users_step_is_refused_if_it_would_move_the_targets(name):
+    images, targets = (batch("cpu")[0].repeat(4, 1, 1, 1) * 255).byte(), batch("cpu")[1] * 4
+    images = images if "uint8" in OPERATIONS[name].dtypes else images / 255
+    transform = OPERATIONS[name].ours(T, Case(SIZE[0], images.dtype))
+    try:
+        moved = transform(images, targets)[1]
+        moves = any(not own["masks"].equal(old["masks"]) for own, old in zip(moved, targets, strict=True))
+    except TypeError:
+        moves = True
+    with (
+        pytest.raises((TypeError, ValueError), match=r"cannot follow|must return")
+        if moves
+        else contextlib.nullcontext()
+    ):
+        T.Compose([lambda images: transform(images)])(images, targets)
+
+
+@pytest.mark.parametrize("step", [v1.Lambda(torch.neg), v2.Lambda(torch.neg, tv_tensors.Image)])
+def test_a_translated_lambda_for_images_leaves_the_targets(step):
+    images, targets = batch("cpu")
+    result, same = T.from_torchvision(v2.Compose([v2.ToImage(), step]))(images, targets)
+    assert result.equal(-images)
+    assert_targets(same, targets)
+
+
+def test_a_translated_lambda_of_version_1_is_watched():
+    with pytest.raises(TypeError, match="since it calls flip"):
+        T.from_torchvision(v2.Compose([v2.ToImage(), v1.Lambda(reference.hflip)]))(*batch("cpu"))

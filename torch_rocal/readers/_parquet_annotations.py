@@ -89,7 +89,8 @@ class Annotations:
                     f"does not tell it; pass box_format=, with one of {', '.join(map(repr, FORMATS))}"
                 )
         if self._stuck and needs_targets(transform):
-            self._refuse(self._stuck, "cannot follow a transform that may move pixels, as boxes and images can")
+            hint = ", or put a step of your own that moves none in transforms.ImageOnly"
+            self._refuse(self._stuck, "cannot follow a transform that may move pixels, as boxes and images can", hint)
         others = [name for name in self._of_objects if not number_type(self._leaves[name].kind)]
         if others and transform and any(isinstance(step, SanitizeBoundingBoxes) for step in transform._steps()):
             hint = "; classes= numbers the names of classes" if self._label in others else ""

@@ -19,7 +19,7 @@ from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.random import Random
 from torch_rocal._targets.values import MASK, Sample, Target, kind_of, wrap_like
 from torch_rocal.transforms import _arguments as arguments
-from torch_rocal.transforms._batch_calls import call_with_batch, call_with_batch_if_still, takes_a_target
+from torch_rocal.transforms._batch_calls import call_with_batch, takes_a_target
 from torch_rocal.transforms._inputs import (
     cannot_be_image,
     find_images,
@@ -31,6 +31,7 @@ from torch_rocal.transforms._inputs import (
 )
 from torch_rocal.transforms._labels import Mixing
 from torch_rocal.transforms._nesting import Nesting, flatten
+from torch_rocal.transforms._stillness import refusing_moves
 
 _SNAPSHOT = "_snapshot"
 
@@ -252,12 +253,10 @@ def apply(transform: Callable[[Any], Any], images: Pending, random: Random) -> N
     elif images.targets is not None and takes_a_target(transform):
         raise TypeError(
             f"{transform!r} takes a target, but in a container it would be called with the images alone. Call it from "
-            "a function that is the whole transform; or, if it moves no pixels, write `ImageOnly(step)`"
+            "a function that is the whole transform; or, if it moves no pixels, put it in transforms.ImageOnly"
         )
-    elif images.targets is not None:
-        call_with_batch_if_still(transform, images)
     else:
-        call_with_batch(transform, images, transform)
+        call_with_batch(transform if images.targets is None else refusing_moves(transform), images, transform)
     if images.mixing is not None and getattr(transform, "_find_labels", None) is None:
         images.mixing.is_stale = True
 

@@ -12,7 +12,6 @@ from torch_rocal._plan.geometry import Size
 from torch_rocal._plan.pending import Pending
 from torch_rocal._plan.running import count_of, sizes_of
 from torch_rocal.transforms._inputs import checked
-from torch_rocal.transforms._stillness import Stillness
 
 _NAMES_OF_TARGETS = ("target", "mask", "seg", "label", "box", "bbox", "ann", "gt")
 
@@ -42,26 +41,6 @@ def call_with_batch(function: Callable[[Any], Any], images: Pending, culprit: ob
             number,
             f"went from {tuple(before[number].tolist())} to {tuple(after[number].tolist())} "
             f"in {culprit!r}, which its boxes, masks and keypoints cannot follow",
-        )
-
-
-def call_with_batch_if_still(step: Callable[[Any], Any], images: Pending) -> None:
-    """For a user's step on images that have targets. It raises unless the step is seen to move no pixels."""
-    doubts = []
-
-    def watched(batch: Images) -> Any:
-        with Stillness(batch) as stillness:
-            result = step(batch)
-        if isinstance(result, torch.Tensor | ImageBatch):
-            doubts.append(stillness.doubt_about(result))
-        return result
-
-    call_with_batch(watched, images, step)
-    if any(doubts):
-        raise TypeError(
-            f"{step!r} may move pixels, since {doubts[0]}, and their boxes, masks and keypoints cannot follow it. "
-            "Use one of our transforms, or a function of the image and the target as the whole transform; "
-            "or, if it moves none, write `ImageOnly(step)`"
         )
 
 

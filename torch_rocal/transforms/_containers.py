@@ -80,10 +80,11 @@ class Compose(Container):
     - In a loader, it and all later steps run in `next()`, on your stream, without grad or autocast. If it comes before
       `Views`, it is called once for each view.
     - The loader's `seed` and `state_dict` do not cover its random draws.
-    - Boxes, masks and keypoints cannot follow it. So beside those it may use only arithmetic on single pixels, casts,
-      reductions, whole channels, and those of our functions that are not geometric. Anything else is an error, and so
-      is a step that could take them, such as `f(image, mask=None)` or `f(*sample)`. `torch.compile` cannot compile a
-      step while it is checked for that. One in `ImageOnly` is not checked.
+    - Boxes, masks and keypoints cannot follow it. So beside those, each call is watched, and raises unless it is seen
+      to move no pixels. Arithmetic, casts, means, slices of channels and our functions that are not geometric pass. A
+      loop over the images must keep their order, which is not checked, and `torch.compile` cannot compile a step that
+      is watched. A step that could take targets, such as `f(image, mask=None)` or `f(*sample)`, raises too. One in
+      `ImageOnly` is not watched.
 
     Args:
         transforms: The steps, at least one. A `torch.nn.Sequential` that holds transforms counts as a `Compose`.
@@ -101,8 +102,8 @@ class Compose(Container):
 class ImageOnly(Transform):
     """Calls a step of your own with the whole batch, and leaves the boxes, masks and keypoints where they are.
 
-    Use it for a step that moves no pixels though it reads or writes parts of an image, such as a blur or a cutout. The
-    other rules of `Compose` for a step of your own hold here too.
+    Use it for a step that moves no pixels though it reads or writes parts of an image, such as a blur, a cutout or a
+    colour matrix. The other rules of `Compose` for a step of your own hold here too.
 
     Args:
         step: A function or a module that takes the batch. It must keep the size of an image that has targets.
@@ -112,9 +113,9 @@ class ImageOnly(Transform):
         super().__init__()
         if not callable(step):
             raise TypeError(f"step must be callable, not {step!r}")
-        _check_foreign(step)
-        make_known(step)
-        self.step = step
+        [self.step] = _adopt([step])
+        if isinstance(self.step, Transform):
+            raise TypeError("ImageOnly is for a step of your own; our transforms take care of the targets themselves")
 
     def _apply_to(self, images: Pending, random: Random) -> None:
         call_with_batch(self.step, images, self.step)

@@ -1,6 +1,7 @@
 """Transforms that torch or the user's own code carries out."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch_rocal._targets.values import PICTURES, SPATIAL, Target, kind_of
 from torch_rocal.transforms import _arguments as arguments
 from torch_rocal.transforms._base import Transform
 from torch_rocal.transforms._batch_calls import call_with_batch
+from torch_rocal.transforms._stillness import refusing_moves
 
 _IMAGE_TYPES = {"object", "Tensor", "TVTensor", *PICTURES}
 
@@ -29,13 +31,16 @@ class Lambda(Transform):
     """Calls a function with each image by itself, as a tensor of (C, H, W), or (T, C, H, W) for a clip, on its device.
 
     That costs kernel launches for every image. A function that can take a whole batch is faster as a plain step of a
-    `Compose`, whose rules for a step of your own hold here too.
+    `Compose`, whose rules for a step of your own hold here too, but for those about targets.
 
     Args:
         lambd: The function. It must return a tensor, and must not change its argument.
         *types: The types to call it with. By default it is called with each sample's boxes, masks and keypoints too, as
-            in torchvision. `tv_tensors.Image` or `tv_tensors.Video` limits it to the images, whatever type those have.
+            in torchvision, so a random function draws anew for each. `tv_tensors.Image` or `tv_tensors.Video` limits it
+            to the images, whatever type those have.
     """
+
+    _is_version_1 = False  # Torchvision's first knows no targets, so it is checked like a plain step.
 
     def __init__(self, lambd: Callable[[Any], Any], *types: type) -> None:
         super().__init__()
@@ -49,8 +54,10 @@ class Lambda(Transform):
         self.lambd, self.types = lambd, types or (object,)
 
     def _apply_to(self, images: Pending, random: Random) -> None:
+        if self._is_version_1 and images.targets:
+            return call_with_batch(functools.partial(_call_with_each, refusing_moves(self.lambd)), images, self)
         if any(_names(kind) & _IMAGE_TYPES for kind in self.types):
-            call_with_batch(self._call_with_each, images, self)
+            call_with_batch(functools.partial(_call_with_each, self.lambd), images, self)
         if (targets := images.targets) and any(
             _names(kind) & {"object", "Tensor", "TVTensor", *SPATIAL} for kind in self.types
         ):
@@ -69,18 +76,19 @@ class Lambda(Transform):
         changed = Target.of(result)
         return target.holding(changed.data, **(changed.attributes if kind_of(result) else {}))
 
-    def _call_with_each(self, batch: Images) -> Images:
-        if isinstance(batch, torch.Tensor) and batch.dim() == 3:
-            return self.lambd(batch)
-        results = [self.lambd(image) for image in batch]
-        for result in results:
-            if not isinstance(result, torch.Tensor) or result.dim() not in (3, 4):
-                found = tuple(result.shape) if isinstance(result, torch.Tensor) else type(result).__name__
-                raise TypeError(f"a Lambda must return an image of (C, H, W), not {found}")
-        if not results:
-            return batch
-        is_dense = isinstance(batch, torch.Tensor) and all(each.shape == results[0].shape for each in results)
-        return torch.stack(results) if is_dense else from_list(results)
+
+def _call_with_each(function: Callable[[Any], Any], batch: Images) -> Images:
+    if isinstance(batch, torch.Tensor) and batch.dim() == 3:
+        return function(batch)
+    results = [function(image) for image in batch]
+    for result in results:
+        if not isinstance(result, torch.Tensor) or result.dim() not in (3, 4):
+            found = tuple(result.shape) if isinstance(result, torch.Tensor) else type(result).__name__
+            raise TypeError(f"a Lambda must return an image of (C, H, W), not {found}")
+    if not results:
+        return batch
+    is_dense = isinstance(batch, torch.Tensor) and all(each.shape == results[0].shape for each in results)
+    return torch.stack(results) if is_dense else from_list(results)
 
 
 class LinearTransformation(Transform):

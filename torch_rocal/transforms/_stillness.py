@@ -4,6 +4,7 @@ Targets cannot follow such a step. So an operator that is given pixels counts as
 """
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,19 +13,39 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_rocal._batch import Images, parts_of
 from torch_rocal._plan.running import sizes_of
+from torch_rocal.transforms._inputs import checked
 
 # These keep the order of the values, but torch does not tag them as pointwise. `detach` is not here, since it is all
 # that shows of a conversion to NumPy.
 _IN_ORDER = {
-    *("_to_copy", "copy_", "alias", "view", "_unsafe_view", "unsqueeze", "squeeze", "expand"),
-    *("floor_divide", "floor_divide_", "masked_fill_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_"),
+    *("_to_copy", "copy", "alias", "view", "_unsafe_view", "unsqueeze", "squeeze", "expand"),
+    *("floor_divide", "masked_fill", "fill", "zero", "normal", "uniform", "bernoulli", "poisson"),
 }
 # These pick or join images and channels, if they take and give whole planes.
-_OF_PLANES = {"select", "slice", "unbind", "split", "split_with_sizes", "cat", "stack"}
-_GEOMETRIC_OPS = {"crop", "pad", "flip", "resize", "warp"}  # Of a `Pending`.
+_OF_PLANES = {"select", "unbind", "cat", "stack", "repeat"}
+_CUTS = {"slice", "split", "split_with_sizes"}  # A part of the batch could be mixed with another.
+_GEOMETRIC_OPS = {"crop", "pad", "flip", "resize", "warp", "project", "paste"}  # Of a `Pending`.
 
 
-class Stillness(TorchDispatchMode):
+def refusing_moves(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A result of another type or size is left to the caller, which can say more about that."""
+
+    def call(images: Images) -> Any:
+        with _Stillness(images) as stillness:
+            result = step(images)
+        is_alike = isinstance(result, Images) and sizes_of(checked(result)).equal(sizes_of(images))
+        if is_alike and (doubt := stillness.doubt_about(result)):
+            raise TypeError(
+                f"{step!r} may move pixels, since {doubt}, and their boxes, masks and keypoints cannot follow it. "
+                "Use one of our transforms, or a function of the image and the target as the whole transform; "
+                "or, if it moves none, put it in transforms.ImageOnly"
+            )
+        return result
+
+    return call
+
+
+class _Stillness(TorchDispatchMode):
     def __init__(self, batch: Images) -> None:
         super().__init__()
         self._sizes = set(map(tuple, sizes_of(batch).tolist()))
@@ -33,11 +54,12 @@ class Stillness(TorchDispatchMode):
 
     def doubt_about(self, result: Images) -> str:
         """Why its pixels may have moved, or nothing."""
-        return self._doubt or ("" if self._has_pixels(parts_of(result)[0]) else "its result is not made by torch")
+        is_derived = self._has_pixels(parts_of(result)[0])
+        return self._doubt or ("" if is_derived else "torch does not compute its result from its argument")
 
     def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
-        options = options or {}
-        if self._doubt or not any(map(self._has_pixels, _tensors((arguments, options)))):
+        options, name = options or {}, operator.overloadpacket.__name__.removesuffix("_")
+        if self._doubt or name.startswith("new_") or not any(map(self._has_pixels, _tensors((arguments, options)))):
             return operator(*arguments, **options)
         if torch.is_inference_mode_enabled():  # Only there do operators such as `reshape` come undivided.
             with self:
@@ -49,11 +71,14 @@ class Stillness(TorchDispatchMode):
             self._doubt = "" if _GEOMETRIC_OPS.isdisjoint(arguments[0].split()) else "it calls a geometric transform"
         elif torch.Tag.reduction not in operator.tags or self._are_planes(result):
             self._pixels.update(each.untyped_storage() for each in _tensors(result))
-            self._doubt = "" if self._is_still(operator, arguments, result) else f"it calls {operator.name()}"
+            if not self._is_still(name, operator.tags, arguments, result):
+                self._doubt = "it calls detach or converts to NumPy" if name == "detach" else f"it calls {name}"
         return result
 
-    def _is_still(self, operator: Any, arguments: Any, result: Any) -> bool:
-        name = operator.overloadpacket.__name__
+    def _is_still(self, name: str, tags: list[torch.Tag], arguments: Any, result: Any) -> bool:
+        if name in _CUTS:
+            whole = arguments[0].shape
+            return all((each.shape[:-3], each.shape[-2:]) == (whole[:-3], whole[-2:]) for each in _tensors(result))
         if name in _OF_PLANES:
             return self._are_planes((arguments, result))
         if name == "as_strided":  # As an `ImageBatch` gives its images.
@@ -62,7 +87,7 @@ class Stillness(TorchDispatchMode):
             return True
         if name in ("flip", "index"):
             return self._are_planes((arguments[0], result)) and _is_of_channels(name, *arguments)
-        is_tagged = torch.Tag.pointwise in operator.tags or torch.Tag.reduction in operator.tags
+        is_tagged = torch.Tag.pointwise in tags or torch.Tag.reduction in tags
         return is_tagged or name in _IN_ORDER or name.endswith("_like")
 
     def _are_planes(self, values: Any) -> bool:

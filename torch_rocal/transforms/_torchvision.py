@@ -207,7 +207,9 @@ class Translation:
         if not self.gives_tensors:
             raise TypeError("a Lambda is translated only where it is given tensors, after ToImage or ToTensor")
         self._types = _ANY_TENSOR
-        return [Lambda(step.lambd)]
+        ours = Lambda(step.lambd, *getattr(step, "types", ()))
+        ours._is_version_1 = not is_v2(step)
+        return [ours]
 
     def _preset(self, preset: Any) -> list[Transform]:
         if self.gives_tensors:
