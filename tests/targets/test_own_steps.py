@@ -39,6 +39,16 @@ def on_a_canvas(images):
     return canvas[..., :-2]
 
 
+def in_a_loop(function, make=torch.empty_like):
+    def step(images):
+        result = make(images)
+        for number in range(len(images)):
+            result[number] = function(images, number)
+        return result
+
+    return step
+
+
 def cut_out(images):
     result = images.clone()
     result[..., 3:9, 3:9] = 0
@@ -50,6 +60,13 @@ MOVING = {
     "flip of the batch": lambda images: images.flip(0),
     "flip of channels and rows": lambda images: images.flip(1, 2),
     "mixing": lambda images: (images + torch.cat([images[1:], images[:1]])) / 2,
+    "other order": lambda images: torch.stack(list(images)[::-1]),
+    "other order of grey planes": lambda images: torch.stack(list(images[:, 0])[::-1])[:, None],
+    "one image for all": lambda images: images[0].expand_as(images),
+    "one image on all": lambda images: images + images[0],
+    "mixing in a loop": in_a_loop(lambda images, n: (images[n] + images[n - 1]) / 2),
+    "other order in a loop": in_a_loop(lambda images, n: F.invert(images[n - 1])),
+    "other order on new memory": in_a_loop(lambda images, n: images[n - 1], lambda each: each.new_zeros(each.shape)),
     "roll": lambda images: images.roll(3, -1),
     "quarter turn": lambda images: images.rot90(1, (2, 3)),
     "transpose": lambda images: images.mT,
@@ -79,6 +96,8 @@ STILL = {
     "channels flipped": lambda images: images.flip(1),
     "channels picked": lambda images: images[:, [2, 1, 0]],
     "each image": lambda images: torch.stack([image - image.min() for image in images]),
+    "loop": in_a_loop(lambda images, n: F.invert(images[n]) * images[n][0]),
+    "joined": lambda images: torch.cat([image[None] * 2 for image in images]),
     "table": lambda images: torch.linspace(1, 0, 256, device=images.device)[(images * 255).long()],
     "torchvision's brightness": lambda images: reference.adjust_brightness(images, 0.5),
     "channel repeated": lambda images: images[:, :1].repeat(1, 3, 1, 1) + images.new_ones(3, 1, 1),
@@ -121,6 +140,17 @@ def test_in_a_random_container_and_on_images_of_several_sizes(device):
     assert_targets(same, targets)
     with pytest.raises(TypeError, match="since it calls a geometric transform"):
         T.RandomApply([F.horizontal_flip], p=1)(images, targets)
+
+
+def test_the_order_of_an_image_batch_and_of_frames_is_kept(device):
+    images, targets = batch(device)
+    ragged = from_list(list(images))
+    assert T.Compose([lambda each: torch.stack(list(each))])(ragged, targets)[0].equal(images)
+    with pytest.raises(TypeError, match="the pixels of another"):
+        T.Compose([lambda each: torch.stack(list(each)[::-1])])(ragged, targets)
+    clips = torch.stack([images, 1 - images], 1)
+    with pytest.raises(TypeError, match="since it calls unbind"):
+        T.Compose([lambda each: torch.stack(each.unbind(1)[::-1], 1)])(clips, targets)
 
 
 @pytest.mark.parametrize("step", [cut_out, lambda images, mask=None: nn.avg_pool2d(images, 3, 1, 1)])

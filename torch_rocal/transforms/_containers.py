@@ -81,10 +81,10 @@ class Compose(Container):
       `Views`, it is called once for each view.
     - The loader's `seed` and `state_dict` do not cover its random draws.
     - Boxes, masks and keypoints cannot follow it. So beside those, each call is watched, and raises unless it is seen
-      to move no pixels. Arithmetic, casts, means, slices of channels and our functions that are not geometric pass. A
-      loop over the images must keep their order, which is not checked, and `torch.compile` cannot compile a step that
-      is watched. A step that could take targets, such as `f(image, mask=None)` or `f(*sample)`, raises too. One in
-      `ImageOnly` is not watched.
+      to move no pixels. Arithmetic, casts, means, slices of channels and our functions that are not geometric pass,
+      also in a loop that keeps the images apart and in order. `torch.compile` cannot compile a step that is watched. A
+      step that could take targets, such as `f(image, mask=None)` or `f(*sample)`, raises too. One in `ImageOnly` is not
+      watched.
 
     Args:
         transforms: The steps, at least one. A `torch.nn.Sequential` that holds transforms counts as a `Compose`.

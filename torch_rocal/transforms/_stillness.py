@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
 
-from torch_rocal._batch import Images, parts_of
-from torch_rocal._plan.running import sizes_of
+from torch_rocal._batch import ImageBatch, Images, parts_of
+from torch_rocal._plan.running import count_of, sizes_of
 from torch_rocal.transforms._inputs import checked
 
 # These keep the order of the values, but torch does not tag them as pointwise. `detach` is not here, since it is all
@@ -22,9 +23,12 @@ _IN_ORDER = {
     *("floor_divide", "masked_fill", "fill", "zero", "normal", "uniform", "bernoulli", "poisson"),
 }
 # These pick or join images and channels, if they take and give whole planes.
-_OF_PLANES = {"select", "unbind", "cat", "stack", "repeat"}
+_PICKS = {"select", "unbind"}
+_OF_PLANES = {*_PICKS, "cat", "stack", "repeat"}
 _CUTS = {"slice", "split", "split_with_sizes"}  # A part of the batch could be mixed with another.
 _GEOMETRIC_OPS = {"crop", "pad", "flip", "resize", "warp", "project", "paste"}  # Of a `Pending`.
+_ALL, _SEVERAL = -1, -2
+_MIXES = "it may give one image the pixels of another"
 
 
 def refusing_moves(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -46,20 +50,26 @@ def refusing_moves(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 class _Stillness(TorchDispatchMode):
+    """Notes whose pixels each tensor has: the number of one image, or `_ALL` for the whole batch in its order."""
+
     def __init__(self, batch: Images) -> None:
         super().__init__()
-        self._sizes = set(map(tuple, sizes_of(batch).tolist()))
-        self._pixels = weakref.WeakSet([parts_of(batch)[0].untyped_storage()])
+        self._sizes, self._count = set(map(tuple, sizes_of(batch).tolist())), count_of(batch)
+        self._of_storages = weakref.WeakKeyDictionary({parts_of(batch)[0].untyped_storage(): _ALL})
+        self._of_tensors = WeakIdKeyDictionary()  # A view may show one image of its storage.
+        images = batch if isinstance(batch, ImageBatch) else ()
+        self._at_addresses = {image.data_ptr(): number for number, image in enumerate(images)}
         self._doubt = ""
 
     def doubt_about(self, result: Images) -> str:
         """Why its pixels may have moved, or nothing."""
-        is_derived = self._has_pixels(parts_of(result)[0])
-        return self._doubt or ("" if is_derived else "torch does not compute its result from its argument")
+        if not (owners := self._owners_of(parts_of(result)[0])):
+            return self._doubt or "torch does not compute its result from its argument"
+        return self._doubt or ("" if owners == [_ALL] else _MIXES)
 
     def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
         options, name = options or {}, operator.overloadpacket.__name__.removesuffix("_")
-        if self._doubt or name.startswith("new_") or not any(map(self._has_pixels, _tensors((arguments, options)))):
+        if self._doubt or name.startswith("new_") or not (given := self._owners_of((arguments, options))):
             return operator(*arguments, **options)
         if torch.is_inference_mode_enabled():  # Only there do operators such as `reshape` come undivided.
             with self:
@@ -67,34 +77,66 @@ class _Stillness(TorchDispatchMode):
                     return result
         result = operator(*arguments, **options)
         if operator.name() == "torch_rocal::transform":  # It takes its ops' names first, and writes its output.
-            self._pixels.add(arguments[-2].untyped_storage())
-            self._doubt = "" if _GEOMETRIC_OPS.isdisjoint(arguments[0].split()) else "it calls a geometric transform"
+            self._note(name, arguments, given, [arguments[-2]])
+            if not _GEOMETRIC_OPS.isdisjoint(arguments[0].split()):
+                self._doubt = "it calls a geometric transform"
         elif torch.Tag.reduction not in operator.tags or self._are_planes(result):
-            self._pixels.update(each.untyped_storage() for each in _tensors(result))
+            self._note(name, arguments, given, _tensors(result))
             if not self._is_still(name, operator.tags, arguments, result):
                 self._doubt = "it calls detach or converts to NumPy" if name == "detach" else f"it calls {name}"
         return result
+
+    def _note(self, name: str, arguments: Any, given: list[int], made: list[torch.Tensor]) -> None:
+        if name in _PICKS and self._is_batch_axis(*arguments[:2]):
+            owners = [arguments[2] % self._count] if name == "select" else list(range(self._count))
+        elif name == "as_strided" and self._count > 1:
+            owners = [self._at_addresses.get(made[0].data_ptr(), _SEVERAL)]
+        elif name in ("stack", "cat") and given == list(range(self._count)) and _is_first_axis(made[0], *arguments[1:]):
+            owners = [_ALL]
+        else:
+            owners = [given[0] if len(set(given)) == 1 else _SEVERAL] * len(made)
+        for tensor, owner in zip(made, owners, strict=True):
+            self._of_storages.setdefault(tensor.untyped_storage(), owner)
+            self._of_tensors[tensor] = owner
+        if _SEVERAL in owners:
+            self._doubt = _MIXES
 
     def _is_still(self, name: str, tags: list[torch.Tag], arguments: Any, result: Any) -> bool:
         if name in _CUTS:
             whole = arguments[0].shape
             return all((each.shape[:-3], each.shape[-2:]) == (whole[:-3], whole[-2:]) for each in _tensors(result))
+        if name in _PICKS and not self._may_pick(*arguments[:2]):
+            return False
         if name in _OF_PLANES:
             return self._are_planes((arguments, result))
         if name == "as_strided":  # As an `ImageBatch` gives its images.
             return self._are_planes(result)
-        if name == "index" and not self._has_pixels(arguments[0]):  # A table of levels.
+        if name == "index" and not self._owners_of(arguments[0]):  # A table of levels.
             return True
         if name in ("flip", "index"):
             return self._are_planes((arguments[0], result)) and _is_of_channels(name, *arguments)
         is_tagged = torch.Tag.pointwise in tags or torch.Tag.reduction in tags
         return is_tagged or name in _IN_ORDER or name.endswith("_like")
 
+    def _may_pick(self, images: torch.Tensor, axis: int = 0) -> bool:
+        """Images or channels, but not a clip's frames, whose order is not followed."""
+        return self._is_batch_axis(images, axis) or axis % images.dim() == images.dim() - 3 or images.shape[axis] == 1
+
+    def _is_batch_axis(self, images: torch.Tensor, axis: int = 0) -> bool:
+        return self._count > 1 and _is_first_axis(images, axis) and self._owners_of(images) == [_ALL]
+
     def _are_planes(self, values: Any) -> bool:
         return all(each.shape[-2:] in self._sizes for each in _tensors(values))
 
-    def _has_pixels(self, tensor: torch.Tensor) -> bool:
-        return tensor.layout == torch.strided and tensor.untyped_storage() in self._pixels
+    def _owners_of(self, values: Any) -> list[int]:
+        """Of the tensors among them that have pixels."""
+        dense = [each for each in _tensors(values) if each.layout == torch.strided]
+        found = (self._of_tensors.get(each, self._of_storages.get(each.untyped_storage())) for each in dense)
+        return [owner for owner in found if owner is not None]
+
+
+def _is_first_axis(images: torch.Tensor, axis: int = 0) -> bool:
+    return axis % images.dim() == 0
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:
